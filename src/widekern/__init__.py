@@ -1,0 +1,46 @@
+"""Infinitely wide neural networks as fast, exact kernels and Gaussian processes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widekern import kernels
+    from widekern._errors import InputError, MemoryLimitError
+    from widekern.io.model_file import load, save
+    from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
+    from widekern.models.scaling import InputScaler
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "InputScaler",
+    "KernelRidgeClassifier",
+    "KernelRidgeRegressor",
+    "MemoryLimitError",
+    "kernels",
+    "load",
+    "save",
+]
+
+# Names load on first use, so that the command line can answer --help without the numerical stack.
+_HOMES = {
+    "InputError": "_errors",
+    "InputScaler": "models.scaling",
+    "KernelRidgeClassifier": "models.ridge",
+    "KernelRidgeRegressor": "models.ridge",
+    "MemoryLimitError": "_errors",
+    "load": "io.model_file",
+    "save": "io.model_file",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"widekern.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"widekern.{name}")
+    raise AttributeError(f"module 'widekern' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

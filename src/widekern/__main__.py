@@ -1,0 +1,3 @@
+from widekern.cli.app import main
+
+main()

@@ -1,0 +1,9 @@
+"""The exceptions that describe a caller's mistake rather than a fault in widekern."""
+
+
+class InputError(ValueError):
+    """Data, a file or a setting that cannot be used. The message says why."""
+
+
+class MemoryLimitError(InputError, MemoryError):
+    """A job that cannot fit in the memory limit. It is raised before anything large is allocated."""

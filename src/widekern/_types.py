@@ -1,0 +1,9 @@
+"""Type aliases that every part of the package uses."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+MemoryLimit: TypeAlias = int | float | str | None
+"""Bytes, a size such as "2GB", or None for most of the free memory."""

@@ -1,0 +1,1 @@
+"""Scalar formulas, each written once, and the compiled loops over them."""

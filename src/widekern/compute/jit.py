@@ -1,0 +1,95 @@
+"""How functions are compiled: lazily, once per precision, and cached on disk."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from widekern._types import Array
+
+Float: TypeAlias = Any
+"""A float32 or float64 scalar inside compiled code."""
+Pointer: TypeAlias = Any
+"""The address of consecutive floats inside compiled code."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Numba's cache notices edits only to the file that defines a loop, not to the formulas inlined in it.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:8]
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
+_INTERNAL: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def inline(function: _Function) -> _Function:
+    """Compile into every caller, so that constant arguments fold and the caller's loop vectorises."""
+    return cast(_Function, numba.njit(forceinline=True, **_INTERNAL)(function))
+
+
+def subroutine(function: _Function) -> _Function:
+    """Compile for calls from other compiled code."""
+    return cast(_Function, numba.njit(**_INTERNAL)(function))
+
+
+def summation(function: _Function) -> _Function:
+    """A subroutine whose additions may be reordered, which lets a sum vectorise."""
+    return cast(_Function, numba.njit(**{**_INTERNAL, "fastmath": True})(function))
+
+
+def read(dtype: Any, ndim: int) -> Any:
+    """The type of an array argument that is only read. It accepts any strides."""
+    return types.Array(dtype, ndim, "A", readonly=True)
+
+
+def write(dtype: Any, ndim: int) -> Any:
+    """The type of an array argument that is written. It accepts any strides."""
+    return types.Array(dtype, ndim, "A")
+
+
+def loop(signature: Callable[[Any], tuple[Any, ...]]) -> Callable[[_Function], _Function]:
+    """Compile a loop that Python calls, and that runs without the interpreter's lock.
+
+    `signature` maps the precision of the first argument to the types of all arguments. Fixing them keeps
+    Numba from compiling again for each mix of layouts.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        function.__qualname__ += f"_{_DIGEST}"
+
+        @cache
+        def compiled(dtype: np.dtype[Any]) -> Any:
+            arguments = signature(numba.from_dtype(dtype))
+            return numba.njit(arguments, cache=True, nogil=True, **_OPTIONS)(function)
+
+        def call(first: Array, *others: Any) -> Any:
+            for value in (first, *others):
+                if isinstance(value, np.ndarray) and value.size and value.shape[-1] > 1:
+                    assert value.strides[-1] == value.itemsize, "compiled loops need consecutive rows"
+            return compiled(first.dtype)(first, *others)
+
+        return cast(_Function, call)
+
+    return decorate
+
+
+@intrinsic
+def _address(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        positions = [
+            context.cast(builder, builder.extract_value(arguments[1], axis), kind, types.intp)
+            for axis, kind in enumerate(index)
+        ]
+        return numba.core.cgutils.get_item_pointer(context, builder, array, view, positions)
+
+    return types.CPointer(array.dtype)(array, index), generate
+
+
+address: Callable[[Array, tuple[int, ...]], Pointer] = _address
+"""Where `array[index]` lies. Unlike a slice it costs no reference count, and is known to be consecutive."""

@@ -1,0 +1,83 @@
+"""Threads over tiles.
+
+Each thread runs its own single-threaded matrix products, then the compiled pass over the result while that
+is still in its cache. The number of threads is the BLAS library's, so `OMP_NUM_THREADS` and
+`threadpoolctl.threadpool_limits` govern both.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+from widekern._progress import Update
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+_owner = threading.Lock()  # BLAS's thread count belongs to the whole process: one caller changes it at a time
+_leader = threading.local()
+_AHEAD = 4 * (os.cpu_count() or 1)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    counts = [library.num_threads for library in _blas().lib_controllers]
+    return int(min(counts, default=os.cpu_count() or 1))
+
+
+@contextmanager
+def team() -> Iterator[ThreadPoolExecutor | None]:
+    """Confine BLAS to the calling thread, and start the threads that every `run` inside the block shares.
+
+    While one thread leads a team, others (its members among them) get none, and work alone.
+    """
+    if (pool := getattr(_leader, "pool", None)) is not None or not _owner.acquire(blocking=False):
+        yield pool
+        return
+    _leader.pool = pool = ThreadPoolExecutor(thread_count())
+    try:
+        with _blas().limit(limits=1):
+            yield pool
+    finally:
+        _leader.pool = None
+        _owner.release()
+        pool.shutdown(cancel_futures=True)
+
+
+def run(
+    function: Callable[[_Task], _Result],
+    tasks: Sequence[_Task],
+    collect: Callable[[_Task, _Result], None] = lambda task, result: None,
+    update: Update = lambda fraction: None,
+) -> None:
+    """Run the tasks on all threads. `collect` gets the results in order, so that sums are reproducible."""
+    with team() if len(tasks) > 1 else nullcontext() as pool:
+        results = map(function, tasks) if pool is None else _in_order(pool, function, tasks)
+        for index, (task, result) in enumerate(zip(tasks, results, strict=True)):
+            collect(task, result)
+            update((index + 1) / len(tasks))
+
+
+def _in_order(
+    pool: ThreadPoolExecutor, function: Callable[[_Task], _Result], tasks: Sequence[_Task]
+) -> Iterator[_Result]:
+    """Like `pool.map`, but only a few results ever wait in memory."""
+    pending: deque[Future[_Result]] = deque()
+    for task in tasks:
+        pending.append(pool.submit(function, task))
+        if len(pending) > _AHEAD:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

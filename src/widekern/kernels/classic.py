@@ -1,0 +1,128 @@
+"""The classic kernels."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from widekern._checks import check_integer, check_positive, finite_array
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.compute import radial
+from widekern.compute.dense import squared_norms
+from widekern.kernels.base import BuiltIn, flat
+
+_MAX_SMOOTHNESS = 30  # beyond this, Bessel's function overflows at distances that matter
+_MATERN_PROFILES = {
+    0.5: radial.MATERN_1,
+    1.5: radial.MATERN_3,
+    2.5: radial.MATERN_5,
+    math.inf: radial.GAUSSIAN,
+}
+
+
+def scales(name: str, value: ArrayLike, X: Array | None = None) -> Array:
+    """A positive scale, shared or one per feature of X."""
+    array = finite_array(name, value)
+    if array.ndim > 1 or array.min() <= 0:
+        raise InputError(f"{name} must be a number above 0, or a vector of them; got {value!r}")
+    if X is not None and array.size not in (1, X[0].size):
+        raise InputError(f"{name} has {array.size} entries, but the inputs have {X[0].size} features")
+    return array
+
+
+class Radial(BuiltIn):
+    """A function of the distance |(x - y) / length_scale| that is 1 at zero."""
+
+    length_scale: ArrayLike
+
+    @abstractmethod
+    def _profile(self, X: Array, Y: Array, out: Array, *, slope: bool) -> None:
+        """Write the kernel, or its derivative by the squared distance, into `out`."""
+
+    def _check(self) -> None:
+        scales("length_scale", self.length_scale)
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+        self._profile(flat(X), flat(Y), out, slope=False)
+
+    def _diag(self, X: Array) -> Array:
+        scales("length_scale", self.length_scale, X)
+        return np.ones(len(X))
+
+
+class RBF(Radial):
+    """exp(-r^2 / 2), with r = |(x - y) / length_scale|. `length_scale` is a number, or one per feature."""
+
+    def __init__(self, length_scale: ArrayLike = 1.0) -> None:
+        self.length_scale = length_scale
+        self._check()
+
+    def _profile(self, X: Array, Y: Array, out: Array, *, slope: bool) -> None:
+        radial.fill(out, X, Y, np.asarray(self.length_scale, float), radial.GAUSSIAN, slope=slope)
+
+
+class Matern(Radial):
+    """The Matern kernel of smoothness `nu`, in the distance |(x - y) / length_scale|.
+
+    nu = 0.5, 1.5, 2.5 and infinity (`RBF`) run in the compiled engine. Other values, up to 30, need Bessel's
+    function and are far slower.
+    """
+
+    def __init__(self, length_scale: ArrayLike = 1.0, nu: float = 2.5) -> None:
+        self.length_scale = length_scale
+        self.nu = nu
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        check_positive("nu", self.nu, infinite=True)
+        if _MAX_SMOOTHNESS < self.nu < math.inf:
+            raise InputError(f"nu must be at most {_MAX_SMOOTHNESS}, or infinite; got {self.nu}")
+
+    def _profile(self, X: Array, Y: Array, out: Array, *, slope: bool) -> None:
+        kind = _MATERN_PROFILES.get(self.nu, radial.SQUARED_DISTANCE)
+        radial.fill(out, X, Y, np.asarray(self.length_scale, float), kind, slope=slope)
+        if kind == radial.SQUARED_DISTANCE:
+            z = np.sqrt(2 * self.nu * np.minimum(out, 1e8, dtype=np.float64))
+            order, factor = (self.nu - 1, -self.nu) if slope else (self.nu, 1.0)
+            with np.errstate(all="ignore"):
+                values = factor * 2 ** (1 - self.nu) / special.gamma(self.nu) * z**order * special.kv(order, z)
+            out[...] = np.where(np.isfinite(values), values, 0.0 if slope else 1.0)
+
+
+class Brownian(BuiltIn):
+    """min(x, y), for inputs that are not negative. With several features it is the product over them."""
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+        out[...] = 1
+        for x, y in zip(flat(X).T, flat(Y).T, strict=True):
+            out *= np.minimum.outer(x, y)
+
+    def _diag(self, X: Array) -> Array:
+        if X.min() < 0:
+            raise InputError(f"Brownian motion starts at 0, so its inputs cannot be negative; got {X.min():g}")
+        return flat(X).prod(axis=1, dtype=np.float64)
+
+
+class Polynomial(BuiltIn):
+    """(x.y + offset)^degree."""
+
+    def __init__(self, degree: int = 2, offset: float = 1.0) -> None:
+        self.degree = degree
+        self.offset = offset
+        self._check()
+
+    def _check(self) -> None:
+        check_integer("degree", self.degree, 1)
+        check_positive("offset", self.offset, zero=True)
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+        np.matmul(flat(X), flat(Y).T, out=out)
+        out += float(self.offset)
+        out **= int(self.degree)
+
+    def _diag(self, X: Array) -> Array:
+        return (squared_norms(flat(X)) + self.offset) ** self.degree

@@ -1,0 +1,161 @@
+"""Kernels of infinitely wide dense networks: short recipes over `widekern.layers`."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from widekern._checks import check_choice, check_integer, check_positive
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.compute import dense
+from widekern.compute.jets import Jet
+from widekern.kernels.base import BuiltIn, flat
+from widekern.layers.activations import BY_NAME, Coupled, Relu, ReluSquared, Step
+from widekern.layers.dense import Dense
+from widekern.layers.trace import Layer, Trace
+
+MAX_DEPTH = 1000
+
+
+class DenseNetwork(BuiltIn):
+    """A kernel that the dense engine computes from a list of layers."""
+
+    hyperparameters: ClassVar[tuple[str, ...]] = ()
+    _ntk: ClassVar[bool] = False
+    _averages_inputs: ClassVar[bool] = False
+    """Whether the network starts from x.y / d rather than from x.y."""
+
+    @abstractmethod
+    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
+        """The architecture, given the hyperparameters."""
+
+    def _trace(self, *sets: Array) -> Trace:
+        """Follow the rows of all the sets, one after another, through the layers."""
+        norms = Jet(np.concatenate([dense.squared_norms(rows) for rows in sets]))
+        values = {name: Jet.of(getattr(self, name)) for name in self.hyperparameters}
+        input_scale = 1 / sets[0].shape[1] if self._averages_inputs else 1.0
+        return Trace(norms, input_scale, self._layers(values), ntk=self._ntk)
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+        X, Y = flat(X), flat(Y)
+        trace = self._trace(X, Y)
+        fx, fy = np.split(trace.factors(), [len(X)], axis=2)
+        dense.fill(out, trace.stages(), X, Y, fx, fy, ntk=self._ntk)
+
+    def _diag(self, X: Array) -> Array:
+        return self._trace(flat(X)).diagonal()
+
+
+def _check_network(activation: str, depth: int, weight_variance: float, bias_variance: float) -> None:
+    check_choice("activation", activation, BY_NAME)
+    check_integer("depth", depth, 1, MAX_DEPTH)
+    check_positive("weight_variance", weight_variance)
+    check_positive("bias_variance", bias_variance, zero=True)
+
+
+class Stochastic(DenseNetwork):
+    """Hazan and Jaakkola's (2015) kernel: each layer's weights are a Gaussian process over the layer below.
+
+    Parameters
+    ----------
+    activation : "relu", "step" or "erf"
+    alpha : the inverse squared length scale of that process, whose covariance is
+        (1 + 2 alpha)^(d/2) exp(-alpha |w1 - w2|^2 / 2). Infinity gives independent weights.
+    depth : the number of infinite layers. The paper's kernel has 2; 1 is its single-layer kernel.
+    weight_variance, bias_variance : before each layer, the kernel K becomes weight_variance K +
+        bias_variance, starting from x.y. With no bias, ReLU and step kernels see only the direction and
+        length of an input, which suits images; give a positive bias for regression and tables.
+    """
+
+    hyperparameters = ("alpha", "weight_variance", "bias_variance")
+
+    def __init__(
+        self,
+        activation: str = "relu",
+        alpha: float = 10.0,
+        depth: int = 2,
+        weight_variance: float = 1.0,
+        bias_variance: float = 0.0,
+    ) -> None:
+        self.activation = activation
+        self.alpha = alpha
+        self.depth = depth
+        self.weight_variance = weight_variance
+        self.bias_variance = bias_variance
+        self._check()
+
+    def _check(self) -> None:
+        _check_network(self.activation, self.depth, self.weight_variance, self.bias_variance)
+        check_positive("alpha", self.alpha, zero=True, infinite=True)
+
+    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
+        affine, activation = (
+            Dense(values["weight_variance"], values["bias_variance"]),
+            BY_NAME[self.activation],
+        )
+        coupled: list[Layer] = [affine, Coupled(activation, values["alpha"])]
+        return [*coupled * (self.depth - 1), affine, activation]
+
+
+class ArcCosine(DenseNetwork):
+    """Cho and Saul's (2009) kernel, 2 E[f(w.x) f(w.y)] with f(z) = step(z) z^order, applied `depth` times."""
+
+    def __init__(self, order: int = 1, depth: int = 1) -> None:
+        self.order = order
+        self.depth = depth
+        self._check()
+
+    def _check(self) -> None:
+        check_integer("order", self.order, 0, 2)
+        check_integer("depth", self.depth, 1, MAX_DEPTH)
+
+    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
+        block: list[Layer] = [(Step, Relu, ReluSquared)[self.order](), Dense(2.0)]
+        return block * self.depth
+
+
+class _Perceptron(DenseNetwork):
+    hyperparameters = ("weight_variance", "bias_variance")
+    _averages_inputs = True
+
+    def __init__(
+        self,
+        depth: int = 3,
+        activation: str = "relu",
+        weight_variance: float = 2.0,
+        bias_variance: float = 0.1,
+    ) -> None:
+        self.depth = depth
+        self.activation = activation
+        self.weight_variance = weight_variance
+        self.bias_variance = bias_variance
+        self._check()
+
+    def _check(self) -> None:
+        _check_network(self.activation, self.depth, self.weight_variance, self.bias_variance)
+        if self._ntk and self.activation == "step":
+            raise InputError("the step activation has no derivative, so it has no NTK; use 'relu' or 'erf'")
+
+    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
+        affine = Dense(values["weight_variance"], values["bias_variance"])
+        block: list[Layer] = [affine, BY_NAME[self.activation]]
+        return [*block * self.depth, affine]
+
+
+class NNGP(_Perceptron):
+    """The covariance of a random network with `depth` infinitely wide hidden layers (Lee et al. 2018).
+
+    Weights have variance weight_variance / fan-in, so the kernel starts from x.y / d. `activation` is
+    "relu", "step" or "erf".
+    """
+
+
+class NTK(_Perceptron):
+    """The neural tangent kernel of the network that `NNGP` describes (Jacot et al. 2018).
+
+    Regression with it gives the mean of an infinite ensemble of such networks trained by gradient descent.
+    A Gaussian process with this kernel has that mean, but not the ensemble's variance.
+    """
+
+    _ntk = True

@@ -1,0 +1,37 @@
+"""A Gram matrix that the caller computed, dressed as a kernel so that every solver can use it."""
+
+import numpy as np
+
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.gram import tiles
+from widekern.kernels.base import BuiltIn
+
+
+def indices(n: int) -> Array:
+    """The inputs that stand for the rows of a precomputed matrix."""
+    return np.arange(n, dtype=np.float64)[:, None]
+
+
+def check_symmetric(name: str, matrix: Array) -> None:
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"{name} must be a square matrix, but its shape is {matrix.shape}")
+    scale = np.sqrt(np.abs(np.diagonal(matrix)))
+    for rows, columns in tiles.lower_tiles(len(matrix), 512):
+        if np.any(
+            np.abs(matrix[rows, columns] - matrix[columns, rows].T) > 1e-5 * np.outer(scale[rows], scale[columns])
+        ):
+            raise InputError(f"{name} is not symmetric")
+
+
+class Precomputed(BuiltIn):
+    """k(i, j) = matrix[i, j], on the inputs that `indices` gives."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+        out[...] = self.matrix[np.ix_(X[:, 0].astype(np.intp), Y[:, 0].astype(np.intp))]
+
+    def _diag(self, X: Array) -> Array:
+        return np.diagonal(self.matrix)[X[:, 0].astype(np.intp)]

@@ -1,0 +1,41 @@
+import gzip
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from widekern import kernels
+
+DATA = Path(__file__).parent / "data"
+
+
+def reference(name):
+    return json.loads((DATA / f"{name}.json").read_text())
+
+
+def assert_near(actual, expected, tolerance):
+    """No entry is further off than `tolerance` times the largest expected entry."""
+    expected = np.asarray(expected, dtype=float)
+    assert np.shape(actual) == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False)
+
+
+def write_idx(path, array):
+    data = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
+    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+
+
+class Laplace(kernels.Kernel):
+    """A kernel as a user would write it."""
+
+    hyperparameters = ("width",)
+
+    def __init__(self, width=1.0):
+        self.width = width
+
+    def tile(self, X, Y):
+        return np.exp(-np.abs(X[:, None] - Y[None]).sum(axis=2) / self.width)
+
+    def diag(self, X):
+        return np.ones(len(X))

@@ -1,0 +1,85 @@
+"""Tiles, threads and memory budgets."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from helpers import assert_near
+from widekern import InputError, MemoryLimitError, kernels
+from widekern.gram import memory, threads, tiles
+from widekern.gram.triangle import Triangle
+
+
+@pytest.mark.parametrize("edge", [1, 3, 4, 100])
+def test_any_tile_size_gives_one_matrix(edge, rng):
+    X, Y, kernel = rng.standard_normal((7, 3)), rng.standard_normal((11, 3)), kernels.NTK()
+    vectors = rng.standard_normal((11, 2))
+    assert_near(tiles.matrix(kernel._fill, X, Y, edge), kernel.tile(X, Y), 1e-14)
+    assert_near(tiles.symmetric_matrix(kernel._fill, Y, edge), kernel.tile(Y, Y), 1e-14)
+    assert_near(tiles.product(kernel._fill, X, Y, vectors, "float64", edge), kernel.tile(X, Y) @ vectors, 1e-14)
+    for room in 0, 300, 10**6:
+        triangle = Triangle(kernel._fill, Y, "float64", edge, room)
+        assert_near(triangle.product(vectors, "float64"), kernel.tile(Y, Y) @ vectors, 1e-14)
+
+
+def test_a_gram_matrix_computes_only_its_lower_triangle(rng):
+    entries = []
+    tiles.symmetric_matrix(lambda X, Y, out: entries.append(out.size), rng.standard_normal((100, 2)), 10)
+    assert sum(entries) == 5500
+
+
+def test_a_kernel_stays_within_its_memory_limit(rng):
+    X, kernel = rng.standard_normal((700, 30)), kernels.RBF() * kernels.NNGP() + kernels.Polynomial()
+    expected = kernel(X)
+    tracemalloc.start()
+    actual = kernel(X, memory_limit="5MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= 5e6
+    assert_near(actual, expected, 1e-14)
+    with pytest.raises(MemoryLimitError, match=r"needs 3,92\d,\d+ bytes .* limit is 1 kB"):
+        kernel(X, memory_limit="1kB")
+
+
+def test_more_entries_than_32_bits_can_index():
+    n = 46_400
+    X, ones = np.ones((n, 1), np.float32), np.ones((n, 1))
+    X[-1] = 2
+
+    def outer(X, Y, out):
+        np.multiply(X, Y.T, out=out)
+
+    assert_near(Triangle(outer, X, "float64", 1024, 10**7).product(ones, "float64"), X * (n + 1.0), 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("2GB", 2e9), (" 1.5 gib", 1.5 * 2**30), ("300M", 3e8), ("77", 77), (1e6, 1e6)]
+)
+def test_sizes(text, size):
+    assert memory.budget(text) == size
+
+
+@pytest.mark.parametrize("text", ["", "much", "2,5GB", "-1", 0, np.nan])
+def test_bad_sizes(text):
+    with pytest.raises(InputError, match="memory limit"):
+        memory.budget(text)
+
+
+def test_a_container_limit_lowers_the_default(tmp_path, monkeypatch):
+    for name, text in {"max": "3000\n", "current": "2500\n", "stat": "anon 1\ninactive_file 500\n"}.items():
+        (tmp_path / f"memory.{name}").write_text(text)
+    monkeypatch.setattr(memory, "_CONTROL_GROUPS", tmp_path)
+    assert memory.budget(None) == 800
+    (tmp_path / "memory.max").write_text("max\n")
+    assert memory.budget(None) > 10**6
+
+
+def test_concurrent_callers_leave_blas_as_they_found_it(rng):
+    X, before = rng.standard_normal((600, 4)), threads.thread_count()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(kernels.NNGP(), [X] * 8))
+    assert threads.thread_count() == before
+    for result in results:
+        assert_near(result, kernels.NNGP()(X), 1e-14)
