@@ -1,0 +1,115 @@
+"""What all kernel models share: checked inputs, the choice of kernel, and sums over the training rows."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widekern._errors import InputError
+from widekern._types import Array, MemoryLimit
+from widekern.gram import memory, tiles
+from widekern.kernels import Kernel, Matern
+from widekern.kernels.base import check_kernel, flat
+from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
+from widekern.solvers.report import Report
+
+PRECOMPUTED = "precomputed"
+MAX_CLASSES = 10_000
+_ARRAYS: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C", "allow_nd": True}
+
+
+def encode_labels(y: Array) -> tuple[Array, Array]:
+    """The classes, and each example's index among them."""
+    check_classification_targets(y)
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError(f"classification needs at least two classes, but y has only one class: {classes[0]}")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Is this a regression?")
+    return classes, labels
+
+
+class KernelModel(BaseEstimator):
+    """A model whose predictions are sums of a kernel over training rows."""
+
+    _state: ClassVar[tuple[str, ...]] = ("kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_")
+    """The fitted attributes that a model file holds."""
+
+    kernel: Kernel | str | None
+    memory_limit: MemoryLimit
+    kernel_: Kernel | str
+    X_train_: Array
+    dual_coef_: Array
+    report_: Report
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.three_d_array = not self._precomputed
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return all(hasattr(self, name) for name in self._state)
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == PRECOMPUTED
+
+    def _default_kernel(self, X: Array) -> Kernel:
+        """Matern 5/2 at the typical distance between rows, which suits inputs in any one unit."""
+        return Matern(float(np.sqrt(2 * flat(X).var(axis=0, dtype=np.float64).sum())) or 1.0)
+
+    def _training_data(self, X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[Kernel, Array, Array]:
+        """The kernel to fit with, its inputs, and y. Sets `kernel_` and `X_train_`."""
+        for name in self._state:  # a fit that fails must not leave halves of two models
+            self.__dict__.pop(name, None)
+        rows, targets = validate_data(self, X, y, **_ARRAYS, **options)
+        if self._precomputed:
+            check_symmetric("a precomputed kernel", rows)
+            self.kernel_, self.X_train_ = PRECOMPUTED, indices(len(rows))
+            return Precomputed(rows), self.X_train_, targets
+        if rows[0].size == 0:
+            raise InputError(f"X has no features: its shape is {rows.shape}")
+        if self.kernel is not None:
+            check_kernel("kernel", self.kernel)
+        self.kernel_ = kernel = self._default_kernel(rows) if self.kernel is None else clone(self.kernel)
+        self.X_train_ = rows.copy()
+        return kernel, self.X_train_, targets
+
+    def _test_data(self, X: ArrayLike, dtype: str) -> tuple[Kernel, Array]:
+        """The kernel to predict with, and its checked inputs."""
+        check_is_fitted(self)
+        rows = validate_data(self, X, reset=False, **_ARRAYS)
+        if not isinstance(self.kernel_, Kernel):
+            if rows.ndim != 2:
+                raise InputError(f"a precomputed kernel must be a matrix, but its shape is {rows.shape}")
+            return Precomputed(rows), indices(len(rows))
+        if rows.shape[1:] != self.X_train_.shape[1:]:
+            raise InputError(
+                f"the model was fitted on examples of shape {self.X_train_.shape[1:]}, but these have {rows.shape[1:]}"
+            )
+        self.kernel_._checked_diag(rows, dtype)
+        return self.kernel_, rows
+
+    def _weighted_sum(self, X: ArrayLike, dtype: str) -> Array:
+        """K(X, training rows) @ dual_coef_, tile by tile."""
+        kernel, rows = self._test_data(X, dtype)
+        coefficients = self.dual_coef_.reshape(len(self.X_train_), -1)
+        size, held = max(len(rows), len(coefficients)), 8 * len(rows) * coefficients.shape[1]
+        edge = tiles.choose_edge(rows, size, dtype, memory.budget(self.memory_limit), held)
+        sums = tiles.product(kernel._fill, rows, self.X_train_, coefficients, dtype, edge)
+        return sums.reshape(len(rows), *self.dual_coef_.shape[1:])
+
+    def _check_state(self) -> None:
+        """Refuse fitted attributes, read from a file, that do not belong together."""
+        if self.kernel_ != PRECOMPUTED:
+            check_kernel("kernel_", self.kernel_)
+        for array in self.X_train_, self.dual_coef_:
+            if array.dtype not in (np.float32, np.float64) or not array.size or not np.isfinite(array).all():
+                raise InputError("an array is not of finite floating-point numbers")
+        if self.X_train_.ndim < 2 or self.dual_coef_.ndim > 2 or len(self.dual_coef_) != len(self.X_train_):
+            raise InputError("the coefficients do not match the training rows")
+        self.report_ = Report(**self.report_)

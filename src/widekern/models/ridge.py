@@ -1,0 +1,180 @@
+"""Kernel ridge regression and classification."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widekern._checks import check_choice, check_integer, check_positive, finite_array
+from widekern._errors import InputError
+from widekern._types import Array, MemoryLimit
+from widekern.gram import memory
+from widekern.kernels import Kernel
+from widekern.models.base import KernelModel, encode_labels
+from widekern.solvers import leave_one_out
+from widekern.solvers.plan import DIRECT_ROWS, DTYPES, SOLVERS, choose_plan, float32_ridge
+from widekern.solvers.system import System
+
+_TIGHT_TOLERANCE = {"float64": 1e-6, "float32": 1e-4}
+
+
+class _KernelRidge(KernelModel):
+    _state = (*KernelModel._state, "ridge_", "dtype_", "n_iter_")
+    _large_job_tolerance: float
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        ridge: float | str = "auto",
+        solver: str = "auto",
+        tol: float | str = "auto",
+        memory_limit: MemoryLimit = None,
+        dtype: str = "auto",
+        max_iter: int = 500,
+    ) -> None:
+        self.kernel = kernel
+        self.ridge = ridge
+        self.solver = solver
+        self.tol = tol
+        self.memory_limit = memory_limit
+        self.dtype = dtype
+        self.max_iter = max_iter
+
+    def _check_settings(self) -> None:
+        if self.ridge != "auto":
+            check_positive('ridge, unless it is "auto",', self.ridge, zero=True)
+        if self.tol != "auto":
+            check_positive('tol, unless it is "auto",', self.tol)
+            if float(self.tol) >= 1:
+                raise InputError(f"tol is a relative residual, so it must be below 1; got {self.tol}")
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("dtype", self.dtype, DTYPES)
+        check_integer("max_iter", self.max_iter, 1)
+
+    def _solve(self, kernel: Kernel, X: Array, targets: Array) -> None:
+        self._check_settings()
+        n, budget = len(X), memory.budget(self.memory_limit)
+        columns = targets.reshape(n, -1)
+        outputs = columns.shape[1]
+        diagonal = kernel._checked_diag(X, "float64")
+        ridge = leave_one_out.LARGE_JOB_RIDGE if self.ridge == "auto" else float(self.ridge)
+        plan = choose_plan(X, outputs, ridge, self.solver, self.dtype, budget)
+        if self.ridge == "auto":
+            affordable = n <= DIRECT_ROWS or plan.solver == "cholesky"
+            all_rows = affordable and leave_one_out.bytes_needed(n, outputs) <= budget
+            ridge = leave_one_out.choose_ridge(kernel._fill, X, columns, budget, all_rows=all_rows)
+            ridge = max(ridge, float32_ridge(n)) if self.dtype == "float32" else ridge
+            plan = choose_plan(X, outputs, ridge, self.solver, self.dtype, budget)
+        if plan.dtype == "float32":
+            kernel._checked_diag(X, "float32")
+        large = n > DIRECT_ROWS and plan.solver == "iterative"
+        usual = self._large_job_tolerance if large else _TIGHT_TOLERANCE[plan.dtype]
+        system = System(kernel._fill, X, diagonal, ridge * (diagonal.mean() or 1.0), plan)
+        solution, self.report_ = system.solve(columns, usual if self.tol == "auto" else float(self.tol), self.max_iter)
+        self.dual_coef_ = solution.reshape(targets.shape)
+        self.ridge_, self.dtype_, self.n_iter_ = ridge, system.dtype, self.report_.iterations
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        check_choice("dtype_", self.dtype_, _TIGHT_TOLERANCE)
+
+
+class KernelRidgeRegressor(RegressorMixin, _KernelRidge):
+    """Solves (K + ridge * mean(diag K) I) dual_coef_ = y for one or several outputs.
+
+    Parameters
+    ----------
+    kernel : a kernel; "precomputed"; or None, for Matern 5/2 at the typical distance between training rows.
+    ridge : relative to the mean of the Gram matrix's diagonal. "auto" minimises the exact leave-one-out
+        error: on all rows where a direct solve is affordable, and otherwise on a sample of 2,000.
+    solver : "cholesky", "iterative", or "auto", which is Cholesky up to 5,000 rows.
+    tol : the true relative residual to reach; a fit that misses it warns. "auto" is 1e-6 (1e-4 in float32),
+        except for the iterative solver beyond 5,000 rows: 1e-4 in regression and 1e-2 in classification.
+    memory_limit : bytes, or a size such as "2GB". By default, most of the free memory.
+    dtype : the precision in which the Gram matrix is held. "auto" is float64 unless the job is large.
+    max_iter : the most iterations to run.
+    center_y : whether to subtract the mean of y first, as `intercept_`. Use it when y is far from zero.
+
+    Attributes
+    ----------
+    kernel_, ridge_, dual_coef_, X_train_, n_iter_
+    dtype_ : the precision in which predictions compute the kernel.
+    report_ : solver, dtype, exact, converged, residual, iterations and jitter.
+    """
+
+    _state = (*_KernelRidge._state, "intercept_")
+    _large_job_tolerance = 1e-4
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        ridge: float | str = "auto",
+        solver: str = "auto",
+        tol: float | str = "auto",
+        memory_limit: MemoryLimit = None,
+        dtype: str = "auto",
+        max_iter: int = 500,
+        center_y: bool = False,
+    ) -> None:
+        super().__init__(kernel, ridge, solver, tol, memory_limit, dtype, max_iter)
+        self.center_y = center_y
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        kernel, rows, targets = self._training_data(X, y, multi_output=True, y_numeric=True)
+        targets = finite_array("y", targets)
+        self.intercept_ = targets.mean(axis=0) if self.center_y else np.zeros(targets.shape[1:])
+        self._solve(kernel, rows, targets - self.intercept_)
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        return self._weighted_sum(X, self.dtype_) + self.intercept_
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if finite_array("intercept_", self.intercept_).shape != self.dual_coef_.shape[1:]:
+            raise InputError("the intercept does not match the coefficients")
+
+
+class KernelRidgeClassifier(ClassifierMixin, _KernelRidge):
+    """Kernel ridge regression on centred class indicators; the largest output wins.
+
+    With k classes the targets are 1 - 1/k for the right class and -1/k for the others. Two classes need only
+    one output, with targets -1 and 1. The parameters and attributes are `KernelRidgeRegressor`'s, less
+    `center_y`, and with `classes_`.
+    """
+
+    _state = (*_KernelRidge._state, "classes_")
+    _large_job_tolerance = 1e-2
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        kernel, rows, targets = self._training_data(X, y)
+        self.classes_, labels = encode_labels(targets)
+        count = len(self.classes_)
+        self._solve(
+            kernel,
+            rows,
+            2.0 * labels - 1 if count == 2 else (labels[:, None] == np.arange(count)) - 1 / count,
+        )
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """A score for each class; with two classes, one score that is positive for the second."""
+        check_is_fitted(self)
+        return self._weighted_sum(X, self.dtype_)
+
+    def predict(self, X: ArrayLike) -> Array:
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if self.classes_.shape != (self.dual_coef_.shape[1:] or (2,)):
+            raise InputError("the classes do not match the coefficients")

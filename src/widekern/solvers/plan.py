@@ -1,0 +1,76 @@
+"""Choosing a solver, a precision and a block size that fit a memory budget."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from widekern._types import Array
+from widekern.gram import tiles
+from widekern.gram.memory import require
+from widekern.gram.triangle import panel_sizes
+from widekern.solvers.iterative import LANDMARK_BLOCKS
+
+SOLVERS = ("auto", "cholesky", "iterative")
+DTYPES = ("auto", "float32", "float64")
+DIRECT_ROWS = 5000
+"""Up to this many rows, a factorisation, and the eigenvectors for leave-one-out, take seconds."""
+
+_LONGEST_BLOCK = 1536
+_FEWEST_BLOCKS = 16
+_SHORTEST_BLOCK = 16
+_LARGE_FLOAT64_BYTES = 8e9  # a triangle beyond this is halved even where it fits, which also halves the time
+_VECTORS = 14  # copies of the right-hand sides that the iteration and its refinement hold
+
+
+@dataclass(frozen=True)
+class Plan:
+    solver: str
+    dtype: str
+    edge: int
+    """Rows in a block."""
+    room: int
+    """Bytes for keeping the kernel matrix's lower triangle."""
+
+
+def float32_ridge(n: int) -> float:
+    """The least relative ridge that stays above the spectrum of float32's rounding errors, for n rows."""
+    return 2 * float(np.finfo(np.float32).eps) * n**0.5
+
+
+def _working_bytes(X: Array, outputs: int, solver: str, dtype: str, edge: int) -> int:
+    """Everything but the kept triangle."""
+    n, size = len(X), np.dtype(dtype).itemsize
+    common = X.nbytes + 8 * _VECTORS * n * outputs + tiles.scratch_bytes(X, edge, np.float64) // 2
+    if solver == "cholesky":
+        return common + size * (sum(panel_sizes(n, edge)) + edge * n)
+    landmarks = LANDMARK_BLOCKS * edge
+    return common + size * n * (landmarks + edge) + 8 * 2 * landmarks**2
+
+
+def _fit(X: Array, outputs: int, solver: str, dtype: str, budget: int) -> Plan:
+    """The plan with the longest blocks that fit. If even the shortest do not, its room is negative."""
+    n = len(X)
+    edge = min(_LONGEST_BLOCK, n if solver == "cholesky" else max(-(-n // _FEWEST_BLOCKS), _SHORTEST_BLOCK))
+    while (room := budget - _working_bytes(X, outputs, solver, dtype, edge)) < 0 and edge > _SHORTEST_BLOCK:
+        edge = max(edge * 3 // 4, _SHORTEST_BLOCK)
+    return Plan(solver, dtype, edge, room)
+
+
+def choose_plan(X: Array, outputs: int, ridge: float, solver: str, dtype: str, budget: int) -> Plan:
+    """Settle "auto" choices for the rows X, with `ridge` relative to the diagonal. Refuses what cannot fit."""
+    n = len(X)
+    precision = "float64" if dtype == "auto" else dtype
+    if solver == "auto":
+        solver = (
+            "cholesky"
+            if n <= DIRECT_ROWS and _fit(X, outputs, "cholesky", precision, budget).room >= 0
+            else "iterative"
+        )
+    plan = _fit(X, outputs, solver, precision, budget)
+    if dtype == "auto" and n > DIRECT_ROWS and ridge >= float32_ridge(n):
+        triangle = 8 * sum(panel_sizes(n, plan.edge))
+        if plan.room < 0 or (solver == "iterative" and triangle > min(plan.room, _LARGE_FLOAT64_BYTES)):
+            plan = _fit(X, outputs, solver, "float32", budget)
+    remedy = "use the iterative solver" if solver == "cholesky" else "fit fewer rows"
+    require(budget - plan.room, budget, f"the {solver} solver for {n:,} rows", remedy)
+    return plan

@@ -1,0 +1,122 @@
+"""One interface to every solver: prepare a system once, solve it, and measure the true residual."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import LinAlgError
+from sklearn.exceptions import ConvergenceWarning
+
+from widekern._progress import Update, track
+from widekern._types import Array
+from widekern.gram import tiles
+from widekern.gram.triangle import Triangle
+from widekern.solvers.direct import Cholesky
+from widekern.solvers.factor import with_jitter
+from widekern.solvers.iterative import SchurConjugateGradients, row_order
+from widekern.solvers.plan import Plan
+from widekern.solvers.report import Report
+
+_STALLED = 0.9  # a round that shrinks the true residual by less than this is the last
+_SHALLOWEST_ROUND = 0.3
+_DEEPEST_ROUND = {"float32": 2e-3, "float64": 1e-10}  # beyond these, an estimate drifts from the truth
+_CHECKED_ROWS = 256
+_HARMLESS_ROUNDING = 0.5  # of the tolerance
+
+
+class Method(Protocol):
+    def solve(self, right: Array, enough: Callable[[float], bool]) -> Array:
+        """An approximate solution. After each step it calls `enough` with an estimate of the relative residual."""
+
+
+class System:
+    """K(X, X) + diag(shift), ready to solve. `diagonal` is K's own."""
+
+    def __init__(self, fill: tiles.Fill, X: Array, diagonal: Array, shift: Array | float, plan: Plan) -> None:
+        n = len(X)
+        self._plan = plan
+        self._order = row_order(X, plan.edge) if plan.solver == "iterative" else np.arange(n)
+        self._diagonal = diagonal.astype(np.float64)[self._order]
+        self._shift = np.broadcast_to(shift, n)[self._order]
+        self._gram = Triangle(fill, X[self._order], plan.dtype, plan.edge, plan.room)
+        self._method, self._jitter = with_jitter(self._prepare, plan.dtype)
+        self.dtype = plan.dtype
+        """The precision of the kernel that the residual holds for, and so the one to predict in."""
+
+    def _prepare(self, jitter: float) -> Method:
+        method = Cholesky if self._plan.solver == "cholesky" else SchurConjugateGradients
+        return method(self._gram, self._diagonal, self._shift + jitter * (self._diagonal.mean() or 1.0))
+
+    def solve(self, targets: Array, tol: float, max_iter: int) -> tuple[Array, Report]:
+        """Solve for each column of `targets`, refining until the true relative residual is at most `tol`."""
+        size = float(np.abs(targets).max()) or 1.0  # squares of extreme targets would leave the range
+        right = targets[self._order] / size
+        x, residual, error, iterations = np.zeros_like(right), right, float(right.any()), 0
+        with track("Solving") as update:
+            while error > tol and iterations < max_iter:
+                step, count = self._round(residual, error, tol, max_iter - iterations, update)
+                iterations += count
+                trial, trial_residual, trial_error = x + step, *self._residual(right, x + step, tol)
+                previous = error
+                if trial_error < error or not x.any():
+                    x, residual, error = trial, trial_residual, trial_error
+                if not trial_error < _STALLED * previous and count < iterations:
+                    break
+        if error > tol:
+            remedy = (
+                "Raise max_iter" if iterations >= max_iter else "The matrix is too close to singular: regularise more"
+            )
+            warnings.warn(
+                f"the {self._plan.solver} solver stopped at a relative residual of {error:.2g}, short of the "
+                f"tolerance {tol:g}. {remedy}, or loosen tol.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        report = Report(
+            solver=self._plan.solver,
+            dtype=self._plan.dtype,
+            exact=True,
+            converged=bool(error <= tol),
+            residual=error,
+            iterations=iterations,
+            jitter=self._jitter,
+        )
+        return size * x[np.argsort(self._order)], report
+
+    def _round(self, residual: Array, error: float, tol: float, most: int, update: Update) -> tuple[Array, int]:
+        """A correction for this residual, and the iterations that it took."""
+        goal = max(min(tol / error, _SHALLOWEST_ROUND), _DEEPEST_ROUND[self._plan.dtype])
+        count = 0
+
+        def enough(estimate: float) -> bool:
+            nonlocal count
+            count += 1
+            update(math.log(max(error * estimate, tol)) / math.log(tol))
+            return estimate <= goal or count == most
+
+        try:
+            return self._method.solve(residual, enough), count
+        except LinAlgError:
+            del self._method
+        self._method, self._jitter = with_jitter(self._prepare, self._plan.dtype, above=self._jitter)
+        return self._round(residual, error, tol, most, update)
+
+    def _residual(self, right: Array, x: Array, tol: float) -> tuple[Array, float]:
+        """The residual of x and its relative size, for the kernel in float64.
+
+        A float32 matrix stands in for that kernel only while a sample of rows, computed again in float64,
+        shows that the difference is well under the tolerance. That difference is then counted in.
+        """
+        norm = float(np.linalg.norm(right))
+        product, rounding = self._gram.product(x, self.dtype), 0.0
+        if self.dtype == "float32":
+            gram, sample = self._gram, slice(None, None, max(len(x) // _CHECKED_ROWS, 1))
+            exact = tiles.product(gram.fill, gram.X[sample], gram.X, x, np.float64, gram.edge)
+            rounding = float(np.linalg.norm(exact - product[sample])) * math.sqrt(len(x) / len(exact))
+            if rounding > _HARMLESS_ROUNDING * tol * norm:
+                self.dtype = "float64"
+                return self._residual(right, x, tol)
+        residual = right - product - self._shift[:, None] * x
+        return residual, math.hypot(float(np.linalg.norm(residual)), rounding) / norm
