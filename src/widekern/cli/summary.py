@@ -1,0 +1,38 @@
+"""What the commands say about a fitted model."""
+
+from pathlib import Path
+from typing import Any
+
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from widekern._errors import InputError
+from widekern.io.model_file import load
+from widekern.models.base import KernelModel
+from widekern.models.scaling import InputScaler
+
+
+def steps(model: Any) -> list[Any]:
+    return [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
+
+
+def load_model(path: Path) -> Any:
+    model = load(path)
+    if not isinstance(steps(model)[-1], KernelModel):
+        raise InputError(f"{path} holds a {type(steps(model)[-1]).__name__}, not a fitted model")
+    return model
+
+
+def describe(model: Any) -> dict[str, Any]:
+    *scalers, learner = steps(model)
+    summary = {
+        "model": type(learner).__name__,
+        "task": "classification" if is_classifier(learner) else "regression",
+        "kernel": " ".join(str(learner.kernel_).split()),
+        "scaling": ", ".join(s.method if isinstance(s, InputScaler) else type(s).__name__ for s in scalers) or "none",
+        "n_train": len(learner.X_train_),
+        "input_shape": list(learner.X_train_.shape[1:]),
+    }
+    if is_classifier(learner):
+        summary["classes"] = learner.classes_.tolist()
+    return summary | {"ridge": learner.ridge_, "report": dict(learner.report_)}

@@ -1,0 +1,148 @@
+"""Models as plain JSON values beside a list of arrays. Only the classes named here are ever built."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
+
+from widekern import kernels
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.kernels.base import Kernel, Product, Sum
+from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
+from widekern.models.scaling import InputScaler
+
+_KERNELS = [*(getattr(kernels, name) for name in kernels.__all__ if name != "Kernel"), Sum, Product]
+_MODELS = [KernelRidgeClassifier, KernelRidgeRegressor, InputScaler]
+# scikit-learn's steps, with their documented fitted attributes.
+_FOREIGN_STATE = {
+    Pipeline: (),
+    Normalizer: ("n_features_in_",),
+    StandardScaler: ("mean_", "var_", "scale_", "n_samples_seen_", "n_features_in_"),
+    MinMaxScaler: (
+        "min_",
+        "scale_",
+        "data_min_",
+        "data_max_",
+        "data_range_",
+        "n_samples_seen_",
+        "n_features_in_",
+    ),
+}
+_CLASSES = {kind.__name__: kind for kind in (*_KERNELS, *_MODELS, *_FOREIGN_STATE)}
+_OPTIONAL_STATE = ("feature_names_in_",)
+
+
+class MissingCodeError(InputError):
+    """The model depends on its author's own code, and that was not supplied."""
+
+
+def _state_names(kind: type) -> tuple[str, ...]:
+    return _FOREIGN_STATE.get(kind, getattr(kind, "_state", ()))
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) and type(value) not in _KERNELS
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float | np.generic | np.ndarray)
+
+
+def encode(value: Any, arrays: list[Array]) -> Any:
+    """A JSON value for `value`. Its arrays are appended to `arrays`, and referred to by position."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject:
+            return {"objects": encode(value.tolist(), arrays)}
+        arrays.append(value)
+        return {"array": len(arrays) - 1}
+    if isinstance(value, list):
+        return [encode(item, arrays) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": encode(list(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": {str(key): encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, Kernel) and any(map(_is_code, [value, *value.get_params().values()])):
+        settings = {name: item for name, item in value.get_params().items() if _is_plain(item)}
+        return {"own_kernel": {"class": type(value).__name__, "params": encode(settings, arrays)}}
+    return {"object": _encode_object(value, arrays)}
+
+
+def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
+    kind = type(value)
+    if _CLASSES.get(kind.__name__) is not kind:
+        steps = ", ".join(step.__name__ for step in _FOREIGN_STATE)
+        raise InputError(f"a model file cannot hold a {kind.__name__}: only widekern's models and {steps}. Use pickle.")
+    if not all(hasattr(value, name) for name in _state_names(kind)):
+        raise InputError(f"this {kind.__name__} is not fitted")
+    state = {name: vars(value)[name] for name in (*_state_names(kind), *_OPTIONAL_STATE) if name in vars(value)}
+    return {
+        "class": kind.__name__,
+        "params": encode(value.get_params(deep=False), arrays),
+        "state": encode(state, arrays),
+    }
+
+
+class Decoder:
+    """Rebuilds what `encode` described. Malformed input raises ValueError, TypeError or LookupError."""
+
+    def __init__(self, read_array: Callable[[int], Array], kernel: Kernel | None) -> None:
+        self._read_array, self._kernel = read_array, kernel
+        self.used_kernel = False
+
+    def decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.decode(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        ((tag, content),) = value.items()
+        match tag:
+            case "float":
+                return float(content)
+            case "array":
+                return self._read_array(int(content))
+            case "objects":
+                return np.array(self.decode(content), dtype=object)
+            case "tuple":
+                return tuple(self.decode(content))
+            case "dict":
+                return {key: self.decode(item) for key, item in dict(content).items()}
+            case "own_kernel":
+                return self._own_kernel(content["class"], self.decode(content["params"]))
+            case "object":
+                return self._object(content["class"], self.decode(content["params"]), self.decode(content["state"]))
+        raise ValueError(f"it holds an unknown kind of value, {tag!r}")
+
+    def _own_kernel(self, name: str, settings: dict[str, Any]) -> Kernel:
+        kernel = self._kernel
+        if kernel is None or type(kernel).__name__ != name or not settings.keys() <= kernel.get_params().keys():
+            raise MissingCodeError(
+                f"this model's kernel, a {name}, contains its author's own code, which is never stored. "
+                "Pass the same kernel in Python: widekern.load(path, kernel=...)"
+            )
+        self.used_kernel = True
+        return clone(kernel).set_params(**settings)
+
+    @staticmethod
+    def _object(name: str, settings: dict[str, Any], state: dict[str, Any]) -> Any:
+        if name not in _CLASSES:
+            raise ValueError(f"it holds an unknown class, {name!r}")
+        model = _CLASSES[name](**settings)
+        if state.keys() - _OPTIONAL_STATE != set(_state_names(type(model))):
+            raise ValueError(f"its {name} has the wrong attributes")
+        vars(model).update(state)
+        if type(model) in _MODELS:
+            model._check_state()
+        return model

@@ -1,0 +1,96 @@
+"""Model files: a zip archive of `model.json` and NumPy arrays, described in docs/model-files.md."""
+
+import json
+import os
+import zipfile
+from typing import Any
+
+import numpy as np
+
+import widekern
+from widekern._atomic import atomic_write
+from widekern._errors import InputError, MemoryLimitError
+from widekern._types import Array
+from widekern.io.archive import DAMAGE, read_array
+from widekern.io.encoding import Decoder, MissingCodeError, encode
+from widekern.kernels import Kernel
+
+FORMAT = "widekern-model"
+VERSION = 1
+_HEADER = "model.json"
+_MAX_HEADER_BYTES = 16 * 2**20
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model, a kernel, or a `Pipeline` that ends in a model, to one file.
+
+    The file holds arrays and plain values, and no code. It replaces an existing file only once it is complete.
+    """
+    arrays: list[Array] = []
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "widekern": widekern.__version__,
+        "model": encode(model, arrays),
+    }
+    if not hasattr(model, "get_params"):
+        raise InputError(f"save takes a model and then a path, but the model is a {type(model).__name__}")
+    header = json.dumps(document, allow_nan=False).encode()
+    if len(header) > _MAX_HEADER_BYTES:
+        raise InputError(f"the model's names and labels take {len(header):,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), header)
+        for index, array in enumerate(arrays):
+            with archive.open(f"arrays/{index}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+class _NewerFormatError(InputError):
+    pass
+
+
+def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    members = archive.infolist()
+    if _HEADER not in archive.namelist():
+        raise ValueError(f"it has no {_HEADER}")
+    if archive.getinfo(_HEADER).file_size > _MAX_HEADER_BYTES:
+        raise ValueError(f"its {_HEADER} is larger than {_MAX_HEADER_BYTES:,} bytes")
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise ValueError("it has compressed members")
+    document: dict[str, Any] = json.loads(archive.read(_HEADER))
+    if document["format"] != FORMAT or document["version"] < 1:
+        raise ValueError("it is in another format")
+    if document["version"] > VERSION:
+        raise _NewerFormatError(
+            f"this model file has format version {document['version']}, from a newer widekern. "
+            f"This one reads up to version {VERSION}: upgrade widekern."
+        )
+    return document
+
+
+def load(path: str | os.PathLike[str], kernel: Kernel | None = None) -> Any:
+    """Read what `save` wrote. No code from the file is run.
+
+    If the model's kernel contains your own code, pass the same kernel as `kernel`; its fitted parameters are
+    restored from the file.
+    """
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                unread = set(archive.namelist())
+
+                def read_once(index: int) -> Array:  # so that a small file cannot ask for much memory
+                    unread.remove(name := f"arrays/{index}.npy")
+                    return read_array(archive, name)
+
+                decoder = Decoder(read_once, kernel)
+                model = decoder.decode(_header(archive)["model"])
+                if not hasattr(model, "get_params"):
+                    raise ValueError("it holds no model")
+        except (MissingCodeError, _NewerFormatError, MemoryLimitError):
+            raise
+        except (*DAMAGE, TypeError, LookupError, AttributeError, OverflowError) as error:
+            raise InputError(f"{path} is truncated, damaged, or not a widekern model: {error}") from None
+    if kernel is not None and not decoder.used_kernel:
+        raise InputError(f"{path} holds its whole kernel, so `kernel` must not be passed")
+    return model

@@ -1,0 +1,162 @@
+"""The command line, as a user runs it."""
+
+import csv
+import gzip
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import widekern as wk
+from helpers import assert_near, write_idx
+from widekern.cli import app, console
+
+DIGITS = load_digits()
+IMAGES, LABELS = DIGITS.images[:400].astype(np.uint8), DIGITS.target[:400]
+SPLITS = {"x_train": IMAGES[:300], "y_train": LABELS[:300], "x_test": IMAGES[300:], "y_test": LABELS[300:]}
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["widekern", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            app.main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return err if status else json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (path := tmp_path / "digits").mkdir()
+    names = (
+        "train-images-idx3-ubyte.gz",
+        "train-labels.idx1-ubyte",
+        "T10K-images-idx3-ubyte",
+        "t10k-labels-idx1-ubyte.gz",
+    )
+    for name, array in zip(names, SPLITS.values(), strict=True):
+        write_idx(path / name, array)
+    return path
+
+
+def test_help_imports_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "widekern", "fit", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--kernel" in result.stdout
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "scipy", "numba", "sklearn"}
+
+
+def test_demo(run):
+    assert run("demo", "--json")["test_error"] < 0.025
+
+
+def test_fit_info_predict(run, folder):
+    result = run("fit", folder, "--kernel", "stochastic:alpha=5,depth=3", "--out", "model.wk", "--json")
+    assert (result["n_train"], result["scaling"], result["report"]["converged"]) == (300, "unit", True)
+    assert result["test_error"] < 0.15
+    assert run("info", "model.wk", "--json").items() <= result.items()
+    assert "Stochastic(alpha=5, depth=3)" in run("info", "model.wk")
+    header, *rows = run("predict", "model.wk", folder).split()
+    assert header == "prediction"
+    assert np.mean(np.array(rows, int) != LABELS[300:]) == result["test_error"]
+
+
+def test_forms_of_the_same_data_agree(run, folder):
+    np.savez("plain.npz", **SPLITS)
+    np.savez_compressed(
+        "odd.npz", **{key.title(): np.asfortranarray(a.reshape(len(a), -1)) for key, a in SPLITS.items()}
+    )
+    np.savez("train.npz", X=IMAGES[:300] / 16, y=LABELS[:300].astype(float))
+    np.savez("test.npz", x=IMAGES[300:].reshape(100, 64) / 16, y=LABELS[300:])
+    sources = [folder], ["plain.npz"], ["odd.npz"], ["train.npz", "--test", "test.npz"]
+    results = [run("fit", *source, "--kernel", "stochastic", "--scale", "unit", "--json") for source in sources]
+    assert len({result["test_error"] for result in results}) == 1
+
+
+@pytest.mark.parametrize("kernel", ["NNGP(activation='erf')", "ntk", "rbf:length_scale=[1,2]", "stochastic", "k.toml"])
+def test_regression_in_any_units(run, kernel, rng, tmp_path):
+    (tmp_path / "k.toml").write_text('\ufeffkernel = "Matern"\r\nnu = 1.5\r\n', encoding="utf-8")
+    X = rng.uniform(-2, 2, (300, 2))
+    Y = 1e4 + np.column_stack([np.sin(X[:, 0]), X[:, 1]])
+    X = X * [1e6, 1e-6] + 50
+    np.savez("data.npz", x_train=X[:250], y_train=Y[:250], x_test=X[250:], y_test=Y[250:])
+    assert run("fit", "data.npz", "--kernel", kernel, "--out", "model.wk", "--json")["test_rmse"] < 0.05
+    run("predict", "model.wk", "data.npz", "--out", "out.csv")
+    assert_near(np.loadtxt("out.csv", delimiter=",", skiprows=1), wk.load("model.wk").predict(X[250:]), 1e-15)
+
+
+def test_labels_stay_text_in_a_spreadsheet(run):
+    np.savez("data.npz", x=np.arange(4.0).repeat(3), y=np.repeat(["=1+1", "a,b", "-3", "é"], 3))
+    run("fit", "data.npz", "--ridge", "1e-6", "--out", "model.wk")
+    run("predict", "model.wk", "data.npz", "--out", "out.csv")
+    with open("out.csv", encoding="utf-8") as file:
+        assert list(csv.reader(file))[1::3] == [["'=1+1"], ["a,b"], ["-3"], ["é"]]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        ({"x_train": np.where(IMAGES[:300] == 16, np.nan, 0)}, [], "x_train in data.npz contains NaN"),
+        ({"y_test": np.full(100, np.inf)}, [], "y_test in data.npz contains infinity"),
+        ({"x_train": IMAGES[:0]}, [], "is empty"),
+        ({"y_train": LABELS[:7]}, [], "300 train examples, but targets of shape (7,)"),
+        ({"x_test": IMAGES[300:, :7]}, [], "these have shape (7, 8)"),
+        ({"y_test": LABELS[300:].astype(str)}, [], "test targets differ"),
+        ({"y_train": np.ones(300, int)}, [], "only one class"),
+        ({"y_train": LABELS[:300].astype(object)}, [], "pickled"),
+        ({}, ["--kernel", "magic"], "no kernel named 'magic'"),
+        ({}, ["--kernel", "nngp:dept=2"], "no parameter 'dept'"),
+        ({}, ["--kernel", "nngp:depth"], "cannot understand"),
+        ({}, ["--kernel", "missing.toml"], "missing.toml"),
+        ({}, ["--memory-limit", "1kB"], "bytes"),
+        ({}, ["--ridge", "-1"], "ridge"),
+        ({}, ["--test", "nowhere"], "does not exist"),
+        ({}, ["--out", "data.npz"], "overwrite"),
+        ({}, ["--out", "no/folder.wk"], "folder does not exist"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_loses_nothing(run, arrays, options, message, tmp_path):
+    np.savez("data.npz", **SPLITS | arrays)
+    (tmp_path / "model.wk").write_text("earlier")
+    error = run("fit", "data.npz", "--out", "model.wk", *options, status=2)
+    assert message in error
+    assert error.count("\n") == 1
+    assert (tmp_path / "model.wk").read_text() == "earlier"
+
+
+def test_truncated_files(run, folder, tmp_path):
+    np.savez("data.npz", **SPLITS)
+    run("fit", folder, "--out", "model.wk")
+    packed = folder / "train-images-idx3-ubyte.gz"
+    for path, command in [
+        (tmp_path / "data.npz", ["fit", "data.npz"]),
+        (tmp_path / "model.wk", ["info", "model.wk"]),
+        (folder / "train-labels.idx1-ubyte", ["fit", folder]),
+        (packed, ["fit", folder]),
+    ]:
+        path.write_bytes(path.read_bytes()[:200])
+        error = run(*command, status=2)
+        assert "truncated" in error
+        assert path.name in error
+    packed.write_bytes(gzip.compress(b"\0\0\x08\x03" + b"\xff" * 12))
+    assert "memory limit" in run("fit", folder, status=2)
+
+
+def test_progress_in_a_log_gives_the_time_remaining(capsys, monkeypatch):
+    clock = iter([0, 1, 30])
+    monkeypatch.setattr(console.time, "monotonic", lambda: next(clock))
+    with console.progress_bar("Solving") as update:
+        update(0.1)
+        update(0.25)
+    assert capsys.readouterr().err == "Solving: 25%, about 90 s remaining\n"

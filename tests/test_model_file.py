@@ -1,0 +1,127 @@
+"""Saving and loading."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
+
+import widekern as wk
+from helpers import DATA, Laplace, assert_near
+from widekern import kernels
+
+X = np.column_stack([np.linspace(-2, 2, 12), np.cos(np.arange(12))])
+Y = np.sin(X[:, 0]) + X[:, 1]
+LABELS = np.array(["low", "mid", "high"])[np.digitize(Y, [-0.5, 0.5])]
+
+
+@pytest.fixture
+def path(tmp_path):
+    wk.save(wk.KernelRidgeClassifier(kernels.NNGP()).fit(X, LABELS), tmp_path / "model.wk")
+    return tmp_path / "model.wk"
+
+
+def rewrite(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    header = json.loads(members["model.json"])
+    change(header)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in (members | {"model.json": json.dumps(header)}).items():
+            archive.writestr(name, data)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        wk.KernelRidgeRegressor(center_y=True),
+        wk.KernelRidgeRegressor(2 * kernels.RBF(np.array([1, 2])) + kernels.Stochastic(alpha=np.inf) * kernels.NTK()),
+        make_pipeline(MinMaxScaler(), StandardScaler(), Normalizer(), wk.InputScaler(), wk.KernelRidgeRegressor()),
+    ],
+)
+def test_round_trip(model, path):
+    frame = pd.DataFrame(X, columns=["a", "é"])
+    wk.save(model.fit(frame, Y), path)
+    loaded = wk.load(path)
+    np.testing.assert_array_equal(loaded.predict(frame + 0.1), model.predict(frame + 0.1))
+    assert repr(loaded) == repr(model)
+    assert list(loaded.feature_names_in_) == ["a", "é"]
+
+
+def test_a_new_process_predicts_the_same(path):
+    code = f"import sys, widekern; print(*widekern.load(sys.argv[1]).decision_function({X.tolist()})[:, 0])"
+    output = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
+    expected = wk.KernelRidgeClassifier(kernels.NNGP()).fit(X, LABELS).decision_function(X)[:, 0]
+    assert_near(np.array(output.split(), float), expected, 1e-12)
+
+
+def test_format_1_still_loads():
+    model = wk.load(DATA / "format-1-ridge.wk")
+    kernel, scaled = 2 * kernels.Stochastic(bias_variance=1.0) + kernels.Matern([1.0, 2.0]), model[0].transform(X)
+    assert_near(scaled, (X - X.mean(axis=0)) / X.std(axis=0) / 2**0.5, 1e-12)
+    expected = wk.KernelRidgeClassifier(kernel, ridge=1e-3).fit(scaled, LABELS)
+    assert_near(model.decision_function(X), expected.decision_function(scaled), 1e-9)
+    assert list(model.classes_) == ["high", "low", "mid"]
+
+
+def test_own_kernels_are_passed_back(path):
+    model = wk.KernelRidgeRegressor(2 * Laplace(3.0)).fit(X, Y)
+    wk.save(model, path)
+    np.testing.assert_array_equal(wk.load(path, kernel=1 * Laplace()).predict(X), model.predict(X))
+    for wrong in None, Laplace(), 2 * kernels.RBF():
+        with pytest.raises(wk.InputError, match=r"kernel=\.\.\."):
+            wk.load(path, kernel=wrong)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    before, model = path.read_bytes(), wk.load(path)
+    with pytest.raises(wk.InputError, match="not fitted"):
+        wk.save(wk.KernelRidgeRegressor(), path)
+    with pytest.raises(wk.InputError, match="cannot hold a PCA"):
+        wk.save(make_pipeline(PCA(), model), path)
+
+    def full_disk(*arguments, **options):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np.lib.format, "write_array", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        wk.save(model, path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_damage_is_refused_or_harmless(path, rng):
+    whole, expected = path.read_bytes(), wk.load(path).decision_function(X)
+    for length in range(0, len(whole), 97):
+        path.write_bytes(whole[:length])
+        with pytest.raises(wk.InputError, match="truncated"):
+            wk.load(path)
+    for position in rng.integers(len(whole), size=400):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ rng.integers(1, 256)]) + whole[position + 1 :])
+        try:
+            model = wk.load(path)
+        except wk.InputError:
+            continue
+        np.testing.assert_array_equal(model.decision_function(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda header: header.update(version=99), "upgrade widekern"),
+        (lambda header: header.update(model=[1]), "holds no model"),
+        (lambda header: header["model"]["object"].update({"class": "Popen"}), "unknown class"),
+        (lambda header: header["model"]["object"]["state"]["dict"].update(predict=1), "wrong attributes"),
+        (lambda header: header["model"]["object"]["state"]["dict"].update(dual_coef_=3), "damaged"),
+    ],
+)
+def test_foreign_headers_are_refused(path, change, message):
+    rewrite(path, change)
+    with pytest.raises(wk.InputError, match=message):
+        wk.load(path)
