@@ -160,3 +160,20 @@ def test_progress_in_a_log_gives_the_time_remaining(capsys, monkeypatch):
         update(0.1)
         update(0.25)
     assert capsys.readouterr().err == "Solving: 25%, about 90 s remaining\n"
+
+
+def test_a_network_from_a_toml_file(run, folder, tmp_path):
+    (tmp_path / "net.toml").write_text(
+        """kind = "ntk"
+        layers = [
+            { type = "Conv", size = 3 },
+            { type = "residual", layers = [{ type = "Relu" }, { type = "Conv", weight_variance = 2 }] },
+            { type = "Relu" }, { type = "AvgPool" }, { type = "Flatten" }, { type = "Dense" },
+        ]"""
+    )
+    result = run("fit", folder, "--kernel", "net.toml", "--scale", "zca", "--out", "model.wk", "--json")
+    assert result["test_error"] < 0.15
+    assert wk.load("model.wk")[-1].kernel_.layers[0] == wk.layers.Conv((3, 3))
+    assert run("fit", folder, "--kernel", "convnet", "--json")["scaling"] == "max"
+    (tmp_path / "net.toml").write_text('layers = [{ type = "Dense" }, { type = "Conv", width = 3 }]')
+    assert "layers[1]: the conv layer has no parameter 'width'" in run("fit", folder, "--kernel", "net.toml", status=2)

@@ -20,7 +20,7 @@ def test_any_tile_size_gives_one_matrix(edge, rng):
     assert_near(tiles.symmetric_matrix(kernel._fill, Y, edge), kernel.tile(Y, Y), 1e-14)
     assert_near(tiles.product(kernel._fill, X, Y, vectors, "float64", edge), kernel.tile(X, Y) @ vectors, 1e-14)
     for room in 0, 300, 10**6:
-        triangle = Triangle(kernel._fill, Y, "float64", edge, room)
+        triangle = Triangle(kernel._fill, Y, "float64", edge, room, 2)
         assert_near(triangle.product(vectors, "float64"), kernel.tile(Y, Y) @ vectors, 1e-14)
 
 
@@ -51,7 +51,7 @@ def test_more_entries_than_32_bits_can_index():
     def outer(X, Y, out):
         np.multiply(X, Y.T, out=out)
 
-    assert_near(Triangle(outer, X, "float64", 1024, 10**7).product(ones, "float64"), X * (n + 1.0), 1e-14)
+    assert_near(Triangle(outer, X, "float64", 1024, 10**7, 1024).product(ones, "float64"), X * (n + 1.0), 1e-14)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,9 @@ def test_bad_sizes(text):
 def test_a_container_limit_lowers_the_default(tmp_path, monkeypatch):
     for name, text in {"max": "3000\n", "current": "2500\n", "stat": "anon 1\ninactive_file 500\n"}.items():
         (tmp_path / f"memory.{name}").write_text(text)
+    (tmp_path / "own").write_text("3:cpu:/\n0::/job/step\n")
     monkeypatch.setattr(memory, "_CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     assert memory.budget(None) == 800
     (tmp_path / "memory.max").write_text("max\n")
     assert memory.budget(None) > 10**6

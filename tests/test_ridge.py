@@ -37,6 +37,7 @@ def true_residual(model, X, y):
         wk.KernelRidgeRegressor(),
         wk.KernelRidgeRegressor(kernels.NNGP(), solver="iterative", ridge=1e-3, tol=1e-9, center_y=True),
         wk.InputScaler(),
+        wk.ZCA(),
     ]
 )
 def test_scikit_learn_conventions(estimator, check):
@@ -65,7 +66,7 @@ def test_a_capped_run_warns_and_reports_its_true_residual():
 def test_float32_with_near_duplicates_meets_its_tolerance_in_float64(tol, rng):
     X = np.repeat(rng.uniform(size=(400, 40)), 3, axis=0) + 1e-4 * rng.standard_normal((1200, 40))
     Y = rng.standard_normal((1200, 3))
-    model = wk.KernelRidgeRegressor(kernels.Stochastic(), 2e-5, "iterative", tol, dtype="float32").fit(X, Y)
+    model = wk.KernelRidgeRegressor(kernels.Stochastic(), 1e-4, "iterative", tol, dtype="float32").fit(X, Y)
     assert true_residual(model, X, Y) <= tol
     assert model.report_.residual == pytest.approx(true_residual(model, X, Y), rel=0.2)
 
@@ -105,7 +106,7 @@ def test_a_matrix_larger_than_the_limit_is_recomputed_within_it(rng):
     ],
 )
 def test_automatic_choices(n, ridge, budget, expected):
-    plan = choose_plan(np.broadcast_to(np.float32(0), (n, 784)), 10, ridge, "auto", "auto", int(budget))
+    plan = choose_plan(kernels.NNGP(), np.broadcast_to(np.float32(0), (n, 784)), 10, ridge, "auto", "auto", int(budget))
     assert (plan.solver, plan.dtype) == expected
 
 

@@ -18,6 +18,11 @@ def relu_remainder(u):
     return (mp.sin(angle) - angle * (1 - u)) / (2 * mp.pi * u**1.5)
 
 
+def step_remainder(u):
+    """Q(u), where the step's dual at correlation u - 1 is u^0.5 Q(u)."""
+    return mp.acos(1 - u) / (2 * mp.pi * mp.sqrt(u))
+
+
 def arcsin_remainder(z):
     """R(z), where arcsin(x) = x + x^3 R(x^2)."""
     return (mp.asin(mp.sqrt(z)) - mp.sqrt(z)) / z**1.5
@@ -31,6 +36,7 @@ def exp_remainder(x):
 # (function, interval, the factor by which its error reaches the final function)
 FITS = [
     (relu_remainder, (0, 1), lambda u: 2 * u**1.5),
+    (step_remainder, (0, 1), lambda u: 1),
     (arcsin_remainder, (0, 0.25), lambda z: z),
     (exp_remainder, (-0.35, 0.35), lambda x: abs(x) / mp.exp(x)),
 ]
@@ -68,7 +74,7 @@ def main():
     for fit in FITS:
         single, double = (shortest_fit(*fit, tolerance) for tolerance in ROUNDING)
         print(f'\n\n@inline\ndef {fit[0].__name__}(x: Float) -> Float:\n    """{fit[0].__doc__}"""')
-        print("    square: Float\n    even: Float\n    odd: Float\n    if isinstance(x, np.float32):")
+        print("    square: Float\n    even: Float\n    odd: Float\n    if isinstance(type(x)(0), np.float32):")
         print(*(f"        {line}" for line in chain(single, "np.float32")), sep="\n")
         print(*(f"    {line}" for line in chain(double, "np.float64")), sep="\n")
 

@@ -4,26 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from widekern import kernels
+    from widekern import kernels, layers
     from widekern._errors import InputError, MemoryLimitError
     from widekern.io.model_file import load, save
     from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
-    from widekern.models.scaling import InputScaler
+    from widekern.models.scaling import ZCA, InputScaler
 
 __version__ = "0.1.0"
 __all__ = [
+    "ZCA",
     "InputError",
     "InputScaler",
     "KernelRidgeClassifier",
     "KernelRidgeRegressor",
     "MemoryLimitError",
     "kernels",
+    "layers",
     "load",
     "save",
 ]
 
 # Names load on first use, so that the command line can answer --help without the numerical stack.
 _HOMES = {
+    "ZCA": "models.scaling",
     "InputError": "_errors",
     "InputScaler": "models.scaling",
     "KernelRidgeClassifier": "models.ridge",

@@ -62,7 +62,8 @@ def fit(
         str | None,
         typer.Option(
             metavar="NAME_OR_FILE",
-            help="stochastic, arccos, nngp, ntk, rbf, matern, brownian or polynomial, with optional parameters, as in "
+            help="stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, myrtle5, myrtle7, myrtle10, "
+            "convnet, resnet32 or conv_stochastic, with optional parameters, as in "
             "'stochastic:alpha=5,depth=3'; or a TOML file. By default, stochastic for images and matern otherwise.",
         ),
     ] = None,
@@ -72,10 +73,11 @@ def fit(
         typer.Option(case_sensitive=False, help="By default, told from the targets."),
     ] = "auto",
     scale: Annotated[
-        Literal["auto", "unit", "standard", "global", "none"],
+        Literal["auto", "unit", "standard", "global", "max", "zca", "none"],
         typer.Option(
             case_sensitive=False,
-            help="Give each example unit length, standardise each feature, or divide everything by one number.",
+            help="Give each example unit length, standardise each feature, "
+            "divide everything by its typical or its largest size, or whiten.",
         ),
     ] = "auto",
     ridge: Annotated[

@@ -13,16 +13,17 @@ from widekern._atomic import check_writable
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.cli import console
-from widekern.cli.kernel_spec import parse_kernel
+from widekern.cli.kernel_spec import make_kernel, read_spec
 from widekern.cli.options import FitOptions
 from widekern.cli.predict import check_not_input, in_shape
 from widekern.cli.summary import describe
 from widekern.io.datasets import Dataset, Split
 from widekern.io.model_file import save
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
-from widekern.models.scaling import InputScaler, looks_like_images
+from widekern.models.scaling import ZCA, InputScaler, looks_like_images
 
 _FEW_CLASSES = 20
+_ZCA_IMAGES = 10_000  # with fewer, the covariance is noisy and gets more regularisation
 _EXAMPLES_PER_CLASS = 10
 
 
@@ -45,20 +46,24 @@ def _is_classification(y: Array, task: str, *, images: bool) -> bool:
     )
 
 
+def _scaler(
+    scale: str, name: str | None, kernel: kernels.Kernel | None, X: Array, *, images: bool, classify: bool
+) -> Any:
+    if scale == "auto":
+        usual = "unit" if images and classify else "global" if images or name == "brownian" else "standard"
+        scale = "max" if name == "convnet" else usual
+    if scale == "zca":
+        return ZCA(max(1.0, _ZCA_IMAGES / len(X)))
+    averaging = isinstance(kernel, kernels.NNGP | kernels.NTK | kernels.Network)  # these start from x.y / d
+    return InputScaler(scale, X[0].size ** 0.5 if averaging and scale != "max" else 1.0)
+
+
 def _build(X: Array, y: Array, options: FitOptions) -> Pipeline:
     images = looks_like_images(X)
     classify = _is_classification(y, options.task, images=images)
     spec = options.kernel or ("stochastic" if images else None)
-    kernel = None if spec is None else parse_kernel(spec, bias=not (images and classify))
-    scale = options.scale
-    if scale == "auto":
-        scale = (
-            "unit"
-            if images and classify
-            else "global"
-            if images or isinstance(kernel, kernels.Brownian)
-            else "standard"
-        )
+    name, parameters = read_spec(spec) if spec else (None, {})
+    kernel = make_kernel(name, parameters, bias=not (images and classify)) if name else None
     settings: dict[str, Any] = {
         "kernel": kernel,
         "ridge": "auto" if options.ridge is None else options.ridge,
@@ -69,10 +74,10 @@ def _build(X: Array, y: Array, options: FitOptions) -> Pipeline:
         "max_iter": options.max_iter,
     }
     learner = KernelRidgeClassifier(**settings) if classify else KernelRidgeRegressor(**settings, center_y=True)
-    if scale == "none":
+    if options.scale == "none":
         return Pipeline([("model", learner)])
-    norm = X[0].size ** 0.5 if isinstance(kernel, kernels.NNGP | kernels.NTK) else 1.0  # these divide x.y by d
-    return Pipeline([("scale", InputScaler(scale, norm)), ("model", learner)])
+    scaler = _scaler(options.scale, name, kernel, X, images=images, classify=classify)
+    return Pipeline([("scale", scaler), ("model", learner)])
 
 
 def _fit_and_score(train: Split, test: Split | None, out: Path | None, options: FitOptions) -> dict[str, Any]:

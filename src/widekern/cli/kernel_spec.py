@@ -4,13 +4,16 @@ import ast
 import inspect
 import re
 import tomllib
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from widekern import kernels
+from widekern import kernels, layers
+from widekern._checks import check_choice
 from widekern._errors import InputError
 
-_BY_NAME: dict[str, type[kernels.Kernel]] = {
+_BY_NAME: dict[str, Callable[..., kernels.Kernel]] = {
     "stochastic": kernels.Stochastic,
     "arccos": kernels.ArcCosine,
     "nngp": kernels.NNGP,
@@ -19,7 +22,15 @@ _BY_NAME: dict[str, type[kernels.Kernel]] = {
     "matern": kernels.Matern,
     "brownian": kernels.Brownian,
     "polynomial": kernels.Polynomial,
+    "myrtle5": kernels.myrtle5,
+    "myrtle7": kernels.myrtle7,
+    "myrtle10": kernels.myrtle10,
+    "convnet": kernels.convnet,
+    "resnet32": kernels.resnet32,
+    "conv_stochastic": kernels.conv_stochastic,
+    "network": lambda layers, kind="nngp", axes=2: kernels.Network(_layers(layers, axes), kind),
 }
+_LAYERS = {name.lower(): getattr(layers, name) for name in layers.__all__ if name != "Elementwise"}
 _FORM = "write a kernel as NAME or NAME:PARAMETER=VALUE,..., as in stochastic:alpha=5,depth=3"
 
 
@@ -46,19 +57,48 @@ def _from_file(path: Path) -> tuple[str, dict[str, Any]]:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"cannot read {path} as TOML in UTF-8: {error}") from None
-    if not isinstance(name := settings.pop("kernel", None), str):
+    if not isinstance(name := settings.pop("kernel", "network" if "layers" in settings else None), str):
         raise InputError(f'{path} must name its kernel on a line such as: kernel = "stochastic"')
     return name.lower(), settings
 
 
-def parse_kernel(spec: str, *, bias: bool) -> kernels.Kernel:
-    """The kernel that `--kernel` describes. With `bias`, the stochastic kernel's default has a bias."""
-    name, settings = _from_file(Path(spec)) if spec.lower().endswith(".toml") else _from_text(spec)
-    if name not in _BY_NAME:
-        raise InputError(f"there is no kernel named {name!r}; choose from {', '.join(_BY_NAME)}")
-    accepted = inspect.signature(_BY_NAME[name]).parameters
+def _made(what: str, name: str, makers: dict[str, Callable[..., Any]], settings: dict[str, Any]) -> Any:
+    if name not in makers:
+        raise InputError(f"there is no {what} named {name!r}; choose from {', '.join(makers)}")
+    accepted = inspect.signature(makers[name]).parameters
     if unknown := sorted(settings.keys() - accepted.keys()):
-        raise InputError(f"the {name} kernel has no parameter {unknown[0]!r}; it has {', '.join(accepted) or 'none'}")
-    if name == "stochastic" and bias:
-        settings.setdefault("bias_variance", 1.0)
-    return _BY_NAME[name](**settings)
+        raise InputError(f"the {name} {what} has no parameter {unknown[0]!r}; it has {', '.join(accepted) or 'none'}")
+    if missing := [key for key, value in accepted.items() if value.default is value.empty and key not in settings]:
+        raise InputError(f"the {name} {what} needs the parameter {missing[0]!r}")
+    return makers[name](**settings)
+
+
+def _layers(tables: object, axes: int) -> list[Any]:
+    """Layers from TOML tables. Sizes are given for each axis, so that (n, height, width) is read as images."""
+    check_choice("axes", axes, (1, 2))
+    if not isinstance(tables, list) or not all(isinstance(table, dict) and "type" in table for table in tables):
+        raise InputError('layers must be a list of tables, each with a type, such as { type = "Conv", size = 3 }')
+    made = []
+    for index, table in enumerate(tables):
+        settings = dict(table)
+        name = str(settings.pop("type")).lower()
+        try:
+            settings |= {key: _layers(settings[key], axes) for key in ("layers", "shortcut") if key in settings}
+            layer = _made("layer", name, _LAYERS, settings)
+        except InputError as error:
+            raise InputError(f"layers[{index}]: {error}") from None
+        made.append(
+            replace(layer, size=(layer.size,) * axes) if isinstance(getattr(layer, "size", None), int) else layer
+        )
+    return made
+
+
+def read_spec(spec: str) -> tuple[str, dict[str, Any]]:
+    """The name and parameters of the kernel that `--kernel` describes."""
+    return _from_file(Path(spec)) if spec.lower().endswith(".toml") else _from_text(spec)
+
+
+def make_kernel(name: str, settings: dict[str, Any], *, bias: bool) -> kernels.Kernel:
+    """With `bias`, the stochastic kernel's default has a bias."""
+    defaults = {"bias_variance": 1.0} if name == "stochastic" and bias else {}
+    return _made("kernel", name, _BY_NAME, defaults | settings)

@@ -54,7 +54,7 @@ def tangent_step(t: Any, slope: Any, r: Any, trainable: Any) -> Any:
 
 
 @subroutine
-def _careful_value(path: Array, stages: Array, fx: Array, fy: Array, i: int, j: int, ntk: bool) -> float:
+def _careful_value(path: Array, stages: Array, fx: Array, fy: Array, i: int, j: int, ntk: bool) -> tuple[float, float]:
     r = t = 0.0
     for s in range(len(stages)):
         kind, scale = stages[s, KIND], fx[s, SCALE, i] * fy[s, SCALE, j]
@@ -62,12 +62,12 @@ def _careful_value(path: Array, stages: Array, fx: Array, fy: Array, i: int, j: 
         if ntk:
             slope = scale * shape_at(DERIVATIVE[kind], path[s, 0], path[s, 1])
             t = tangent_step(t, slope, r, stages[s, TRAINABLE])
-    return t if ntk else r
+    return r, t
 
 
 @loop(
     lambda real: (
-        write(real, 2),
+        *[write(real, 2)] * 2,
         *operand_types(real),
         read(real, 3),
         write(real, 2),
@@ -79,6 +79,7 @@ def _careful_value(path: Array, stages: Array, fx: Array, fy: Array, i: int, j: 
 )
 def _activate(
     out: Array,
+    nngp: Array,
     stages: Array,
     X: Array,
     Y: Array,
@@ -117,27 +118,34 @@ def _activate(
                     for j in range(n):
                         t[j] = tangent_step(t[j], slope[j], after[j], trainable)
                 r = after
-            source = t if ntk else r
-            for j in range(n):
-                result[j] = source[j]
             for j in range(n if near else 0):
                 if peak[j] > threshold:
                     trace_pair(path, stages, X, Y, fx, fy, i, start + j, rounding)
-                    result[j] = _careful_value(path, stages, fx, fy, i, start + j, ntk)
+                    r[j], t[j] = _careful_value(path, stages, fx, fy, i, start + j, ntk)
+            source = t if ntk else r
+            for j in range(n):
+                result[j] = source[j]
+            for j in range(n if len(nngp) else 0):
+                nngp[i, start + j] = r[j]
 
 
-def fill(out: Array, stages: Array, X: Array, Y: Array, fx: Array, fy: Array, *, ntk: bool) -> None:
-    """Write the kernel between the rows of X and Y, whose factors are fx and fy, into `out`."""
+def fill(
+    out: Array, stages: Array, X: Array, Y: Array, fx: Array, fy: Array, *, ntk: bool, nngp: Array | None = None
+) -> None:
+    """Write the kernel between the rows of X and Y, whose factors are fx and fy, into `out`.
+
+    If that is the NTK, the NNGP can go into `nngp` at no further cost.
+    """
     rounding = float(np.finfo(X.dtype).eps) / 2
-    result = out
+    targets = results = out, out[:0] if nngp is None else nngp
     if out.dtype == np.float32 and not (_suits_float32(fx) and _suits_float32(fy)):
-        X, Y, result = X.astype(np.float64), Y.astype(np.float64), np.empty(out.shape)
-    np.matmul(X, Y.T, out=result)
-    columns = fy[:, : OFFSET + 1].astype(result.dtype)
-    work, path = np.empty((5, STRIP), result.dtype), np.empty((len(stages), 2))
-    _activate(result, stages, X, Y, fx, fy, columns, work, path, ntk, near_threshold(result.dtype), rounding)
-    if result is not out:
-        out[...] = result
+        X, Y, results = X.astype(np.float64), Y.astype(np.float64), (np.empty(out.shape), np.empty(targets[1].shape))
+    np.matmul(X, Y.T, out=results[0])
+    columns = fy[:, : OFFSET + 1].astype(X.dtype)
+    work, path = np.empty((5, STRIP), X.dtype), np.empty((len(stages), 2))
+    _activate(*results, stages, X, Y, fx, fy, columns, work, path, ntk, near_threshold(X.dtype), rounding)
+    if results is not targets:
+        targets[0][...], targets[1][...] = results
 
 
 def _suits_float32(factors: Array) -> bool:

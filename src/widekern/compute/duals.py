@@ -16,9 +16,10 @@ import numpy as np
 from numba import types
 
 from widekern._types import Array
-from widekern.compute.elementary import arcsin_parts
+from widekern.compute.elementary import arcsin
 from widekern.compute.jit import Float, Pointer, inline, loop, read, subroutine, write
-from widekern.compute.polynomials import relu_remainder
+from widekern.compute.polynomials import relu_remainder, step_remainder
+from widekern.compute.vectors import select
 
 ZERO, ONE, IDENTITY, STEP_CURVATURE, STEP_SLOPE, STEP, RELU, RELU_SQUARED, ARCSIN = range(9)
 DERIVATIVE = (ZERO, ZERO, ONE, -1, STEP_CURVATURE, STEP_SLOPE, STEP, RELU, STEP_SLOPE)
@@ -30,8 +31,8 @@ _INVERSE_TAU = 1 / math.tau
 @inline
 def _step(r: Float, gap: Float) -> Float:
     real = type(r)
-    turns, rest = arcsin_parts(r, gap)
-    return real(0.25) * (real(1) + turns) + real(_INVERSE_TAU) * rest
+    below = math.sqrt(gap) * step_remainder(gap)
+    return select(r > real(0), real(0.5) - below, below)
 
 
 @inline
@@ -39,24 +40,23 @@ def shape(kind: int, r: Float, gap: Float) -> Float:
     """One shape at r. The caller supplies gap = 1 - |r|, which it may know more accurately than r."""
     real = type(r)
     if kind == RELU:  # (sin t + (pi - t) r) / (2 pi), with t = arccos r
-        return real(0.5) * max(r, real(0)) + gap * real(math.sqrt(gap)) * relu_remainder(gap)
+        return real(0.5) * max(r, real(0)) + gap * math.sqrt(gap) * relu_remainder(gap)
     if kind == STEP:  # (pi - t) / (2 pi)
         return _step(r, gap)
     if kind == ARCSIN:  # arcsin(r) / (2 pi)
-        turns, rest = arcsin_parts(r, gap)
-        return real(0.25) * turns + real(_INVERSE_TAU) * rest
+        return real(_INVERSE_TAU) * arcsin(r, gap)
     if kind == IDENTITY:
         return r
     if kind <= ONE:
-        return real(kind)
-    sine = real(math.sqrt(gap * (real(2) - gap)))
+        return real(0) * gap + real(kind)
+    sine = math.sqrt(gap * (real(2) - gap))
     if kind == RELU_SQUARED:  # (3 r sin t + (pi - t)(1 + 2 r^2)) / (8 pi)
         return real(0.75 * _INVERSE_TAU) * r * sine + (real(0.25) + real(0.5) * r * r) * _step(r, gap)
     # The step's derivatives are infinite at r = +-1. There r is at an extreme, so it does not move to
     # first order, and 0 is the value that makes the chain rule come out right.
     slope = real(_INVERSE_TAU) / sine
     value = slope if kind == STEP_SLOPE else slope * r / (sine * sine)
-    return value if gap > real(0) else real(0)
+    return select(gap > real(0), value, real(0))
 
 
 @subroutine

@@ -41,7 +41,7 @@ class Jet:
         """A power of a non-negative value. At zero, the power and its derivatives are taken as zero."""
         positive = self.value > 0
         base = np.where(positive, self.value, 1.0)
-        power = base**exponent * positive
+        power = positive / np.sqrt(base) if exponent == -0.5 else base**exponent * positive
         # Dividing the tangents by the base first keeps tiny variances from overflowing.
         return Jet(power, {name: exponent * power * (d / base) for name, d in self.tangents.items()})
 

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from widekern._types import Array
 
 Float: TypeAlias = Any
-"""A float32 or float64 scalar inside compiled code."""
+"""A float32 or float64 scalar, or a vector of them, inside compiled code."""
 Pointer: TypeAlias = Any
 """The address of consecutive floats inside compiled code."""
 

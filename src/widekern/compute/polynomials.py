@@ -11,7 +11,7 @@ def relu_remainder(x: Float) -> Float:
     square: Float
     even: Float
     odd: Float
-    if isinstance(x, np.float32):
+    if isinstance(type(x)(0), np.float32):
         square = x * x
         even = np.float32(3.731727699833541e-05)
         even = even * square + np.float32(0.00011813466243042497)
@@ -43,12 +43,51 @@ def relu_remainder(x: Float) -> Float:
 
 
 @inline
+def step_remainder(x: Float) -> Float:
+    """Q(u), where the step's dual at correlation u - 1 is u^0.5 Q(u)."""
+    square: Float
+    even: Float
+    odd: Float
+    if isinstance(type(x)(0), np.float32):
+        square = x * x
+        even = np.float32(-0.00031682066705302663)
+        even = even * square + np.float32(0.00023536785100119543)
+        even = even * square + np.float32(0.004213544755765189)
+        even = even * square + np.float32(0.22507907649840297)
+        odd = np.float32(0.0001928540557965325)
+        odd = odd * square + np.float32(0.0005313255694112146)
+        odd = odd * square + np.float32(0.0013077333487601353)
+        odd = odd * square + np.float32(0.01875691403937599)
+        return odd * x + even
+    square = x * x
+    even = np.float64(-8.315914031053542e-06)
+    even = even * square + np.float64(-5.459695312131927e-05)
+    even = even * square + np.float64(-7.342204943017778e-05)
+    even = even * square + np.float64(-2.7273762226387332e-05)
+    even = even * square + np.float64(6.54543019979364e-06)
+    even = even * square + np.float64(6.089654997574378e-05)
+    even = even * square + np.float64(0.00042739516810322455)
+    even = even * square + np.float64(0.004220232730835694)
+    even = even * square + np.float64(0.22507907903927651)
+    odd = np.float64(1.2111077232314303e-06)
+    odd = odd * square + np.float64(2.72362035246299e-05)
+    odd = odd * square + np.float64(7.509948021371866e-05)
+    odd = odd * square + np.float64(5.4402161574869036e-05)
+    odd = odd * square + np.float64(1.6159279111573022e-05)
+    odd = odd * square + np.float64(2.5365706266675713e-05)
+    odd = odd * square + np.float64(0.00015737420685657647)
+    odd = odd * square + np.float64(0.0012560216951962384)
+    odd = odd * square + np.float64(0.018756589919950436)
+    return odd * x + even
+
+
+@inline
 def arcsin_remainder(x: Float) -> Float:
     """R(z), where arcsin(x) = x + x^3 R(x^2)."""
     square: Float
     even: Float
     odd: Float
-    if isinstance(x, np.float32):
+    if isinstance(type(x)(0), np.float32):
         square = x * x
         even = np.float32(0.038085023561092654)
         even = even * square + np.float32(0.04500138006991017)
@@ -79,7 +118,7 @@ def exp_remainder(x: Float) -> Float:
     square: Float
     even: Float
     odd: Float
-    if isinstance(x, np.float32):
+    if isinstance(type(x)(0), np.float32):
         square = x * x
         even = np.float32(0.008369861529408561)
         even = even * square + np.float32(0.1666649877409487)

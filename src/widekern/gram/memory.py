@@ -11,28 +11,33 @@ from widekern._errors import InputError, MemoryLimitError
 from widekern._types import MemoryLimit
 
 _SHARE_OF_FREE = 0.8
-_CONTROL_GROUPS = Path("/sys/fs/cgroup")
-# For cgroup versions 2 and 1: the files of limit, usage and statistics, and the statistic of droppable cache.
-_CONTROL_FILES = (
-    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "memory/memory.stat",
-        "total_inactive_file",
-    ),
-)
+_CONTROL_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# By controller (none in cgroup version 2): the files of limit and usage, and the statistic of droppable cache.
+_CONTROL_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def _free_in(folder: Path, limit: str, usage: str, cache: str) -> float:
+    try:
+        free = int((folder / limit).read_text()) - int((folder / usage).read_text())
+        counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    except (OSError, ValueError):  # no such control group, or its limit is "max"
+        return math.inf
+    return free + int(counts.get(cache, 0))
 
 
 def _free_in_container() -> float:
-    for limit, usage, statistics, cache in _CONTROL_FILES:
-        try:
-            free = int((_CONTROL_GROUPS / limit).read_text()) - int((_CONTROL_GROUPS / usage).read_text())
-            counts = dict(line.split() for line in (_CONTROL_GROUPS / statistics).read_text().splitlines())
-        except (OSError, ValueError):  # no such control group, or its limit is "max"
-            continue
-        return free + int(counts.get(cache, 0))
-    return math.inf
+    """What the tightest of this process's control groups, and of their ancestors, still allows."""
+    free = math.inf
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller in _CONTROL_FILES:
+            group = Path(path.lstrip("/"))
+            for folder in group, *group.parents:
+                free = min(free, _free_in(_CONTROL_GROUPS / controller / folder, *_CONTROL_FILES[controller]))
+    return free
 
 
 def budget(limit: MemoryLimit) -> int:

@@ -9,7 +9,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 _owner = threading.Lock()  # BLAS's thread count belongs to the whole process: one caller changes it at a time
-_leader = threading.local()
+_local = threading.local()
 _AHEAD = 4 * (os.cpu_count() or 1)
 
 
@@ -43,17 +43,27 @@ def team() -> Iterator[ThreadPoolExecutor | None]:
 
     While one thread leads a team, others (its members among them) get none, and work alone.
     """
-    if (pool := getattr(_leader, "pool", None)) is not None or not _owner.acquire(blocking=False):
+    if (pool := getattr(_local, "pool", None)) is not None or not _owner.acquire(blocking=False):
         yield pool
         return
-    _leader.pool = pool = ThreadPoolExecutor(thread_count())
+    ending = threading.Event()
+    _local.pool = pool = ThreadPoolExecutor(thread_count(), initializer=setattr, initargs=(_local, "ending", ending))
     try:
         with _blas().limit(limits=1):
             yield pool
     finally:
-        _leader.pool = None
-        _owner.release()
-        pool.shutdown(cancel_futures=True)
+        _local.pool = None
+        ending.set()
+        try:
+            pool.shutdown(cancel_futures=True)
+        finally:
+            _owner.release()
+
+
+def checkpoint() -> None:
+    """Abandon a long task whose team has ended, after Ctrl-C or another task's error."""
+    if (ending := getattr(_local, "ending", None)) is not None and ending.is_set():
+        raise CancelledError
 
 
 def run(

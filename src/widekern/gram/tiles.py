@@ -1,7 +1,8 @@
 """Gram matrices, and products with them, computed one tile at a time."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,28 +20,63 @@ _LONGEST_EDGE = 2048  # a longer one makes matrix products no faster
 _CACHED_EDGE = 768  # with few features, a tile that stays in cache matters more than the product
 _SHORTEST_USEFUL_EDGE = 256  # below this, the interpreter's time per tile shows
 _WIDE_ROW = 128
+_ROUND = 32
 _TEMPORARIES = 4  # copies of a tile, and of its rows, that a kernel may hold at once
 
 
 def split(n: int, edge: int) -> list[slice]:
     """Runs of nearly equal length, none longer than `edge`, that cover range(n)."""
     count = -(-n // edge)
+    if edge % _ROUND == 0 and count > 1:  # whole vectors for the engine that has a pair of images in each lane
+        return [slice(_ROUND * part.start, min(_ROUND * part.stop, n)) for part in _even(-(-n // _ROUND), count)]
+    return _even(n, count)
+
+
+def round_edge(edge: int) -> int:
+    """The longest edge up to this one that `split` cuts into whole vectors."""
+    return edge // _ROUND * _ROUND or edge
+
+
+def _even(n: int, count: int) -> list[slice]:
     return [slice(n * k // count, n * (k + 1) // count) for k in range(count)]
 
 
-def scratch_bytes(X: Array, edge: int, dtype: DTypeLike) -> int:
-    """An allowance for the temporaries of all threads, with tiles of this edge."""
-    return threads.thread_count() * _TEMPORARIES * edge * (edge + X[0].size) * np.dtype(dtype).itemsize
+class Footprint(NamedTuple):
+    """What one thread needs to compute a tile, beyond copies of the tile itself."""
 
+    fixed_bytes: int
+    numbers_per_row: int
+    longest_edge: int
+    shortest_edge: int = _SHORTEST_USEFUL_EDGE
+    """Below this, preparing a tile's rows costs more than another thread gains."""
 
-def choose_edge(X: Array, n: int, dtype: DTypeLike, budget: int, held: int = 0) -> int:
-    """The fastest tile edge that fits in `budget` beside `held` bytes, for a matrix of up to n rows."""
-    longest = _LONGEST_EDGE if X[0].size >= _WIDE_ROW else _CACHED_EDGE
-    edge = min(n, longest, max(-(-n // (2 * threads.thread_count())), _SHORTEST_USEFUL_EDGE))
-    while edge > 1 and held + scratch_bytes(X, edge, dtype) > budget:
-        edge //= 2
-    require(held + scratch_bytes(X, edge, dtype), budget, "this kernel matrix", "pass fewer rows at a time")
-    return edge
+    @classmethod
+    def of_rows(cls, X: Array) -> "Footprint":
+        """The footprint of a kernel that holds nothing but a few copies of its inputs."""
+        return cls(0, _TEMPORARIES * X[0].size, _LONGEST_EDGE if X[0].size >= _WIDE_ROW else _CACHED_EDGE)
+
+    def either(self, other: "Footprint") -> "Footprint":
+        """Enough for this kernel and then another."""
+        return Footprint(
+            max(self.fixed_bytes, other.fixed_bytes),
+            max(self.numbers_per_row, other.numbers_per_row),
+            min(self.longest_edge, other.longest_edge),
+            min(self.shortest_edge, other.shortest_edge),
+        )
+
+    def scratch_bytes(self, edge: int, dtype: DTypeLike) -> int:
+        """An allowance for the temporaries of all threads, with tiles of this edge."""
+        numbers = edge * (_TEMPORARIES * edge + self.numbers_per_row)
+        return threads.thread_count() * (self.fixed_bytes + numbers * np.dtype(dtype).itemsize)
+
+    def choose_edge(self, n: int, dtype: DTypeLike, budget: int, held: int = 0) -> int:
+        """The fastest tile edge that fits in `budget` beside `held` bytes, for a matrix of up to n rows."""
+        edge = min(n, self.longest_edge, max(-(-n // (2 * threads.thread_count())), self.shortest_edge))
+        edge = round_edge(edge) if edge < n else edge
+        while edge > 1 and held + self.scratch_bytes(edge, dtype) > budget:
+            edge = round_edge(edge // 2)
+        require(held + self.scratch_bytes(edge, dtype), budget, "this kernel matrix", "pass fewer or smaller examples")
+        return edge
 
 
 def all_tiles(n_rows: int, n_columns: int, edge: int) -> list[Tile]:
@@ -52,41 +88,47 @@ def lower_tiles(n: int, edge: int) -> list[Tile]:
     return [(rows, columns) for rows, columns in all_tiles(n, n, edge) if columns.start <= rows.start]
 
 
-def mirror(block: Array) -> None:
-    """Make a square block exactly symmetric, from its lower triangle."""
-    np.copyto(block, block.T.copy(), where=~np.tri(len(block), dtype=bool))
+def mirror(out: Array, tile: Tile) -> None:
+    """Copy one tile of a square matrix, on or below its diagonal, across the diagonal."""
+    rows, columns = tile
+    block = out[tile]
+    if rows == columns:
+        np.copyto(block, block.T.copy(), where=~np.tri(len(block), dtype=bool))
+    else:
+        for band in split(len(block), 64):  # a band's transpose stays in cache
+            out[columns, rows][:, band] = block[band].T
+
+
+def write(fill: Fill, X: Array, Y: Array, out: Array, tile: Tile) -> None:
+    """Compute one tile of `out`, the kernel between X and Y, in the precision of `out`."""
+    fill(X[tile[0]].astype(out.dtype, copy=False), Y[tile[1]].astype(out.dtype, copy=False), out[tile])
+
+
+def write_with_mirror(fill: Fill, X: Array, out: Array, tile: Tile) -> None:
+    """Compute one tile of a Gram matrix, on or below its diagonal, and copy it across the diagonal."""
+    write(fill, X, X, out, tile)
+    mirror(out, tile)
 
 
 def matrix(fill: Fill, X: Array, Y: Array, edge: int) -> Array:
     """The kernel between X and Y."""
     out = np.empty((len(X), len(Y)), X.dtype)
     with track("Kernel matrix") as update:
-        tiles = all_tiles(len(X), len(Y), edge)
-        threads.run(lambda tile: fill(X[tile[0]], Y[tile[1]], out[tile]), tiles, update=update)
+        threads.run(partial(write, fill, X, Y, out), all_tiles(len(X), len(Y), edge), update=update)
     return out
 
 
 def symmetric_matrix(fill: Fill, X: Array, edge: int) -> Array:
     """The kernel between X and itself. Only the lower triangle is computed."""
     out = np.empty((len(X), len(X)), X.dtype)
-
-    def compute(tile: Tile) -> None:
-        rows, columns = tile
-        fill(X[rows], X[columns], out[tile])
-        if rows == columns:
-            mirror(out[tile])
-        else:
-            for band in split(rows.stop - rows.start, 64):  # a band's transpose stays in cache
-                out[columns, rows][:, band] = out[tile][band].T
-
     with track("Kernel matrix") as update:
-        threads.run(compute, lower_tiles(len(X), edge), update=update)
+        threads.run(partial(write_with_mirror, fill, X, out), lower_tiles(len(X), edge), update=update)
     return out
 
 
 def computed_tile(fill: Fill, X: Array, Y: Array, dtype: DTypeLike) -> Array:
     out = np.empty((len(X), len(Y)), dtype)
-    fill(X.astype(dtype, copy=False), Y.astype(dtype, copy=False), out)
+    write(fill, X, Y, out, (slice(None), slice(None)))
     return out
 
 

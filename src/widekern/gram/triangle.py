@@ -1,6 +1,7 @@
 """A symmetric Gram matrix of any size, as the row panels of its lower triangle."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,37 +24,46 @@ class Triangle:
     """The rows are cut into `blocks`. Panel i is block i's rows, from column 0 through its diagonal block.
 
     The first panels are kept, as far as `room` bytes allow. The others are computed again at each use.
+    The kernel is never asked for a tile longer than `grain`.
     No array is larger than a panel, so 32-bit indices in BLAS and LAPACK are never exceeded.
     """
 
-    def __init__(self, fill: Fill, X: Array, dtype: DTypeLike, edge: int, room: int) -> None:
-        self.fill, self.X, self.dtype, self.edge = fill, X, np.dtype(dtype), edge
+    def __init__(self, fill: Fill, X: Array, dtype: DTypeLike, edge: int, room: int, grain: int) -> None:
+        self.fill, self.X, self.dtype, self.edge, self.grain = fill, X, np.dtype(dtype), edge, grain
         self.blocks = tiles.split(len(X), edge)
-        kept = int(np.sum(np.cumsum(list(panel_sizes(len(X), edge))) * self.dtype.itemsize <= room))
-        self._kept = {
-            block.start: np.empty((block.stop - block.start, block.stop), dtype) for block in self.blocks[:kept]
-        }
+        count = int(np.sum(np.cumsum(list(panel_sizes(len(X), edge))) * self.dtype.itemsize <= room))
+        kept = self.blocks[:count]
+        self._kept = {block.start: np.empty((block.stop - block.start, block.stop), dtype) for block in kept}
         with track("Kernel matrix") as update:
-            work = [(rows, columns) for i, rows in enumerate(self.blocks[:kept]) for columns in self.blocks[: i + 1]]
-            threads.run(lambda tile: self._write(self._kept[tile[0].start], tile), work, update=update)
+            jobs = [job for rows in kept for job in self._jobs(rows, slice(0, rows.stop), self._kept[rows.start])]
+            threads.run(lambda job: job(), jobs, update=update)
 
-    def _write(self, panel: Array, tile: Tile) -> None:
-        rows, columns = (self.X[part].astype(self.dtype, copy=False) for part in tile)
-        self.fill(rows, columns, panel[:, tile[1]])
+    def _jobs(self, rows: slice, columns: slice, out: Array) -> Iterator[Callable[[], None]]:
+        """Calls that fill `out` with one block's rows in these columns, a grain at a time."""
+        for block in self.blocks:
+            if columns.start <= block.start < columns.stop:
+                part = out[:, block.start - columns.start : block.stop - columns.start]
+                if block == rows:
+                    for tile in tiles.lower_tiles(len(part), self.grain):
+                        yield partial(tiles.write_with_mirror, self.fill, self.X[rows], part, tile)
+                else:
+                    for tile in tiles.all_tiles(part.shape[0], part.shape[1], self.grain):
+                        yield partial(tiles.write, self.fill, self.X[rows], self.X[block], part, tile)
+
+    def tile(self, rows: slice, columns: slice, dtype: DTypeLike) -> Array:
+        """One block's rows in the columns of whole blocks up to its own, computed in `dtype`. Do not write to it.
+
+        In a panel that is kept, and in its precision, the columns may be any.
+        """
+        if rows.start in self._kept and dtype == self.dtype:
+            return self._kept[rows.start][:, columns]
+        out = np.empty((rows.stop - rows.start, columns.stop - columns.start), dtype)
+        threads.run(lambda job: job(), list(self._jobs(rows, columns, out)))
+        return out
 
     def panel(self, rows: slice, stop: int) -> Array:
         """One block's rows, up to the column `stop`, which ends a block. Do not write to it."""
-        if rows.start in self._kept:
-            return self._kept[rows.start][:, :stop]
-        panel = np.empty((rows.stop - rows.start, stop), self.dtype)
-        threads.run(lambda tile: self._write(panel, tile), [(rows, c) for c in self.blocks if c.stop <= stop])
-        return panel
-
-    def tile(self, rows: slice, columns: slice, dtype: DTypeLike) -> Array:
-        """One tile on or below the diagonal, computed in `dtype`. Do not write to it."""
-        if rows.start in self._kept and dtype == self.dtype:
-            return self._kept[rows.start][:, columns]
-        return tiles.computed_tile(self.fill, self.X[rows], self.X[columns], dtype)
+        return self.tile(rows, slice(0, stop), self.dtype)
 
     def pieces(self, rows: slice, start: int) -> list[slice]:
         """One block's columns from `start` up to its diagonal block, cut into tasks for threads."""

@@ -53,7 +53,8 @@ class Dataset:
                 names = archive.namelist()
         except DAMAGE as error:
             raise InputError(
-                f"cannot read {self.path}: it is truncated, or is neither an .npz file nor a folder of IDX files ({error})"
+                f"cannot read {self.path}: it is truncated, or is neither an .npz file nor a folder of IDX files "
+                f"({error})"
             ) from None
         for name in names:
             if match := _NPZ_NAME.fullmatch(name):

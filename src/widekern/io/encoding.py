@@ -1,5 +1,6 @@
 """Models as plain JSON values beside a list of arrays. Only the classes named here are ever built."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +10,20 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
-from widekern import kernels
+from widekern import kernels, layers
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.base import Kernel, Product, Sum
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
-from widekern.models.scaling import InputScaler
+from widekern.models.scaling import ZCA, InputScaler
 
-_KERNELS = [*(getattr(kernels, name) for name in kernels.__all__ if name != "Kernel"), Sum, Product]
-_MODELS = [KernelRidgeClassifier, KernelRidgeRegressor, InputScaler]
+_KERNELS = [
+    *(getattr(kernels, name) for name in kernels.__all__ if name[0].isupper() and name != "Kernel"),
+    Sum,
+    Product,
+]
+_RECORDS = [getattr(layers, name) for name in layers.__all__]
+_MODELS = [KernelRidgeClassifier, KernelRidgeRegressor, InputScaler, ZCA]
 # scikit-learn's steps, with their documented fitted attributes.
 _FOREIGN_STATE = {
     Pipeline: (),
@@ -33,7 +39,7 @@ _FOREIGN_STATE = {
         "n_features_in_",
     ),
 }
-_CLASSES = {kind.__name__: kind for kind in (*_KERNELS, *_MODELS, *_FOREIGN_STATE)}
+_CLASSES = {kind.__name__: kind for kind in (*_KERNELS, *_RECORDS, *_MODELS, *_FOREIGN_STATE)}
 _OPTIONAL_STATE = ("feature_names_in_",)
 
 
@@ -45,8 +51,19 @@ def _state_names(kind: type) -> tuple[str, ...]:
     return _FOREIGN_STATE.get(kind, getattr(kind, "_state", ()))
 
 
-def _is_code(value: object) -> bool:
-    return callable(value) and type(value) not in _KERNELS
+def _params(value: Any) -> dict[str, Any]:
+    """The arguments that rebuild an object."""
+    if type(value) in _RECORDS:
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value.get_params(deep=False))
+
+
+def _holds_code(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_code, value))
+    if type(value) in _KERNELS or type(value) in _RECORDS:
+        return any(map(_holds_code, _params(value).values()))
+    return not _is_plain(value)
 
 
 def _is_plain(value: object) -> bool:
@@ -74,7 +91,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return {"tuple": encode(list(value), arrays)}
     if isinstance(value, dict):
         return {"dict": {str(key): encode(item, arrays) for key, item in value.items()}}
-    if isinstance(value, Kernel) and any(map(_is_code, [value, *value.get_params().values()])):
+    if isinstance(value, Kernel) and _holds_code(value):
         settings = {name: item for name, item in value.get_params().items() if _is_plain(item)}
         return {"own_kernel": {"class": type(value).__name__, "params": encode(settings, arrays)}}
     return {"object": _encode_object(value, arrays)}
@@ -90,7 +107,7 @@ def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
     state = {name: vars(value)[name] for name in (*_state_names(kind), *_OPTIONAL_STATE) if name in vars(value)}
     return {
         "class": kind.__name__,
-        "params": encode(value.get_params(deep=False), arrays),
+        "params": encode(_params(value), arrays),
         "state": encode(state, arrays),
     }
 

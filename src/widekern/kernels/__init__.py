@@ -2,7 +2,9 @@
 
 from widekern.kernels.base import Constant, Kernel
 from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
-from widekern.kernels.networks import NNGP, NTK, ArcCosine, Stochastic
+from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
+from widekern.kernels.network import Network
+from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
 
 __all__ = [
     "NNGP",
@@ -13,6 +15,13 @@ __all__ = [
     "Constant",
     "Kernel",
     "Matern",
+    "Network",
     "Polynomial",
     "Stochastic",
+    "conv_stochastic",
+    "convnet",
+    "myrtle5",
+    "myrtle7",
+    "myrtle10",
+    "resnet32",
 ]

@@ -55,9 +55,7 @@ class Kernel(BaseEstimator, ABC):
         The result is float32 if all inputs are, and otherwise float64. `memory_limit` covers the result and
         the work space; by default it is most of the free memory.
         """
-        rows, columns = self._checked_pair(X, Y)
-        size = len(rows) * len(columns) * rows.itemsize
-        edge = tiles.choose_edge(rows, max(len(rows), len(columns)), rows.dtype, memory.budget(memory_limit), size)
+        rows, columns, edge = self._planned(X, Y, memory_limit)
         if Y is None:
             return tiles.symmetric_matrix(self._fill, rows, edge)
         return tiles.matrix(self._fill, rows, columns, edge)
@@ -87,6 +85,9 @@ class Kernel(BaseEstimator, ABC):
         """`diag(X)`, for inputs that have been checked. It refuses rows outside the kernel's domain."""
         return self._checked_output("diag", self.diag(X), (len(X),))
 
+    def _footprint(self, X: Array) -> tiles.Footprint:
+        return tiles.Footprint.of_rows(X)
+
     def _checked_output(self, method: str, values: Array, shape: tuple[int, ...]) -> Array:
         name = f"the result of {type(self).__name__}.{method}"
         if np.shape(values) != shape:
@@ -106,7 +107,11 @@ class Kernel(BaseEstimator, ABC):
             raise InputError(f"{self!r} overflows {diagonal.dtype} on these inputs. {remedy} or lower its parameters.")
         return diagonal
 
-    def _checked_pair(self, X: ArrayLike, Y: ArrayLike | None) -> tuple[Array, Array]:
+    def _planned(
+        self, X: ArrayLike, Y: ArrayLike | None, limit: MemoryLimit, results: int = 1
+    ) -> tuple[Array, Array, int]:
+        """Checked rows and columns, and the edge of the tiles that fit beside that many results."""
+        self._check()
         rows = columns = as_rows("X", X)
         if Y is not None:
             columns = as_rows("Y", Y)
@@ -114,9 +119,11 @@ class Kernel(BaseEstimator, ABC):
                 raise InputError(f"the examples in X have shape {rows.shape[1:]}, but those in Y {columns.shape[1:]}")
             dtype = np.result_type(rows, columns)
             rows, columns = rows.astype(dtype, copy=False), columns.astype(dtype, copy=False)
-            self._checked_diag(columns)
-        self._checked_diag(rows)
-        return rows, columns
+        size = results * len(rows) * len(columns) * rows.itemsize
+        edge = self._footprint(rows).choose_edge(max(len(rows), len(columns)), rows.dtype, memory.budget(limit), size)
+        for part in (rows,) if Y is None else (rows, columns):
+            self._checked_diag(part)
+        return rows, columns, edge
 
 
 class BuiltIn(Kernel):
@@ -128,7 +135,7 @@ class BuiltIn(Kernel):
             raise TypeError("models do not call a built-in kernel's tile or diag; subclass kernels.Kernel instead")
 
     def tile(self, X: ArrayLike, Y: ArrayLike) -> Array:
-        rows, columns = self._checked_pair(X, Y)
+        rows, columns, _ = self._planned(X, Y, None)
         return tiles.computed_tile(self._fill, rows, columns, rows.dtype)
 
     def diag(self, X: ArrayLike) -> Array:
@@ -187,6 +194,9 @@ class _Pair(BuiltIn):
 
     def _diag(self, X: Array) -> Array:
         return self._operation(self.k1._diag(X), self.k2._diag(X), dtype=np.float64)
+
+    def _footprint(self, X: Array) -> tiles.Footprint:
+        return self.k1._footprint(X).either(self.k2._footprint(X))
 
 
 def _values(kernel: Kernel, X: Array, Y: Array) -> Array | float:

@@ -10,7 +10,7 @@ from widekern.compute import duals
 from widekern.compute.jets import Jet
 
 
-class Layer(Protocol):
+class Traceable(Protocol):
     def advance(self, trace: "Trace") -> None:
         """Update the trace from this layer's input to its output."""
 
@@ -22,7 +22,7 @@ class Trace:
     factors; an activation closes it and opens the next.
     """
 
-    def __init__(self, squared_norms: Jet, input_scale: float, layers: Iterable[Layer], *, ntk: bool) -> None:
+    def __init__(self, squared_norms: Jet, input_scale: float, layers: Iterable[Traceable], *, ntk: bool) -> None:
         self._ntk = ntk
         self._finite = True
         self._n_rows = len(squared_norms.value)

@@ -32,6 +32,11 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
     return classes, labels
 
 
+def check_example_shape(shape: tuple[int, ...], X: Array) -> None:
+    if X.shape[1:] != shape:
+        raise InputError(f"the model was fitted on examples of shape {shape}, but these have {X.shape[1:]}")
+
+
 class KernelModel(BaseEstimator):
     """A model whose predictions are sums of a kernel over training rows."""
 
@@ -87,10 +92,7 @@ class KernelModel(BaseEstimator):
             if rows.ndim != 2:
                 raise InputError(f"a precomputed kernel must be a matrix, but its shape is {rows.shape}")
             return Precomputed(rows), indices(len(rows))
-        if rows.shape[1:] != self.X_train_.shape[1:]:
-            raise InputError(
-                f"the model was fitted on examples of shape {self.X_train_.shape[1:]}, but these have {rows.shape[1:]}"
-            )
+        check_example_shape(self.X_train_.shape[1:], rows)
         self.kernel_._checked_diag(rows, dtype)
         return self.kernel_, rows
 
@@ -99,7 +101,7 @@ class KernelModel(BaseEstimator):
         kernel, rows = self._test_data(X, dtype)
         coefficients = self.dual_coef_.reshape(len(self.X_train_), -1)
         size, held = max(len(rows), len(coefficients)), 8 * len(rows) * coefficients.shape[1]
-        edge = tiles.choose_edge(rows, size, dtype, memory.budget(self.memory_limit), held)
+        edge = kernel._footprint(rows).choose_edge(size, dtype, memory.budget(self.memory_limit), held)
         sums = tiles.product(kernel._fill, rows, self.X_train_, coefficients, dtype, edge)
         return sums.reshape(len(rows), *self.dual_coef_.shape[1:])
 

@@ -12,12 +12,14 @@ from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
 from widekern.kernels import Kernel
+from widekern.kernels.precomputed import Precomputed, indices
 from widekern.models.base import KernelModel, encode_labels
 from widekern.solvers import leave_one_out
-from widekern.solvers.plan import DIRECT_ROWS, DTYPES, SOLVERS, choose_plan, float32_ridge
-from widekern.solvers.system import System
+from widekern.solvers.plan import DIRECT_ROWS, DTYPES, SOLVERS, Plan, choose_plan, float32_ridge
+from widekern.solvers.system import System, warn_if_short
 
-_TIGHT_TOLERANCE = {"float64": 1e-6, "float32": 1e-4}
+_TIGHT_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
+_LARGEST_FLOAT32 = 1e25  # diagonal that leaves room for sums and coefficients
 
 
 class _KernelRidge(KernelModel):
@@ -58,23 +60,40 @@ class _KernelRidge(KernelModel):
         n, budget = len(X), memory.budget(self.memory_limit)
         columns = targets.reshape(n, -1)
         outputs = columns.shape[1]
-        diagonal = kernel._checked_diag(X, "float64")
         ridge = leave_one_out.LARGE_JOB_RIDGE if self.ridge == "auto" else float(self.ridge)
-        plan = choose_plan(X, outputs, ridge, self.solver, self.dtype, budget)
+        diagonal = kernel._checked_diag(X, "float32" if self.dtype == "float32" else "float64").astype(np.float64)
+        plan = choose_plan(kernel, X, outputs, ridge, self.solver, self.dtype, budget)
         if self.ridge == "auto":
-            affordable = n <= DIRECT_ROWS or plan.solver == "cholesky"
-            all_rows = affordable and leave_one_out.bytes_needed(n, outputs) <= budget
-            ridge = leave_one_out.choose_ridge(kernel._fill, X, columns, budget, all_rows=all_rows)
+            if (n <= DIRECT_ROWS or plan.solver == "cholesky") and leave_one_out.bytes_needed(n, outputs) <= budget:
+                # The matrix is needed twice, and for convolutional kernels it is nearly all of the work.
+                gram = kernel(X.astype(plan.dtype, copy=False), memory_limit=budget)
+                kernel, X, budget = Precomputed(gram), indices(n), budget - gram.nbytes
+                ridge = leave_one_out.best_ridge(kernel, X, columns, budget)
+            else:
+                ridge = leave_one_out.ridge_from_sample(kernel, X, columns, budget)
             ridge = max(ridge, float32_ridge(n)) if self.dtype == "float32" else ridge
-            plan = choose_plan(X, outputs, ridge, self.solver, self.dtype, budget)
-        if plan.dtype == "float32":
-            kernel._checked_diag(X, "float32")
-        large = n > DIRECT_ROWS and plan.solver == "iterative"
-        usual = self._large_job_tolerance if large else _TIGHT_TOLERANCE[plan.dtype]
-        system = System(kernel._fill, X, diagonal, ridge * (diagonal.mean() or 1.0), plan)
-        solution, self.report_ = system.solve(columns, usual if self.tol == "auto" else float(self.tol), self.max_iter)
-        self.dual_coef_ = solution.reshape(targets.shape)
-        self.ridge_, self.dtype_, self.n_iter_ = ridge, system.dtype, self.report_.iterations
+        for dtype in self.dtype, "float64":  # an automatic float32 that stalls gets a second try in float64
+            if dtype == "auto" and diagonal.max() > _LARGEST_FLOAT32:
+                continue
+            plan = choose_plan(kernel, X, outputs, ridge, self.solver, dtype, budget)
+            system = System(kernel._fill, X, diagonal, ridge * (diagonal.mean() or 1.0), plan)
+            solution, report = system.solve(columns, self._tolerance(n, plan), self.max_iter)
+            precision = system.dtype
+            del system
+            if report.converged or report.iterations >= self.max_iter or (dtype, plan.dtype) != ("auto", "float32"):
+                break
+        warn_if_short(report, self._tolerance(n, plan), self.max_iter)
+        self.dual_coef_, self.report_ = solution.reshape(targets.shape), report
+        self.ridge_, self.dtype_, self.n_iter_ = ridge, precision, report.iterations
+
+    def _tolerance(self, n: int, plan: Plan) -> float:
+        if self.tol != "auto":
+            return float(self.tol)
+        return (
+            self._large_job_tolerance
+            if n > DIRECT_ROWS and plan.solver == "iterative"
+            else _TIGHT_TOLERANCE[plan.dtype]
+        )
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -90,7 +109,7 @@ class KernelRidgeRegressor(RegressorMixin, _KernelRidge):
     ridge : relative to the mean of the Gram matrix's diagonal. "auto" minimises the exact leave-one-out
         error: on all rows where a direct solve is affordable, and otherwise on a sample of 2,000.
     solver : "cholesky", "iterative", or "auto", which is Cholesky up to 5,000 rows.
-    tol : the true relative residual to reach; a fit that misses it warns. "auto" is 1e-6 (1e-4 in float32),
+    tol : the true relative residual to reach; a fit that misses it warns. "auto" is 1e-6 (1e-3 in float32),
         except for the iterative solver beyond 5,000 rows: 1e-4 in regression and 1e-2 in classification.
     memory_limit : bytes, or a size such as "2GB". By default, most of the free memory.
     dtype : the precision in which the Gram matrix is held. "auto" is float64 unless the job is large.

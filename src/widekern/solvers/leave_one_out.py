@@ -7,18 +7,18 @@ from scipy.linalg import eigh
 
 from widekern._progress import track
 from widekern._types import Array
-from widekern.gram import tiles
 from widekern.gram.memory import require
+from widekern.kernels import Kernel
 from widekern.solvers.plan import float32_ridge
 
-RIDGES = np.logspace(-9, 3, 97)
+RIDGES = np.array([float(f"{ridge:.3g}") for ridge in np.logspace(-9, 3, 97)])
 """The candidates, relative to the mean of the diagonal."""
 LARGE_JOB_RIDGE = 1e-4
 """Smaller ridges slow the iterative solver and rule out float32, so a large job needs evidence to use one."""
 
 _SAMPLE_ROWS = 2000
 _CLEAR_GAIN = 0.01
-_MATRICES = 3  # the eigenvectors, and LAPACK's work space
+_MATRICES = 4  # the Gram matrix, its eigenvectors, and LAPACK's work space
 
 
 def bytes_needed(n: int, outputs: int) -> int:
@@ -41,23 +41,22 @@ def squared_errors(gram: Array, targets: Array, ridges: Array) -> Array:
     return total / targets.size
 
 
-def choose_ridge(fill: tiles.Fill, X: Array, targets: Array, budget: int, *, all_rows: bool) -> float:
-    """The candidate with the least leave-one-out error, on all rows or on a random sample of them.
-
-    The best ridge is a ratio of noise to signal, so it carries over from a sample to the whole.
-    """
-    n = count = len(X)
-    if not all_rows:
-        count = min(n, _SAMPLE_ROWS, max(math.isqrt(budget // (16 * _MATRICES)), 2))
-    held = bytes_needed(count, targets.shape[1])
-    require(held, budget, f"leave-one-out on {count:,} rows", "give the ridge as a number")
-    rows = np.random.default_rng(0).permutation(n)[:count] if count < n else slice(None)
-    sample = X[rows].astype(np.float64, copy=False)
+def _errors(kernel: Kernel, X: Array, targets: Array, budget: int) -> Array:
     with track("Choosing the ridge"):
-        gram = tiles.symmetric_matrix(fill, sample, tiles.choose_edge(sample, count, np.float64, budget, 8 * count**2))
-        errors = squared_errors(gram, targets[rows] / (np.abs(targets).max() or 1.0), RIDGES)
-    best = int(np.argmin(errors))
-    usual = int(np.searchsorted(RIDGES, 0.99 * max(LARGE_JOB_RIDGE, float32_ridge(n))))
-    if count < n and errors[usual] <= (1 + _CLEAR_GAIN) * errors[best]:
-        best = usual
-    return float(f"{RIDGES[best]:.3g}")
+        gram = kernel(X.astype(np.float64, copy=False), memory_limit=budget)
+        return squared_errors(gram, targets / (np.abs(targets).max() or 1.0), RIDGES)
+
+
+def best_ridge(kernel: Kernel, X: Array, targets: Array, budget: int) -> float:
+    """The candidate with the least leave-one-out error."""
+    return float(RIDGES[np.argmin(_errors(kernel, X, targets, budget))])
+
+
+def ridge_from_sample(kernel: Kernel, X: Array, targets: Array, budget: int) -> float:
+    """A ridge for a large job. The best ridge is a ratio of noise to signal, so it carries over from a sample."""
+    count = min(len(X), _SAMPLE_ROWS, max(math.isqrt(budget // (16 * _MATRICES)), 2))
+    require(bytes_needed(count, targets.shape[1]), budget, "choosing the ridge", "give the ridge as a number")
+    rows = np.random.default_rng(0).permutation(len(X))[:count]
+    errors = _errors(kernel, X[rows], targets[rows], budget)
+    usual = np.searchsorted(RIDGES, max(LARGE_JOB_RIDGE, float32_ridge(len(X))))
+    return float(RIDGES[usual if errors[usual] <= (1 + _CLEAR_GAIN) * errors.min() else errors.argmin()])

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from widekern._types import Array
-from widekern.gram import tiles
 from widekern.gram.memory import require
+from widekern.gram.tiles import Footprint, round_edge
 from widekern.gram.triangle import panel_sizes
+from widekern.kernels import Kernel
 from widekern.solvers.iterative import LANDMARK_BLOCKS
 
 SOLVERS = ("auto", "cholesky", "iterative")
@@ -30,6 +31,8 @@ class Plan:
     """Rows in a block."""
     room: int
     """Bytes for keeping the kernel matrix's lower triangle."""
+    grain: int
+    """The longest tile to ask the kernel for."""
 
 
 def float32_ridge(n: int) -> float:
@@ -37,40 +40,40 @@ def float32_ridge(n: int) -> float:
     return 2 * float(np.finfo(np.float32).eps) * n**0.5
 
 
-def _working_bytes(X: Array, outputs: int, solver: str, dtype: str, edge: int) -> int:
+def _working_bytes(X: Array, footprint: Footprint, outputs: int, solver: str, dtype: str, edge: int) -> int:
     """Everything but the kept triangle."""
     n, size = len(X), np.dtype(dtype).itemsize
-    common = X.nbytes + 8 * _VECTORS * n * outputs + tiles.scratch_bytes(X, edge, np.float64) // 2
+    common = X.nbytes + 8 * _VECTORS * n * outputs + footprint.scratch_bytes(min(edge, footprint.longest_edge), dtype)
     if solver == "cholesky":
         return common + size * (sum(panel_sizes(n, edge)) + edge * n)
     landmarks = LANDMARK_BLOCKS * edge
     return common + size * n * (landmarks + edge) + 8 * 2 * landmarks**2
 
 
-def _fit(X: Array, outputs: int, solver: str, dtype: str, budget: int) -> Plan:
+def _fit(X: Array, footprint: Footprint, outputs: int, solver: str, dtype: str, budget: int) -> Plan:
     """The plan with the longest blocks that fit. If even the shortest do not, its room is negative."""
     n = len(X)
-    edge = min(_LONGEST_BLOCK, n if solver == "cholesky" else max(-(-n // _FEWEST_BLOCKS), _SHORTEST_BLOCK))
-    while (room := budget - _working_bytes(X, outputs, solver, dtype, edge)) < 0 and edge > _SHORTEST_BLOCK:
-        edge = max(edge * 3 // 4, _SHORTEST_BLOCK)
-    return Plan(solver, dtype, edge, room)
+    edge = min(_LONGEST_BLOCK, n if solver == "cholesky" else max(round_edge(n // _FEWEST_BLOCKS), _SHORTEST_BLOCK))
+    while (room := budget - _working_bytes(X, footprint, outputs, solver, dtype, edge)) < 0 and edge > _SHORTEST_BLOCK:
+        edge = max(round_edge(edge * 3 // 4), _SHORTEST_BLOCK)
+    return Plan(solver, dtype, edge, room, min(edge, footprint.longest_edge))
 
 
-def choose_plan(X: Array, outputs: int, ridge: float, solver: str, dtype: str, budget: int) -> Plan:
+def choose_plan(kernel: Kernel, X: Array, outputs: int, ridge: float, solver: str, dtype: str, budget: int) -> Plan:
     """Settle "auto" choices for the rows X, with `ridge` relative to the diagonal. Refuses what cannot fit."""
-    n = len(X)
+    n, footprint = len(X), kernel._footprint(X)
     precision = "float64" if dtype == "auto" else dtype
     if solver == "auto":
         solver = (
             "cholesky"
-            if n <= DIRECT_ROWS and _fit(X, outputs, "cholesky", precision, budget).room >= 0
+            if n <= DIRECT_ROWS and _fit(X, footprint, outputs, "cholesky", precision, budget).room >= 0
             else "iterative"
         )
-    plan = _fit(X, outputs, solver, precision, budget)
+    plan = _fit(X, footprint, outputs, solver, precision, budget)
     if dtype == "auto" and n > DIRECT_ROWS and ridge >= float32_ridge(n):
         triangle = 8 * sum(panel_sizes(n, plan.edge))
         if plan.room < 0 or (solver == "iterative" and triangle > min(plan.room, _LARGE_FLOAT64_BYTES)):
-            plan = _fit(X, outputs, solver, "float32", budget)
+            plan = _fit(X, footprint, outputs, solver, "float32", budget)
     remedy = "use the iterative solver" if solver == "cholesky" else "fit fewer rows"
     require(budget - plan.room, budget, f"the {solver} solver for {n:,} rows", remedy)
     return plan

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -19,7 +20,9 @@ from widekern.solvers.iterative import SchurConjugateGradients, row_order
 from widekern.solvers.plan import Plan
 from widekern.solvers.report import Report
 
-_STALLED = 0.9  # a round that shrinks the true residual by less than this is the last
+_STALLED = 0.8  # a residual that shrinks by less than this has stalled
+_PATIENCE = 100  # iterations
+_CAUTION = 0.03  # after a stall, one more round aims this much lower, in case the estimate was to blame
 _SHALLOWEST_ROUND = 0.3
 _DEEPEST_ROUND = {"float32": 2e-3, "float64": 1e-10}  # beyond these, an estimate drifts from the truth
 _CHECKED_ROWS = 256
@@ -40,7 +43,7 @@ class System:
         self._order = row_order(X, plan.edge) if plan.solver == "iterative" else np.arange(n)
         self._diagonal = diagonal.astype(np.float64)[self._order]
         self._shift = np.broadcast_to(shift, n)[self._order]
-        self._gram = Triangle(fill, X[self._order], plan.dtype, plan.edge, plan.room)
+        self._gram = Triangle(fill, X[self._order], plan.dtype, plan.edge, plan.room, plan.grain)
         self._method, self._jitter = with_jitter(self._prepare, plan.dtype)
         self.dtype = plan.dtype
         """The precision of the kernel that the residual holds for, and so the one to predict in."""
@@ -54,26 +57,19 @@ class System:
         size = float(np.abs(targets).max()) or 1.0  # squares of extreme targets would leave the range
         right = targets[self._order] / size
         x, residual, error, iterations = np.zeros_like(right), right, float(right.any()), 0
+        caution, deepest = 1.0, _DEEPEST_ROUND[self._plan.dtype]
         with track("Solving") as update:
             while error > tol and iterations < max_iter:
-                step, count = self._round(residual, error, tol, max_iter - iterations, update)
+                goal = max(caution * min(tol / error, _SHALLOWEST_ROUND), deepest)
+                step, count = self._round(residual, goal, max_iter - iterations, partial(_show, update, error, tol))
+                trial_residual, trial_error = self._residual(right, x + step, tol)
+                stalled = iterations > 0 and not trial_error < _STALLED * error
+                if trial_error < error or iterations == 0:
+                    x, residual, error = x + step, trial_residual, trial_error
                 iterations += count
-                trial, trial_residual, trial_error = x + step, *self._residual(right, x + step, tol)
-                previous = error
-                if trial_error < error or not x.any():
-                    x, residual, error = trial, trial_residual, trial_error
-                if not trial_error < _STALLED * previous and count < iterations:
+                if stalled and (goal == deepest or count == 1 or caution < 1):
                     break
-        if error > tol:
-            remedy = (
-                "Raise max_iter" if iterations >= max_iter else "The matrix is too close to singular: regularise more"
-            )
-            warnings.warn(
-                f"the {self._plan.solver} solver stopped at a relative residual of {error:.2g}, short of the "
-                f"tolerance {tol:g}. {remedy}, or loosen tol.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+                caution = _CAUTION if stalled else 1.0
         report = Report(
             solver=self._plan.solver,
             dtype=self._plan.dtype,
@@ -85,23 +81,22 @@ class System:
         )
         return size * x[np.argsort(self._order)], report
 
-    def _round(self, residual: Array, error: float, tol: float, most: int, update: Update) -> tuple[Array, int]:
-        """A correction for this residual, and the iterations that it took."""
-        goal = max(min(tol / error, _SHALLOWEST_ROUND), _DEEPEST_ROUND[self._plan.dtype])
-        count = 0
+    def _round(self, residual: Array, goal: float, most: int, watch: Callable[[float], None]) -> tuple[Array, int]:
+        """A correction that should shrink this residual by the factor `goal`, and the iterations that it took."""
+        estimates: list[float] = []
 
         def enough(estimate: float) -> bool:
-            nonlocal count
-            count += 1
-            update(math.log(max(error * estimate, tol)) / math.log(tol))
-            return estimate <= goal or count == most
+            estimates.append(estimate)
+            watch(estimate)
+            stuck = min(estimates) > _STALLED * min(estimates[:-_PATIENCE], default=math.inf)
+            return estimate <= goal or len(estimates) == most or stuck
 
         try:
-            return self._method.solve(residual, enough), count
+            return self._method.solve(residual, enough), len(estimates)
         except LinAlgError:
             del self._method
         self._method, self._jitter = with_jitter(self._prepare, self._plan.dtype, above=self._jitter)
-        return self._round(residual, error, tol, most, update)
+        return self._round(residual, goal, most, watch)
 
     def _residual(self, right: Array, x: Array, tol: float) -> tuple[Array, float]:
         """The residual of x and its relative size, for the kernel in float64.
@@ -113,10 +108,28 @@ class System:
         product, rounding = self._gram.product(x, self.dtype), 0.0
         if self.dtype == "float32":
             gram, sample = self._gram, slice(None, None, max(len(x) // _CHECKED_ROWS, 1))
-            exact = tiles.product(gram.fill, gram.X[sample], gram.X, x, np.float64, gram.edge)
+            exact = tiles.product(gram.fill, gram.X[sample], gram.X, x, np.float64, gram.grain)
             rounding = float(np.linalg.norm(exact - product[sample])) * math.sqrt(len(x) / len(exact))
             if rounding > _HARMLESS_ROUNDING * tol * norm:
                 self.dtype = "float64"
                 return self._residual(right, x, tol)
         residual = right - product - self._shift[:, None] * x
         return residual, math.hypot(float(np.linalg.norm(residual)), rounding) / norm
+
+
+def _show(update: Update, error: float, tol: float, estimate: float) -> None:
+    update(max(math.log(max(error * estimate, tol)) / math.log(tol), 0))
+
+
+def warn_if_short(report: Report, tol: float, max_iter: int) -> None:
+    if not report.converged:
+        capped = report.iterations >= max_iter
+        remedy = (
+            "Raise max_iter" if capped else f"The matrix is too close to singular for {report.dtype}: regularise more"
+        )
+        warnings.warn(
+            f"the {report.solver} solver stopped at a relative residual of {report.residual:.2g}, short of the "
+            f"tolerance {tol:g}. {remedy}, or loosen tol.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )

@@ -12,8 +12,8 @@ from widekern.compute import dense
 from widekern.compute.jets import Jet
 from widekern.kernels.base import BuiltIn, flat
 from widekern.layers.activations import BY_NAME, Coupled, Relu, ReluSquared, Step
-from widekern.layers.dense import Dense
-from widekern.layers.trace import Layer, Trace
+from widekern.layers.trace import Trace, Traceable
+from widekern.layers.weights import Affine, Dense
 
 MAX_DEPTH = 1000
 
@@ -22,12 +22,12 @@ class DenseNetwork(BuiltIn):
     """A kernel that the dense engine computes from a list of layers."""
 
     hyperparameters: ClassVar[tuple[str, ...]] = ()
-    _ntk: ClassVar[bool] = False
+    _ntk = False
     _averages_inputs: ClassVar[bool] = False
     """Whether the network starts from x.y / d rather than from x.y."""
 
     @abstractmethod
-    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
+    def _layers(self, values: dict[str, Jet]) -> list[Traceable]:
         """The architecture, given the hyperparameters."""
 
     def _trace(self, *sets: Array) -> Trace:
@@ -37,11 +37,12 @@ class DenseNetwork(BuiltIn):
         input_scale = 1 / sets[0].shape[1] if self._averages_inputs else 1.0
         return Trace(norms, input_scale, self._layers(values), ntk=self._ntk)
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def _fill(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
+        """With `nngp`, an NTK also writes the NNGP that it passes through."""
         X, Y = flat(X), flat(Y)
         trace = self._trace(X, Y)
         fx, fy = np.split(trace.factors(), [len(X)], axis=2)
-        dense.fill(out, trace.stages(), X, Y, fx, fy, ntk=self._ntk)
+        dense.fill(out, trace.stages(), X, Y, fx, fy, ntk=self._ntk, nngp=nngp)
 
     def _diag(self, X: Array) -> Array:
         return self._trace(flat(X)).diagonal()
@@ -89,12 +90,12 @@ class Stochastic(DenseNetwork):
         _check_network(self.activation, self.depth, self.weight_variance, self.bias_variance)
         check_positive("alpha", self.alpha, zero=True, infinite=True)
 
-    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
+    def _layers(self, values: dict[str, Jet]) -> list[Traceable]:
         affine, activation = (
-            Dense(values["weight_variance"], values["bias_variance"]),
+            Affine(values["weight_variance"], values["bias_variance"]),
             BY_NAME[self.activation],
         )
-        coupled: list[Layer] = [affine, Coupled(activation, values["alpha"])]
+        coupled: list[Traceable] = [affine, Coupled(activation, values["alpha"])]
         return [*coupled * (self.depth - 1), affine, activation]
 
 
@@ -110,8 +111,8 @@ class ArcCosine(DenseNetwork):
         check_integer("order", self.order, 0, 2)
         check_integer("depth", self.depth, 1, MAX_DEPTH)
 
-    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
-        block: list[Layer] = [(Step, Relu, ReluSquared)[self.order](), Dense(2.0)]
+    def _layers(self, values: dict[str, Jet]) -> list[Traceable]:
+        block: list[Traceable] = [(Step, Relu, ReluSquared)[self.order](), Dense(2.0)]
         return block * self.depth
 
 
@@ -137,9 +138,9 @@ class _Perceptron(DenseNetwork):
         if self._ntk and self.activation == "step":
             raise InputError("the step activation has no derivative, so it has no NTK; use 'relu' or 'erf'")
 
-    def _layers(self, values: dict[str, Jet]) -> list[Layer]:
-        affine = Dense(values["weight_variance"], values["bias_variance"])
-        block: list[Layer] = [affine, BY_NAME[self.activation]]
+    def _layers(self, values: dict[str, Jet]) -> list[Traceable]:
+        affine = Affine(values["weight_variance"], values["bias_variance"])
+        block: list[Traceable] = [affine, BY_NAME[self.activation]]
         return [*block * self.depth, affine]
 
 

@@ -1,0 +1,362 @@
+"""The general engine: any architecture, on pairs of pixels, with a different pair of images in each lane.
+
+A node holds the covariance between pixel (y, x) of one image and pixel (y', x') of the other, as a matrix
+whose rows are the pairs (y, y') and whose columns are the pairs (x, x'). Convolution, pooling and flattening
+each sum a few rows and then a few columns, so one kind of step covers them all:
+
+    target (+)= activation(weight * (sums of the source's rows, then columns) + bias)
+
+Between two poolings the pairs on each axis fall into groups that never mix: those of one displacement. The
+steps of such a segment run on one group of rows and one group of columns at a time, which stays in cache.
+`widekern.layers.program` builds the tables.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import types
+
+from widekern._types import Array
+from widekern.compute.duals import RELU, gap_of, shape
+from widekern.compute.jit import Pointer, address, inline, loop, read, subroutine, write
+from widekern.compute.lane_duals import INNER, OUTER, dual_and_slope, first_factor, relu_and_slope
+from widekern.compute.vectors import Lanes, advanced, load, splat, store
+
+FIRST_STEP, LAST_STEP, ROW_GROUPS, COLUMN_GROUPS, CLEAR_FROM, CLEAR_TO = range(6)
+"""Columns of `segments`. The last two bound the node that the segment adds into."""
+ROW_SPANS, COLUMN_SPANS, SOURCE, SOURCE_PITCH, TARGET, TARGET_PITCH, ADDS, TRAINABLE, KIND, ACTIVATION, WIDTH = range(
+    11
+)
+"""Columns of `steps`. WIDTH is that of the target's images. The first step of all reads the images themselves."""
+FIRST_ENTRY, LAST_ENTRY, LOW, HIGH, SLIDING, PADDING = range(6)
+"""Columns of `spans`: one step's entries for one group on one axis, and the source positions that they read.
+If they are one window that slides a pixel at a time, SLIDING is its size, and PADDING how far it starts outside."""
+POSITION, FIRST_TAP, LAST_TAP, PIXEL, OTHER_PIXEL = range(5)
+"""Columns of `entries`: where a sum goes, which `taps` it adds, and the pair that it stands for."""
+WEIGHT, BIAS, PARAMETER = range(3)
+"""Columns of `numbers`, one row for each step."""
+NO_ACTIVATION = -1
+
+
+class Tables(NamedTuple):
+    segments: Array
+    steps: Array
+    spans: Array
+    entries: Array
+    taps: Array
+    numbers: Array
+
+
+@inline
+def _products(
+    work: Pointer,
+    step: Pointer,
+    rows: Pointer,
+    columns: Pointer,
+    entries: Array,
+    x: Pointer,
+    y: Pointer,
+    channels: int,
+    weight: Any,
+    paired: bool,
+) -> None:
+    """The first node: inner products over channels."""
+    for row in range(rows[FIRST_ENTRY], rows[LAST_ENTRY]):
+        target = advanced(work, step[TARGET] + entries[row, POSITION] * step[TARGET_PITCH])
+        own, other = entries[row, PIXEL] * step[WIDTH], entries[row, OTHER_PIXEL] * step[WIDTH]
+        for column in range(columns[FIRST_ENTRY], columns[LAST_ENTRY]):
+            entry = address(entries, (column, 0))
+            i, j = (own + entry[PIXEL]) * channels, (other + entry[OTHER_PIXEL]) * channels
+            total = first_factor(x, i, paired) * load(y, j)
+            for c in range(1, channels):
+                total += first_factor(x, i + c, paired) * load(y, j + c)
+            store(target, entry[POSITION], weight * total)
+
+
+@inline
+def _add_rows(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, high: int, out: Pointer) -> None:
+    """For up to seven rows. With a constant count, their addresses stay in registers."""
+    last = count - 1
+    a, b, c = taps[0] * pitch, taps[min(1, last)] * pitch, taps[min(2, last)] * pitch
+    d, e = taps[min(3, last)] * pitch, taps[min(4, last)] * pitch
+    f, g = taps[min(5, last)] * pitch, taps[last] * pitch
+    for j in range(low, high):
+        column = advanced(source, j)
+        total = load(column, a)
+        total = total + load(column, b) if count > 1 else total
+        total = total + load(column, c) if count > 2 else total
+        total = total + load(column, d) if count > 3 else total
+        total = total + load(column, e) if count > 4 else total
+        total = total + load(column, f) if count > 5 else total
+        store(out, j, total + load(column, g) if count > 6 else total)
+
+
+@subroutine
+def _row_sum(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, high: int, out: Pointer) -> None:
+    """out[low:high] = the sum of `count` rows of the source."""
+    if count == 3:
+        _add_rows(source, pitch, taps, 3, low, high, out)
+    elif count == 7:
+        _add_rows(source, pitch, taps, 7, low, high, out)
+    elif 0 < count < 7:
+        _add_rows(source, pitch, taps, count, low, high, out)
+    else:
+        for j in range(low, high):
+            total = splat(type(source[0])(0))
+            for t in range(count):
+                total += load(source, taps[t] * pitch + j)
+            store(out, j, total)
+
+
+@inline
+def _column_sum(row: Pointer, taps: Pointer, first: int, last: int) -> Lanes:
+    if last - first == 2:
+        return load(row, taps[first]) + load(row, taps[first + 1])
+    total = splat(type(row[0])(0))
+    for t in range(first, last):
+        total += load(row, taps[t])
+    return total
+
+
+@inline
+def _window_sum(row: Pointer, first: int, size: int) -> Lanes:
+    total = load(row, first)
+    for t in range(1, size):
+        total += load(row, first + t)
+    return total
+
+
+@inline
+def _activated(
+    k: Lanes,
+    t: Lanes,
+    kind: int,
+    fx: Pointer,
+    i: int,
+    fy: Pointer,
+    j: int,
+    count: int,
+    parameter: Any,
+    paired: bool,
+    ntk: bool,
+) -> tuple[Lanes, Lanes]:
+    """The NNGP and NTK after an activation, at the pixels whose factors start at fx[i] and fy[j]."""
+    p, q = first_factor(fx, i + INNER, paired), load(fy, j + INNER)
+    r = k * p * q
+    if kind != RELU:
+        value, slope = dual_and_slope(kind, r, fx, i, fy, j, count, parameter, paired, ntk)
+        return value, t * p * q * slope
+    outer = first_factor(fx, i + OUTER, paired) * load(fy, j + OUTER)
+    if ntk:
+        value, slope = relu_and_slope(r)
+        return outer * value, t * slope * parameter  # a ReLU's parameter is inner(a) outer(a) inner(b) outer(b)
+    return outer * shape(RELU, r, gap_of(r)), t
+
+
+@inline
+def _slide(
+    sums: Pointer,
+    target: Pointer,
+    plane: int,
+    n: int,
+    size: int,
+    numbers: Pointer,
+    trainable: Any,
+    fx: Pointer,
+    i: int,
+    fy: Pointer,
+    j: int,
+    ntk: bool,
+) -> None:
+    """A row of a convolution and ReLU whose window slides one pixel at a time: the loop that takes the time."""
+    weight, bias, parameter = numbers[WEIGHT], numbers[BIAS], numbers[PARAMETER]
+    for column in range(n):
+        k = t = weight * _window_sum(sums, column, size) + bias
+        if ntk:
+            t = weight * _window_sum(sums, plane + column, size) + trainable * k
+        k, t = _activated(k, t, RELU, fx, i + 2 * column, fy, j + 2 * column, 2, parameter, False, ntk)
+        store(target, column, k)
+        if ntk:
+            store(target, plane + column, t)
+
+
+@subroutine
+def _slide_any(
+    sums: Pointer,
+    target: Pointer,
+    plane: int,
+    n: int,
+    size: int,
+    numbers: Pointer,
+    trainable: Any,
+    fx: Pointer,
+    i: int,
+    fy: Pointer,
+    j: int,
+    ntk: bool,
+) -> None:
+    if ntk and size == 3:
+        _slide(sums, target, plane, n, 3, numbers, trainable, fx, i, fy, j, True)
+    elif ntk:
+        _slide(sums, target, plane, n, size, numbers, trainable, fx, i, fy, j, True)
+    elif size == 3:
+        _slide(sums, target, plane, n, 3, numbers, trainable, fx, i, fy, j, False)
+    elif size == 7:
+        _slide(sums, target, plane, n, 7, numbers, trainable, fx, i, fy, j, False)
+    else:
+        _slide(sums, target, plane, n, size, numbers, trainable, fx, i, fy, j, False)
+
+
+@inline
+def _step(
+    work: Pointer,
+    plane: int,
+    step: Pointer,
+    rows: Pointer,
+    columns: Pointer,
+    entries: Array,
+    taps: Array,
+    numbers: Pointer,
+    fx: Pointer,
+    fy: Pointer,
+    layout: Pointer,
+    paired: bool,
+    ntk: bool,
+) -> None:
+    """One step on one group. The NTK lies `plane` vectors beyond the NNGP; each plane starts with a spare row."""
+    weight, bias, all_taps = numbers[WEIGHT], numbers[BIAS], address(taps, (0,))
+    source, pitch, adds, kind = advanced(work, step[SOURCE]), step[SOURCE_PITCH], step[ADDS], step[KIND]
+    trainable, start, count = type(weight)(step[TRAINABLE]), layout[0], layout[1]
+    low, high, first, last = columns[LOW], columns[HIGH], columns[FIRST_ENTRY], columns[LAST_ENTRY]
+    size = columns[SLIDING] if kind == RELU and not paired else 0
+    padding = columns[PADDING] if size else 0
+    if size:  # with zeros on both sides of the spare row, the windows at its ends are like the others
+        for offset in range(0, 2 * plane if ntk else 1, plane):
+            for j in range(size):
+                store(work, offset + j, splat(type(weight)(0)))
+                store(work, offset + padding + high - low + j, splat(type(weight)(0)))
+    for row in range(rows[FIRST_ENTRY], rows[LAST_ENTRY]):
+        row_taps, tap_count = (
+            address(taps, (entries[row, FIRST_TAP],)),
+            entries[row, LAST_TAP] - entries[row, FIRST_TAP],
+        )
+        if tap_count == 1 and not size:
+            sums = advanced(source, row_taps[0] * pitch)
+        else:
+            sums = advanced(work, padding - low)
+            _row_sum(source, pitch, row_taps, tap_count, low, high, sums)
+            if ntk:
+                _row_sum(advanced(source, plane), pitch, row_taps, tap_count, low, high, advanced(sums, plane))
+        target = advanced(work, step[TARGET] + entries[row, POSITION] * step[TARGET_PITCH])
+        own = start + entries[row, PIXEL] * step[WIDTH] * count
+        other = start + entries[row, OTHER_PIXEL] * step[WIDTH] * count
+        if size:
+            i, j = own + entries[first, PIXEL] * count, other + entries[first, OTHER_PIXEL] * count
+            place = advanced(target, entries[first, POSITION])
+            _slide_any(work, place, plane, last - first, size, numbers, trainable, fx, i, fy, j, ntk)
+            continue
+        for column in range(first, last):
+            entry = address(entries, (column, 0))
+            position = entry[POSITION]
+            k = t = weight * _column_sum(sums, all_taps, entry[FIRST_TAP], entry[LAST_TAP]) + bias
+            if ntk:
+                t = (
+                    weight * _column_sum(advanced(sums, plane), all_taps, entry[FIRST_TAP], entry[LAST_TAP])
+                    + trainable * k
+                )
+            if kind != NO_ACTIVATION:
+                i, j = own + entry[PIXEL] * count, other + entry[OTHER_PIXEL] * count
+                k, t = _activated(k, t, kind, fx, i, fy, j, count, numbers[PARAMETER], paired, ntk)
+            elif adds:
+                k += load(target, position)
+                if ntk:
+                    t += load(target, plane + position)
+            store(target, position, k)
+            if ntk:
+                store(target, plane + position, t)
+
+
+@subroutine
+def _entry(
+    work: Array,
+    segments: Array,
+    steps: Array,
+    spans: Array,
+    entries: Array,
+    taps: Array,
+    numbers: Array,
+    layouts: Array,
+    x: Pointer,
+    y: Pointer,
+    fx: Pointer,
+    fy: Pointer,
+    channels: int,
+    paired: bool,
+) -> None:
+    """All steps, for one vector of image pairs. With no channels, y holds the inner products already."""
+    base, plane, ntk = address(work, (0, 0, 0)), work.shape[1], len(work) == 2
+    for segment in range(len(segments)):
+        bounds = address(segments, (segment, 0))
+        for offset in range(0, len(work) * plane, plane):
+            for j in range(bounds[CLEAR_FROM], bounds[CLEAR_TO]):
+                store(base, offset + j, splat(type(base[0])(0)))
+        for row_group in range(bounds[ROW_GROUPS]):
+            for column_group in range(bounds[COLUMN_GROUPS]):
+                for s in range(bounds[FIRST_STEP], bounds[LAST_STEP]):
+                    step, own = address(steps, (s, 0)), address(numbers, (s, 0))
+                    rows = address(spans, (step[ROW_SPANS] + row_group, 0))
+                    columns = address(spans, (step[COLUMN_SPANS] + column_group, 0))
+                    layout = address(layouts, (step[ACTIVATION], 0))
+                    if s == 0 and channels == 0:
+                        store(base, step[TARGET], own[WEIGHT] * load(y, 0))
+                    elif s == 0:
+                        _products(base, step, rows, columns, entries, x, y, channels, own[WEIGHT], paired)
+                    elif ntk:
+                        _step(base, plane, step, rows, columns, entries, taps, own, fx, fy, layout, paired, True)
+                    else:
+                        _step(base, plane, step, rows, columns, entries, taps, own, fx, fy, layout, paired, False)
+
+
+@loop(
+    lambda real: (
+        write(real, 4),
+        write(real, 3),
+        *[read(types.int64, 2)] * 4,
+        read(types.int64, 1),
+        read(real, 2),
+        read(types.int64, 2),
+        *[read(real, 2)] * 4,
+        types.intp,
+        types.boolean,
+    )
+)
+def run(
+    out: Array,
+    work: Array,
+    segments: Array,
+    steps: Array,
+    spans: Array,
+    entries: Array,
+    taps: Array,
+    numbers: Array,
+    layouts: Array,
+    X: Array,
+    Y: Array,
+    fx: Array,
+    fy: Array,
+    channels: int,
+    paired: bool,
+) -> None:
+    """Write the last node into out[plane, i], for each row i of X against one vector of images.
+
+    `work` is indexed [plane, position, lane], with a second plane for the NTK. `layouts` has, for each
+    activation, where its factors start and how many a pixel has. Y and fy have one row, or with no channels Y
+    has the inner products for each i.
+    """
+    result = steps[len(steps) - 1, TARGET]
+    for i in range(out.shape[1]):
+        x, y = address(X, (i, 0)), address(Y, (0 if channels else i, 0))
+        own, other = address(fx, (i, 0)), address(fy, (0, 0))
+        _entry(work, segments, steps, spans, entries, taps, numbers, layouts, x, y, own, other, channels, paired)
+        for plane in range(len(work)):
+            for j in range(out.shape[2]):
+                store(address(out, (plane, i, 0, 0)), j, load(address(work, (plane, result, 0)), j))

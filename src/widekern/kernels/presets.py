@@ -1,0 +1,68 @@
+"""Ready-made convolutional networks. Each takes images of shape (n, height, width) or (n, height, width, channels)."""
+
+from widekern._checks import check_integer
+from widekern.kernels.dense import MAX_DEPTH
+from widekern.kernels.network import Network
+from widekern.layers import AvgPool, Conv, Coupled, Dense, Flatten, GlobalAvgPool, Relu, Residual
+from widekern.layers.activations import as_activation
+from widekern.layers.base import Layer
+
+
+def _myrtle(stages: tuple[int, int, int], kind: str, weight_variance: float, bias_variance: float) -> Network:
+    block = [Conv((3, 3), weight_variance, bias_variance), Relu()]
+    first, second, third = (block * count for count in stages)
+    readout = Dense(weight_variance, bias_variance)
+    return Network([*first, AvgPool(2), *second, AvgPool(2), *third, GlobalAvgPool(), readout], kind)
+
+
+def myrtle5(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
+    """Myrtle-5 (Shankar et al. 2020): stages of 2, 1 and 1 conv-ReLU layers with 2 x 2 pooling between."""
+    return _myrtle((2, 1, 1), kind, weight_variance, bias_variance)
+
+
+def myrtle7(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
+    """Myrtle-7: as `myrtle5`, with 2 layers in each stage."""
+    return _myrtle((2, 2, 2), kind, weight_variance, bias_variance)
+
+
+def myrtle10(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
+    """Myrtle-10: as `myrtle5`, with 3 layers in each stage."""
+    return _myrtle((3, 3, 3), kind, weight_variance, bias_variance)
+
+
+def convnet(kind: str = "nngp") -> Network:
+    """The ConvNet GP of Garriga-Alonso et al. (2019), tuned for MNIST's pixels divided by 255."""
+    return Network([*[Conv((7, 7), 2.79 * 49, 7.86), Relu()] * 7, Flatten(), Dense(2.79, 7.86)], kind)
+
+
+def resnet32(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
+    """A pre-activation ResNet-32 without pooling: three stages of five blocks, the later two starting with stride 2."""
+
+    def block(stride: int) -> Layer:
+        first, second = (Conv((3, 3), weight_variance, bias_variance, step) for step in (stride, 1))
+        shortcut = [Conv((1, 1), stride=stride)] if stride > 1 else []
+        return Residual([Relu(), first, Relu(), second], shortcut)
+
+    blocks = [block(stride) for start in (1, 2, 2) for stride in (start, 1, 1, 1, 1)]
+    stem, readout = Conv((3, 3), weight_variance, bias_variance), Dense(weight_variance, bias_variance)
+    return Network([stem, *blocks, Relu(), Flatten(), readout], kind)
+
+
+def conv_stochastic(
+    activation: str = "relu",
+    alpha: float = 10.0,
+    depth: int = 2,
+    size: int = 5,
+    weight_variance: float = 2.0,
+    bias_variance: float = 0.0,
+    kind: str = "nngp",
+) -> Network:
+    """The convolutional stochastic kernel (Hazan and Jaakkola 2015, section 5), with patches in every layer.
+
+    Each patch in a later layer's window has its own Gaussian process of weights, so the layers are convolution,
+    coupled activation, convolution and activation. `size` is the side of a patch.
+    """
+    check_integer("depth", depth, 1, MAX_DEPTH)
+    conv = Conv((size, size), weight_variance, bias_variance)
+    coupled = [conv, Coupled(activation, alpha)] * (depth - 1)
+    return Network([*coupled, conv, as_activation(activation), Flatten(), Dense(weight_variance, bias_variance)], kind)

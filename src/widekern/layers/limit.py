@@ -1,0 +1,167 @@
+"""The infinite-width limit of any architecture, on the general engine."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from widekern._types import Array
+from widekern.compute import spatial
+from widekern.compute.jets import Jet
+from widekern.compute.vectors import VECTOR_BYTES, aligned, lane_count
+from widekern.layers.graph import Graph, Operation
+from widekern.layers.program import Program, compile_program
+
+_PAIRS_PER_CALL = 2**26  # pixel pairs, or tens of milliseconds, between chances to be interrupted
+
+
+class _Batch(NamedTuple):
+    """One vector of inputs, with the lanes last."""
+
+    pixels: Array
+    factors: list[Array]
+    """For each activation, indexed [pixel, factor, lane]."""
+
+
+class Limit:
+    """Computes a graph's NNGP and NTK for inputs of shape (n, pixels * channels)."""
+
+    def __init__(self, graph: Graph, channels: int) -> None:
+        self._graph, self._channels = graph, channels
+        self._flat = graph.shapes[0] == (1, 1)
+        self._program = compile_program(graph.shapes, graph.operations)
+        # A pixel's variance after pooling needs the covariances of its window: a program of its own.
+        self._poolings = {
+            operation: compile_program(graph.shapes, [*graph.operations[:index], operation.without_activation()])
+            for index, operation in enumerate(graph.operations)
+            if operation.pooled and any(later.activation for later in graph.operations[index:])
+        }
+        self._means = {
+            operation: [
+                _counts(window, n) for window, n in zip(operation.windows, graph.shapes[operation.source], strict=True)
+            ]
+            for operation in graph.operations
+            if not operation.pooled
+        }
+        self.cost = self._program.cost
+        self.factors_per_row = sum(
+            np.prod(graph.shapes[op.target]).item() * op.activation.most_factors
+            for op in graph.operations
+            if op.activation
+        )
+
+    def work_bytes(self, planes: int) -> int:
+        """The work space, and the temporaries of one vector of inputs."""
+        vectors = max(program.vectors for program in (self._program, *self._poolings.values()))
+        pixels = max(height * width for height, width in self._graph.shapes)
+        return VECTOR_BYTES * (planes * vectors + 2 * self.factors_per_row + (24 + 3 * self._channels) * pixels)
+
+    def _batch(self, rows: Array) -> _Batch:
+        """Follow the variances of up to one vector of inputs through the graph, to find their factors."""
+        lanes = lane_count(rows.dtype)
+        batch = _Batch(aligned((rows.shape[1], lanes), rows.dtype), [])
+        batch.pixels[...] = rows[np.arange(lanes) % len(rows)].T
+        images = batch.pixels.reshape(*self._graph.shapes[0], self._channels, lanes)
+        variances = {0: np.einsum("hwcn,hwcn->hwn", images, images, dtype=np.float64) / self._channels}
+        remaining = sum(operation.activation is not None for operation in self._graph.operations)
+        last_use = {operation.source: operation for operation in self._graph.operations}
+        for operation in self._graph.operations:
+            if len(batch.factors) == remaining:
+                break
+            variance = self._variance(operation, variances[operation.source], batch) + variances.get(
+                operation.target, 0
+            )
+            if not variance.max() < np.finfo(rows.dtype).max / 2**16:
+                raise OverflowError
+            if operation.activation:
+                dual = operation.activation.dual(Jet(variance))
+                factors = dual.factors(variance)
+                table = np.empty((variance.size // lanes, len(factors), lanes), rows.dtype)
+                for k, factor in enumerate(factors):
+                    table[:, k] = np.broadcast_to(factor, variance.shape).reshape(-1, lanes)
+                batch.factors.append(table)
+                variance = np.broadcast_to(dual.variance(variance), variance.shape)
+            variances[operation.target] = variance
+            if last_use[operation.source] is operation:
+                del variances[operation.source]
+        return batch
+
+    def _variance(self, operation: Operation, before: Array, batch: _Batch) -> Array:
+        if operation.pooled:
+            own = self._paired(self._poolings[operation], batch, self._graph.shapes[operation.target], planes=1)
+            return own[0].astype(np.float64)
+        rows, columns = self._means[operation]
+        summed = columns @ (rows @ before.reshape(len(before), -1)).reshape(len(rows), *before.shape[1:])
+        return operation.weight * summed + operation.bias
+
+    def _runner(self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int]) -> Callable[..., None]:
+        """`spatial.run`, with a work space and everything that does not depend on the inputs."""
+        work, numbers = (
+            aligned((planes, program.vectors, lane_count(dtype)), dtype),
+            program.tables.numbers.astype(dtype),
+        )
+        numbers[0, spatial.WEIGHT] = 1 / self._channels
+        pixels = [np.prod(self._graph.shapes[op.target]) for op in self._graph.operations if op.activation]
+        starts = np.cumsum([0, *(n * count for n, count in zip(pixels, counts, strict=False))])
+        layouts = np.column_stack([starts, [*counts, 0]]).astype(np.int64)
+        return lambda out, *inputs: spatial.run(out, work, *program.tables[:-1], numbers, layouts, *inputs)
+
+    def _paired(self, program: Program, batch: _Batch, shape: tuple[int, int], planes: int) -> Array:
+        """A program's result between each input and itself, indexed [plane, row, column, lane]."""
+        counts = [table.shape[1] for table in batch.factors]
+        pixels, factors = batch.pixels.reshape(1, -1), _joined(batch, counts).reshape(1, -1)
+        out = np.empty((planes, 1, shape[0] * shape[1], batch.pixels.shape[1]), pixels.dtype)
+        self._runner(program, pixels.dtype, planes, counts)(out, pixels, pixels, factors, factors, self._channels, True)
+        return out.reshape(planes, *shape, -1)
+
+    def diagonal(self, X: Array, planes: int) -> Array:
+        """The NNGP, and with two planes the NTK, of each row with itself. Raises OverflowError."""
+        lanes = lane_count(X.dtype)
+        batches = (self._batch(X[start : start + lanes]) for start in range(0, len(X), lanes))
+        parts = [self._paired(self._program, batch, (1, 1), planes).reshape(planes, -1) for batch in batches]
+        return np.concatenate(parts, axis=1)[:, : len(X)]
+
+    def tile(self, X: Array, Y: Array, planes: int, checkpoint: Callable[[], None]) -> Array:
+        """The NNGP, and with two planes the NTK, between the rows of X and Y, indexed [plane, x, y]."""
+        lanes = lane_count(X.dtype)
+        if len(Y) * (-len(X) % lanes) < len(X) * (-len(Y) % lanes):  # fewer idle lanes the other way round
+            return self.tile(Y, X, planes, checkpoint).transpose(0, 2, 1)
+        batches = []
+        for rows in X, Y:
+            for start in range(0, len(rows), lanes):
+                checkpoint()
+                batches.append(self._batch(rows[start : start + lanes]))
+        counts = [max(table.shape[1] for table in tables) for tables in zip(*(b.factors for b in batches), strict=True)]
+        fx = np.empty((len(X) + lanes, len(_joined(batches[0], counts))), X.dtype)
+        for start in range(0, len(X), lanes):
+            fx[start : start + lanes] = _joined(batches.pop(0), counts).T
+        out = np.zeros((planes, len(X), len(batches), lanes), X.dtype)
+        if self._flat:
+            products = np.zeros((len(X), len(batches) * lanes), X.dtype)
+            np.matmul(X, Y.T, out=products[:, : len(Y)])
+        run, step = self._runner(self._program, X.dtype, planes, counts), max(_PAIRS_PER_CALL // (lanes * self.cost), 1)
+        for b, batch in enumerate(batches):
+            fy = _joined(batch, counts).reshape(1, -1)
+            for start in range(0, len(X), step):
+                checkpoint()
+                part = slice(start, start + step)
+                others = products[part, b * lanes :] if self._flat else batch.pixels.reshape(1, -1)
+                run(out[:, part, b : b + 1], X[part], others, fx[part], fy, 0 if self._flat else self._channels, False)
+        return out.reshape(planes, len(X), -1)[:, :, : len(Y)]
+
+
+def _counts(window: Array, length: int) -> Array:
+    """How often each target pixel reads each source pixel."""
+    counts = np.zeros((len(window), length + 1))
+    np.add.at(counts, (np.arange(len(window))[:, None], window), 1)
+    return counts[:, :length].copy()
+
+
+def _joined(batch: _Batch, counts: Sequence[int]) -> Array:
+    """All of a batch's factors, indexed [place, lane]. A series shorter than its count is padded with zeros."""
+    sizes = [len(table) * count for table, count in zip(batch.factors, counts, strict=True)]
+    out, start = aligned((max(sum(sizes), 1), batch.pixels.shape[1]), batch.pixels.dtype), 0
+    for table, size in zip(batch.factors, sizes, strict=True):
+        out[start : start + size].reshape(len(table), -1, out.shape[1])[:, : table.shape[1]] = table
+        start += size
+    return out
