@@ -139,3 +139,8 @@ def test_float32_inputs_whose_products_leave_its_range(size, rng):
 def test_erf_keeps_its_relative_accuracy_on_small_inputs(rng):
     X = 1e-4 * rng.standard_normal((5, 3))
     assert_near(kernels.Stochastic("erf", depth=1)(X.astype(np.float32)), 4 / np.pi * X @ X.T, 1e-6)
+
+
+def test_chaos_does_not_magnify_rounding_between_identical_inputs(dtype, rng):
+    X, kernel = rng.standard_normal((5, 3)).astype(dtype), kernels.NTK(40, "erf", 9.0, 0.1)
+    assert_near(np.diag(kernel(X, X.copy())), kernel.diag(X), 1e-6)

@@ -16,13 +16,14 @@ from widekern import InputError, kernels
 KERNELS = [
     *(kernels.Stochastic(activation, 2.0, 3, 1.5, 0.2) for activation in ("relu", "step", "erf")),
     *(kernels.ArcCosine(order, 2) for order in range(3)),
-    kernels.Stochastic(alpha=0),
     kernels.NNGP(),
     kernels.NTK(),
     kernels.NTK(activation="erf"),
     kernels.RBF(2.0),
     *(kernels.Matern(2.0, nu) for nu in (0.5, 0.8, 1.5, 2.5)),
     kernels.Polynomial(3),
+    kernels.Periodic(3.0),
+    kernels.Scaled(kernels.Columns(kernels.Warped(kernels.NNGP(), np.tanh), [0]), 2.0),
     (kernels.RBF() + 0.5) * kernels.NNGP() + 2 * Laplace(),
 ]
 ROWS = arrays(

@@ -149,7 +149,10 @@ def test_monte_carlo_error_falls_as_the_root_of_the_width(kind, rng):
 
 def test_finite_networks_confirm_every_layer(rng):
     X, network = rng.standard_normal((3, 4, 4, 2)), kernels.Network(EVERY_LAYER)
-    assert_near(np.mean([network.finite(256, seed).kernel(X) for seed in range(25)], axis=0), network(X), 0.04)
+    estimates = [network.finite(256, seed).kernel(X) for seed in range(100)]
+    standard_error = np.std(estimates, axis=0) / 10
+    assert standard_error.max() < 0.02 * network(X).max()
+    assert np.all(np.abs(np.mean(estimates, axis=0) - network(X)) < 3 * standard_error)
 
 
 @pytest.mark.parametrize(

@@ -4,34 +4,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from widekern import kernels, layers
+    from widekern import analysis, kernels, layers, plots
     from widekern._errors import InputError, MemoryLimitError
     from widekern.io.model_file import load, save
+    from widekern.models.gp.classifier import GPClassifier
+    from widekern.models.gp.evidence import compare, evidence
+    from widekern.models.gp.regressor import GPRegressor
     from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
     from widekern.models.scaling import ZCA, InputScaler
 
 __version__ = "0.1.0"
 __all__ = [
     "ZCA",
+    "GPClassifier",
+    "GPRegressor",
     "InputError",
     "InputScaler",
     "KernelRidgeClassifier",
     "KernelRidgeRegressor",
     "MemoryLimitError",
+    "analysis",
+    "compare",
+    "evidence",
     "kernels",
     "layers",
     "load",
+    "plots",
     "save",
 ]
 
 # Names load on first use, so that the command line can answer --help without the numerical stack.
 _HOMES = {
     "ZCA": "models.scaling",
+    "GPClassifier": "models.gp.classifier",
+    "GPRegressor": "models.gp.regressor",
     "InputError": "_errors",
     "InputScaler": "models.scaling",
     "KernelRidgeClassifier": "models.ridge",
     "KernelRidgeRegressor": "models.ridge",
     "MemoryLimitError": "_errors",
+    "compare": "models.gp.evidence",
+    "evidence": "models.gp.evidence",
     "load": "io.model_file",
     "save": "io.model_file",
 }

@@ -9,6 +9,7 @@ from widekern._types import Array
 from widekern.cli.summary import load_model, steps
 from widekern.io.datasets import Dataset
 from widekern.io.predictions import write_predictions
+from widekern.models.gp.regressor import GPRegressor
 
 
 def check_not_input(out: Path, *inputs: Path | None) -> None:
@@ -31,8 +32,22 @@ def run_predict(path: Path, data: Path, out: Path | None, memory_limit: str | No
     model = load_model(path)
     learner = steps(model)[-1].set_params(memory_limit=memory_limit)
     shape = (learner.n_features_in_,) if learner._precomputed else learner.X_train_.shape[1:]
-    predicted = model.predict(in_shape(Dataset(data).held_out(need_targets=False).X, shape))
-    if predicted.ndim == 1:
-        write_predictions({"prediction": predicted}, out)
+    X = in_shape(Dataset(data).held_out(need_targets=False).X, shape)
+    if isinstance(learner, GPRegressor) and not learner._precomputed:
+        mean, std = model.predict(X, return_std=True, include_noise=True)
+        columns = _columns("prediction", mean) | _columns("std", std)
+    elif hasattr(model, "predict_proba"):
+        probabilities = model.predict_proba(X)
+        columns = {"prediction": learner.classes_[probabilities.argmax(axis=1)]}
+        columns |= {
+            f"probability_{name}": column for name, column in zip(learner.classes_, probabilities.T, strict=True)
+        }
     else:
-        write_predictions({f"prediction_{k}": column for k, column in enumerate(predicted.T, start=1)}, out)
+        columns = _columns("prediction", model.predict(X))
+    write_predictions(columns, out)
+
+
+def _columns(name: str, values: Array) -> dict[str, Array]:
+    if values.ndim == 1:
+        return {name: values}
+    return {f"{name}_{k}": column for k, column in enumerate(values.reshape(len(values), -1).T, start=1)}

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
@@ -35,4 +36,7 @@ def describe(model: Any) -> dict[str, Any]:
     }
     if is_classifier(learner):
         summary["classes"] = learner.classes_.tolist()
-    return summary | {"ridge": learner.ridge_, "report": dict(learner.report_)}
+    for name in "ridge", "noise_variance", "log_marginal_likelihood":
+        if hasattr(learner, f"{name}_"):
+            summary[name] = np.asarray(getattr(learner, f"{name}_")).tolist()
+    return summary | {"report": dict(learner.report_)}

@@ -11,18 +11,19 @@ from widekern.compute.jit import Pointer, address, inline, loop, read, subroutin
 from widekern.compute.stages import (
     KIND,
     OFFSET,
+    OWN,
     SCALE,
     SINGULAR,
     STRIP,
     TRAINABLE,
-    count_near_ends,
+    count_parallel,
     operand_types,
     trace_pair,
 )
 
 
 def near_threshold(dtype: np.dtype[Any]) -> float:
-    """The |r| above which a singular stage would lose more than about a digit of this precision."""
+    """The correlation above which a singular stage would lose more than about a digit of this precision."""
     return 1 - (2.0**-10 if dtype == np.float32 else 2.0**-16)
 
 
@@ -93,7 +94,7 @@ def _activate(
     rounding: float,
 ) -> None:
     real = type(threshold)
-    t, slope, peak = address(work, (2, 0)), address(work, (3, 0)), address(work, (4, 0))
+    t, slope, marks = address(work, (2, 0)), address(work, (3, 0)), address(work, (4, 0))
     watchful = ntk
     for s in range(len(stages)):
         watchful |= stages[s, SINGULAR] != 0
@@ -103,14 +104,16 @@ def _activate(
             r = result = address(out, (i, start))
             if watchful:
                 for j in range(n):
-                    t[j] = peak[j] = 0
+                    t[j] = marks[j] = 0
             near = 0
             for s in range(len(stages)):
                 kind, after = stages[s, KIND], address(work, (s % 2, 0))
                 p, q = real(fx[s, SCALE, i]), address(columns, (s, SCALE, start))
                 u, v = real(fx[s, OFFSET, i]), address(columns, (s, OFFSET, start))
                 if stages[s, SINGULAR]:
-                    near = count_near_ends(r, peak, n, threshold)
+                    near = count_parallel(
+                        r, real(fx[s - 1, OWN, i]), address(columns, (s - 1, OWN, start)), marks, n, threshold
+                    )
                 sweep(kind, r, after, n, p, q, u, v)
                 if ntk:
                     sweep(DERIVATIVE[kind], r, slope, n, p, q, real(0), v)
@@ -119,7 +122,7 @@ def _activate(
                         t[j] = tangent_step(t[j], slope[j], after[j], trainable)
                 r = after
             for j in range(n if near else 0):
-                if peak[j] > threshold:
+                if marks[j] > 0:
                     trace_pair(path, stages, X, Y, fx, fy, i, start + j, rounding)
                     r[j], t[j] = _careful_value(path, stages, fx, fy, i, start + j, ntk)
             source = t if ntk else r
@@ -141,7 +144,7 @@ def fill(
     if out.dtype == np.float32 and not (_suits_float32(fx) and _suits_float32(fy)):
         X, Y, results = X.astype(np.float64), Y.astype(np.float64), (np.empty(out.shape), np.empty(targets[1].shape))
     np.matmul(X, Y.T, out=results[0])
-    columns = fy[:, : OFFSET + 1].astype(X.dtype)
+    columns = fy.astype(X.dtype)
     work, path = np.empty((5, STRIP), X.dtype), np.empty((len(stages), 2))
     _activate(*results, stages, X, Y, fx, fy, columns, work, path, ntk, near_threshold(X.dtype), rounding)
     if results is not targets:
@@ -150,5 +153,5 @@ def fill(
 
 def _suits_float32(factors: Array) -> bool:
     """Whether the inner products, and the factors that undo their size, are well inside float32's range."""
-    scales, own = factors[0, SCALE], factors[0, -1]
+    scales, own = factors[0, SCALE], factors[0, OWN]
     return bool(np.all((scales == 0) | ((scales > 1e-15) & (scales < 1e15) & (own < 1e3))))

@@ -12,18 +12,19 @@ from widekern.compute.jit import Pointer, address, loop, read, subroutine, summa
 from widekern.compute.stages import (
     KIND,
     OFFSET,
+    OWN,
     SCALE,
     SINGULAR,
     STRIP,
     TRAINABLE,
-    count_near_ends,
+    count_parallel,
     operand_types,
     trace_pair,
 )
 
 # Rows of the tape, for each stage: the shape and two derivatives at its r, then the NTK that enters it.
 _VALUE, _SLOPE, _CURVATURE, _TANGENT = range(4)
-_R, _ONES, _PEAK, _BY_R, _BY_T, _BY_SCALES = range(6)
+_R, _ONES, _MARKS, _BY_R, _BY_T, _BY_SCALES = range(6)
 _THRESHOLD = near_threshold(np.dtype(np.float64))
 _ROUNDING = float(np.finfo(np.float64).eps) / 2
 
@@ -51,11 +52,11 @@ def _record(
     tape: Array, work: Array, stages: Array, fx: Array, fy: Array, i: int, start: int, n: int, orders: int
 ) -> int:
     """Run a strip forward, keeping each stage's shapes. Returns the number of pairs near r = +-1."""
-    r, ones, peak = address(work, (_R, 0)), address(work, (_ONES, 0)), address(work, (_PEAK, 0))
+    r, ones, marks = address(work, (_R, 0)), address(work, (_ONES, 0)), address(work, (_MARKS, 0))
     near = 0
     for s in range(len(stages)):
         if stages[s, SINGULAR]:
-            near = count_near_ends(r, peak, n, _THRESHOLD)
+            near = count_parallel(r, fx[s - 1, OWN, i], address(fy, (s - 1, OWN, start)), marks, n, _THRESHOLD)
         kind = stages[s, KIND]
         for order in range(orders):
             sweep(kind, r, address(tape, (s, order, 0)), n, 1.0, ones, 0.0, ones)
@@ -142,7 +143,7 @@ def _differentiate(
     path: Array,
     ntk: bool,
 ) -> None:
-    r, peak = address(work, (_R, 0)), address(work, (_PEAK, 0))
+    r, marks = address(work, (_R, 0)), address(work, (_MARKS, 0))
     by_r, by_t = address(work, (_BY_R, 0)), address(work, (_BY_T, 0))
     seeded, unseeded = (by_t, by_r) if ntk else (by_r, by_t)
     orders = 3 if ntk else 2
@@ -151,12 +152,12 @@ def _differentiate(
             n = min(STRIP, products.shape[1] - start)
             strip, weight = address(products, (i, start)), address(weights, (i, start))
             for j in range(n):
-                r[j], peak[j] = strip[j], 0.0
+                r[j], marks[j] = strip[j], 0.0
             for j in range(n):
                 seeded[j], unseeded[j] = weight[j], 0.0
             near = _record(tape, work, stages, fx, fy, i, start, n, orders)
             for j in range(n if near else 0):
-                if peak[j] > _THRESHOLD:
+                if marks[j] > 0:
                     trace_pair(path, stages, X, Y, fx, fy, i, start + j, _ROUNDING)
                     for s in range(len(stages)):
                         kind = stages[s, KIND]

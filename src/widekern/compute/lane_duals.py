@@ -57,6 +57,7 @@ def dual_and_slope(
     outer = first_factor(fx, x + OUTER, paired) * load(fy, y + OUTER)
     if kind == SERIES:  # sum_k c_k(a) c_k(b) r^k, with the Hermite coefficients from OUTER on
         value = slope = splat(real(0))
+        r = select(_snapped_gap(r) > real(0), r, math.copysign(real(1), r))  # or a chaotic network magnifies rounding
         for k in range(count - 1, INNER, -1):
             slope = slope * r + value
             value = value * r + first_factor(fx, x + k, paired) * load(fy, y + k)
@@ -85,18 +86,21 @@ def dual_and_slope(
     return value, outer * _shape(DERIVATIVE[kind], r, gap) if ntk else value
 
 
-@loop(lambda real: (write(real, 2), types.intp, read(real, 3), real))
+@loop(lambda real: (write(real, 3), types.intp, read(real, 3), real))
 def _own(r: Array, kind: int, factors: Array, parameter: float) -> None:
     count = factors.shape[1]
     for i in range(len(r)):
-        place, own = address(r, (i, 0)), address(factors, (i, 0, 0))
-        store(place, 0, dual_and_slope(kind, load(place, 0), own, 0, own, 0, count, parameter, True, False)[0])
+        place, own = address(r, (i, 0, 0)), address(factors, (i, 0, 0))
+        value, slope = dual_and_slope(kind, load(place, 0), own, 0, own, 0, count, parameter, True, True)
+        store(place, 0, value)
+        store(address(r, (i, 1, 0)), 0, slope)
 
 
-def own_dual(kind: int, r: Array, factors: list[Any], parameter: float) -> Array:
-    """The dual of each input with itself, in float64. Each factor is a scalar or has the shape of r."""
+def equal_variance_dual(kind: int, r: Array, factors: list[Any], parameter: float) -> tuple[Array, Array]:
+    """A dual and its derivative by r, in float64, for two inputs with the same factors, each broadcast to r."""
     lanes = lane_count(np.dtype(np.float64))
     padded = [np.resize(np.broadcast_to(part, r.shape), (-(-r.size // lanes), lanes)) for part in (r, *factors)]
-    values = padded[0].astype(np.float64)
-    _own(values, kind, np.stack(padded[1:], axis=1, dtype=np.float64), parameter)
-    return values.ravel()[: r.size].reshape(r.shape)
+    results = np.stack([padded[0]] * 2, axis=1, dtype=np.float64)
+    _own(results, kind, np.stack(padded[1:], axis=1, dtype=np.float64), parameter)
+    values, slopes = (results[:, k].ravel()[: r.size].reshape(r.shape) for k in range(2))
+    return values, slopes

@@ -19,7 +19,7 @@ from widekern.compute.duals import RELU, STEP, gap_of, shape_at
 from widekern.compute.jit import Pointer, address, inline, read, subroutine, summation
 
 KIND, TRAINABLE, SINGULAR = range(3)
-"""Columns of the stage table. A singular stage has a square-root singularity at r = +-1."""
+"""Columns of the stage table. A singular stage magnifies the rounding error of nearly parallel inputs."""
 SCALE, OFFSET, OWN = range(3)
 """Factors of a row, indexed [stage, factor, row]. OWN is the stage's r' between the row and itself."""
 
@@ -35,12 +35,12 @@ def operand_types(real: Any) -> tuple[Any, ...]:
 
 
 @summation
-def count_near_ends(r: Pointer, peak: Pointer, n: int, threshold: Any) -> int:
-    """Raise each peak to |r|, and count the peaks above the threshold."""
-    count = 0
+def count_parallel(r: Pointer, own: Any, others: Pointer, marks: Pointer, n: int, threshold: Any) -> int:
+    """Make marks[j] positive where r is nearly as far from 0 as the two rows' own r allow. Returns how many are."""
+    count, limit = 0, threshold * threshold * own
     for j in range(n):
-        peak[j] = max(peak[j], abs(r[j]))
-        count += peak[j] > threshold
+        marks[j] = max(marks[j], r[j] * r[j] - limit * others[j])
+        count += marks[j] > 0
     return count
 
 

@@ -24,7 +24,8 @@ _Result = TypeVar("_Result")
 
 _owner = threading.Lock()  # BLAS's thread count belongs to the whole process: one caller changes it at a time
 _local = threading.local()
-_AHEAD = 4 * (os.cpu_count() or 1)
+_CORES = os.cpu_count() or 1
+_AHEAD = 4 * _CORES
 
 
 @cache
@@ -34,7 +35,7 @@ def _blas() -> Any:
 
 def thread_count() -> int:
     counts = [library.num_threads for library in _blas().lib_controllers]
-    return int(min(counts, default=os.cpu_count() or 1))
+    return int(min(counts, default=_CORES))
 
 
 @contextmanager
@@ -58,6 +59,17 @@ def team() -> Iterator[ThreadPoolExecutor | None]:
             pool.shutdown(cancel_futures=True)
         finally:
             _owner.release()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Work on one thread. On small matrices, BLAS's idle threads and ours would only get in each other's way."""
+    with team():
+        pool, _local.pool = getattr(_local, "pool", None), None
+        try:
+            yield
+        finally:
+            _local.pool = pool
 
 
 def checkpoint() -> None:

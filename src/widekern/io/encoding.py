@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
@@ -14,6 +15,9 @@ from widekern import kernels, layers
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.base import Kernel, Product, Sum
+from widekern.models.gp.classifier import GPClassifier
+from widekern.models.gp.observations import Observations
+from widekern.models.gp.regressor import GPRegressor
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
 from widekern.models.scaling import ZCA, InputScaler
 
@@ -22,8 +26,8 @@ _KERNELS = [
     Sum,
     Product,
 ]
-_RECORDS = [getattr(layers, name) for name in layers.__all__]
-_MODELS = [KernelRidgeClassifier, KernelRidgeRegressor, InputScaler, ZCA]
+_RECORDS = [*(getattr(layers, name) for name in layers.__all__), Observations]
+_MODELS = [GPClassifier, GPRegressor, KernelRidgeClassifier, KernelRidgeRegressor, InputScaler, ZCA]
 # scikit-learn's steps, with their documented fitted attributes.
 _FOREIGN_STATE = {
     Pipeline: (),
@@ -69,7 +73,7 @@ def _holds_code(value: object) -> bool:
 def _is_plain(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
-    return value is None or isinstance(value, str | int | float | np.generic | np.ndarray)
+    return value is None or isinstance(value, str | int | float | range | np.generic | np.ndarray)
 
 
 def encode(value: Any, arrays: list[Array]) -> Any:
@@ -85,15 +89,33 @@ def encode(value: Any, arrays: list[Array]) -> Any:
             return {"objects": encode(value.tolist(), arrays)}
         arrays.append(value)
         return {"array": len(arrays) - 1}
+    if (
+        isinstance(value, list | tuple)
+        and value
+        and all(isinstance(item, Kernel) for item in value)
+        and _holds_code(value)
+    ):
+        raise InputError("a model file cannot hold a list of kernels that contain your own code. Use pickle.")
     if isinstance(value, list):
         return [encode(item, arrays) for item in value]
     if isinstance(value, tuple):
         return {"tuple": encode(list(value), arrays)}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {"dict": {str(key): encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, range | set | frozenset):
+        return encode(list(value), arrays)
+    if isinstance(value, np.random.RandomState):
+        return None
+    if isinstance(getattr(value, "dist", None), stats.rv_continuous):
+        family = value.dist
+        if type(getattr(stats, family.name, None)) is not type(family):
+            raise InputError("a model file can hold only the distributions that scipy.stats names. Use pickle.")
+        return {"distribution": encode([family.name, value.args, value.kwds], arrays)}
     if isinstance(value, Kernel) and _holds_code(value):
         settings = {name: item for name, item in value.get_params().items() if _is_plain(item)}
         return {"own_kernel": {"class": type(value).__name__, "params": encode(settings, arrays)}}
+    if callable(value) and not hasattr(value, "get_params") and type(value) not in _RECORDS:
+        return {"own_function": None}
     return {"object": _encode_object(value, arrays)}
 
 
@@ -115,9 +137,9 @@ def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
 class Decoder:
     """Rebuilds what `encode` described. Malformed input raises ValueError, TypeError or LookupError."""
 
-    def __init__(self, read_array: Callable[[int], Array], kernel: Kernel | None) -> None:
-        self._read_array, self._kernel = read_array, kernel
-        self.used_kernel = False
+    def __init__(self, read_array: Callable[[int], Array], kernel: Any, mean: Any) -> None:
+        self._read_array, self._kernel, self._mean = read_array, kernel, mean
+        self.unused = {name for name, value in (("kernel", kernel), ("mean", mean)) if value is not None}
 
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -136,6 +158,18 @@ class Decoder:
                 return tuple(self.decode(content))
             case "dict":
                 return {key: self.decode(item) for key, item in dict(content).items()}
+            case "distribution":
+                name, arguments, keywords = self.decode(content)
+                if isinstance(family := vars(stats).get(name), stats.rv_continuous):
+                    return family(*arguments, **keywords)
+            case "own_function":
+                if not callable(self._mean):
+                    raise MissingCodeError(
+                        "this model's prior mean is its author's own code, which is never stored. "
+                        "Pass the same function in Python: widekern.load(path, mean=...)"
+                    )
+                self.unused.discard("mean")
+                return self._mean
             case "own_kernel":
                 return self._own_kernel(content["class"], self.decode(content["params"]))
             case "object":
@@ -149,7 +183,7 @@ class Decoder:
                 f"this model's kernel, a {name}, contains its author's own code, which is never stored. "
                 "Pass the same kernel in Python: widekern.load(path, kernel=...)"
             )
-        self.used_kernel = True
+        self.unused.discard("kernel")
         return clone(kernel).set_params(**settings)
 
     @staticmethod

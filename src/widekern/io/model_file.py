@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -68,11 +69,11 @@ def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
     return document
 
 
-def load(path: str | os.PathLike[str], kernel: Kernel | None = None) -> Any:
+def load(path: str | os.PathLike[str], kernel: Kernel | None = None, mean: Callable[..., Any] | None = None) -> Any:
     """Read what `save` wrote. No code from the file is run.
 
     If the model's kernel contains your own code, pass the same kernel as `kernel`; its fitted parameters are
-    restored from the file.
+    restored from the file. Likewise pass a Gaussian process's prior mean function as `mean`.
     """
     with open(path, "rb") as file:
         try:
@@ -83,7 +84,7 @@ def load(path: str | os.PathLike[str], kernel: Kernel | None = None) -> Any:
                     unread.remove(name := f"arrays/{index}.npy")
                     return read_array(archive, name)
 
-                decoder = Decoder(read_once, kernel)
+                decoder = Decoder(read_once, kernel, mean)
                 model = decoder.decode(_header(archive)["model"])
                 if not hasattr(model, "get_params"):
                     raise ValueError("it holds no model")
@@ -91,6 +92,6 @@ def load(path: str | os.PathLike[str], kernel: Kernel | None = None) -> Any:
             raise
         except (*DAMAGE, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise InputError(f"{path} is truncated, damaged, or not a widekern model: {error}") from None
-    if kernel is not None and not decoder.used_kernel:
-        raise InputError(f"{path} holds its whole kernel, so `kernel` must not be passed")
+    if decoder.unused:
+        raise InputError(f"the model in {path} has no {min(decoder.unused)} of your own, so none must be passed")
     return model

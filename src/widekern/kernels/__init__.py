@@ -5,6 +5,7 @@ from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
 from widekern.kernels.network import Network
 from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
+from widekern.kernels.wrappers import Columns, Envelope, Periodic, Scaled, Warped
 
 __all__ = [
     "NNGP",
@@ -12,12 +13,17 @@ __all__ = [
     "RBF",
     "ArcCosine",
     "Brownian",
+    "Columns",
     "Constant",
+    "Envelope",
     "Kernel",
     "Matern",
     "Network",
+    "Periodic",
     "Polynomial",
+    "Scaled",
     "Stochastic",
+    "Warped",
     "conv_stochastic",
     "convnet",
     "myrtle5",

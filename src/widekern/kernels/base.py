@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,7 +15,11 @@ from sklearn.base import BaseEstimator
 from widekern._checks import check_positive, finite_array
 from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
-from widekern.gram import memory, tiles
+from widekern.gram import memory, threads, tiles
+from widekern.kernels import collapse
+from widekern.kernels.gradients import Gradient, Guess, differences, nested, row_differences, within
+
+_AMPLITUDE_SPREAD = 2.5
 
 
 def as_rows(name: str, values: ArrayLike) -> Array:
@@ -29,16 +35,19 @@ def as_rows(name: str, values: ArrayLike) -> Array:
 
 def flat(X: Array) -> Array:
     """Each example as one vector."""
-    return X.reshape(len(X), -1)
+    return X.reshape(len(X), X[0].size)
 
 
 class Kernel(BaseEstimator, ABC):
     """A covariance function.
 
     A subclass supplies `tile` and `diag`, and stores its constructor's arguments under their own names, as
-    scikit-learn's estimators do. It then works with every model and solver.
+    scikit-learn's estimators do. It then works with every model and solver. To have a Gaussian process fit some
+    of those arguments, name them in `hyperparameters`: they must be positive, and are differentiated numerically.
     """
 
+    hyperparameters: ClassVar[tuple[str, ...]] = ()
+    _is_network: ClassVar[bool] = False
     __array_ufunc__: ClassVar[None] = None  # makes `numpy_scalar * kernel` defer to the kernel
 
     @abstractmethod
@@ -57,8 +66,56 @@ class Kernel(BaseEstimator, ABC):
         """
         rows, columns, edge = self._planned(X, Y, memory_limit)
         if Y is None:
-            return tiles.symmetric_matrix(self._fill, rows, edge)
+            gram = tiles.symmetric_matrix(self._fill, rows, edge)
+            if self._is_network:
+                sample = collapse.sample_rows(len(rows))
+                collapse.warn_if_constant(rows[sample], gram[np.ix_(sample, sample)])
+            return gram
         return tiles.matrix(self._fill, rows, columns, edge)
+
+    def gradient(self, X: ArrayLike, Y: ArrayLike | None = None, weights: ArrayLike = 1.0) -> dict[str, Any]:
+        """The derivative of sum_ij weights_ij k(x_i, y_j) by each hyperparameter, under its nested name."""
+        return self._public_contraction(X, Y, weights, inputs=False).parameters
+
+    def input_gradient(self, X: ArrayLike, Y: ArrayLike, weights: ArrayLike = 1.0) -> Array:
+        """The derivative of sum_j weights_ij k(x_i, y_j) by each x_i, in the shape of X.
+
+        Where the kernel has a cusp at x = y, it gives the mean of the slopes on both sides.
+        """
+        return np.asarray(self._public_contraction(X, Y, weights, inputs=True).x)
+
+    def _public_contraction(self, X: ArrayLike, Y: ArrayLike | None, weights: ArrayLike, *, inputs: bool) -> Gradient:
+        rows, columns, edge = self._planned(finite_array("X", X), Y, None, results=0)
+        table, shape = finite_array("weights", weights), (len(rows), len(columns))
+        if table.ndim and table.shape != shape:
+            raise InputError(f"weights must be a number or have shape {shape}, but its shape is {table.shape}")
+        table = np.broadcast_to(table, shape)
+        return self._contraction(rows, columns, lambda tile: table[tile], tiles.all_tiles(*shape, edge), inputs=inputs)
+
+    def _contraction(
+        self,
+        X: Array,
+        Y: Array,
+        weights: Callable[[tiles.Tile], Array],
+        work: list[tiles.Tile],
+        *,
+        inputs: bool = False,
+    ) -> Gradient:
+        """`_contract` summed over tiles, on all threads. Of the inputs' derivatives it keeps those by X."""
+        total = Gradient(
+            {name: 0.0 * value for name, value in self._hyperparameters().items() if np.all(np.isfinite(value))},
+            np.zeros_like(X),
+        )
+
+        def compute(tile: tiles.Tile) -> Gradient:
+            return self._contract(X[tile[0]], Y[tile[1]], np.ascontiguousarray(weights(tile)), inputs)
+
+        def add(tile: tiles.Tile, part: Gradient) -> None:
+            total.add(part.parameters)
+            total.x[tile[0]] += part.x
+
+        threads.run(compute, work, add)
+        return total
 
     def __add__(self, other: Kernel | float) -> Kernel:
         return Sum(self, _as_kernel(other)) if isinstance(other, Kernel | Real) else NotImplemented
@@ -87,6 +144,58 @@ class Kernel(BaseEstimator, ABC):
 
     def _footprint(self, X: Array) -> tiles.Footprint:
         return tiles.Footprint.of_rows(X)
+
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        """Derivatives of sum(weights * tile(X, Y)), in float64. Without formulas, they are central differences."""
+
+        def weighted(kernel: Kernel, rows: Array, columns: Array) -> Array:
+            return weights * tiles.computed_tile(kernel._fill, rows, columns, np.float64)
+
+        def by(name: str, value: Any) -> Any:
+            return differences(lambda moved: float(weighted(self._with({name: moved}), X, Y).sum()), value)
+
+        gradient = Gradient({name: by(name, value) for name, value in self._hyperparameters().items()})
+        if inputs:
+            gradient.x = row_differences(lambda rows: weighted(self, rows, Y).sum(axis=1), X)
+            gradient.y = row_differences(lambda columns: weighted(self, X, columns).sum(axis=0), Y)
+        return gradient
+
+    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        """What inputs X suggest for each hyperparameter that can be fitted.
+
+        `variance` is the size that the kernel should have, or None if a constant beside it sees to that.
+        """
+        return {name: Guess(value) for name, value in self._hyperparameters().items()}
+
+    def _own_hyperparameters(self) -> tuple[str, ...]:
+        return self.hyperparameters
+
+    def _children(self) -> dict[str, Kernel]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Kernel)}
+
+    def _with_children(self, children: dict[str, Kernel]) -> Kernel:
+        kernel = copy.copy(self)
+        kernel.__dict__.update(children)
+        return kernel
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        """Every hyperparameter's value, under its nested name."""
+        values = {name: np.asarray(getattr(self, name), float)[()] for name in self._own_hyperparameters()}
+        for prefix, child in self._children().items():
+            values |= nested(prefix, child._hyperparameters())
+        return values
+
+    def _with(self, values: Mapping[str, Any]) -> Self:
+        """A copy with these hyperparameters changed. It is much cheaper than `clone` and `set_params`."""
+        children = {prefix: child._with(within(prefix, values)) for prefix, child in self._children().items()}
+        kernel: Any = self._with_children(children)
+        kernel.__dict__.update({name: values[name] for name in self._own_hyperparameters() if name in values})
+        return kernel
+
+    def __copy__(self) -> Self:
+        kernel = object.__new__(type(self))
+        kernel.__dict__.update(self.__dict__)
+        return kernel
 
     def _checked_output(self, method: str, values: Array, shape: tuple[int, ...]) -> Array:
         name = f"the result of {type(self).__name__}.{method}"
@@ -161,6 +270,8 @@ def _as_kernel(value: Kernel | float) -> Kernel:
 class Constant(BuiltIn):
     """k(x, y) = value. A number in a sum or product of kernels becomes one of these."""
 
+    hyperparameters = ("value",)
+
     def __init__(self, value: float = 1.0) -> None:
         self.value = value
         self._check()
@@ -173,6 +284,12 @@ class Constant(BuiltIn):
 
     def _diag(self, X: Array) -> Array:
         return np.full(len(X), float(self.value))
+
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        return Gradient({"value": weights.sum()}, np.zeros_like(X), np.zeros_like(Y))
+
+    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        return {"value": Guess(variance or 1.0, _AMPLITUDE_SPREAD)}
 
 
 class _Pair(BuiltIn):
@@ -198,6 +315,10 @@ class _Pair(BuiltIn):
     def _footprint(self, X: Array) -> tiles.Footprint:
         return self.k1._footprint(X).either(self.k2._footprint(X))
 
+    def _joined(self, first: Gradient, second: Gradient) -> Gradient:
+        parameters = nested("k1", first.parameters) | nested("k2", second.parameters)
+        return Gradient(parameters, first.x + second.x, first.y + second.y)
+
 
 def _values(kernel: Kernel, X: Array, Y: Array) -> Array | float:
     """A kernel's tile, or the one number that fills it."""
@@ -209,6 +330,13 @@ class Sum(_Pair):
 
     _operation = np.add
 
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        return self._joined(self.k1._contract(X, Y, weights, inputs), self.k2._contract(X, Y, weights, inputs))
+
+    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        half = None if variance is None else variance / 2
+        return nested("k1", self.k1._guess(X, half)) | nested("k2", self.k2._guess(X, half))
+
     def __repr__(self) -> str:
         return f"{_term(self.k1)} + {_term(self.k2)}"
 
@@ -218,8 +346,30 @@ class Product(_Pair):
 
     _operation = np.multiply
 
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        first = self.k1._contract(X, Y, weights * _values(self.k2, X, Y), inputs)
+        return self._joined(first, self.k2._contract(X, Y, weights * _values(self.k1, X, Y), inputs))
+
+    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        """One factor, the one with a constant if there is one, makes up the size that the other leaves."""
+        shape, size = ("k1", "k2") if _has_constant(self.k2) and not _has_constant(self.k1) else ("k2", "k1")
+        kernel = getattr(self, shape)
+        guesses = kernel._guess(X, None)
+        if variance is not None:
+            variance /= mean_diagonal(kernel._with({name: guess.centre for name, guess in guesses.items()}), X)
+        return nested(shape, guesses) | nested(size, getattr(self, size)._guess(X, variance))
+
     def __repr__(self) -> str:
         return " * ".join(f"({k!r})" if isinstance(k, Sum) else _term(k) for k in (self.k1, self.k2))
+
+
+def _has_constant(kernel: Kernel) -> bool:
+    return isinstance(kernel, Constant) or any(map(_has_constant, kernel._children().values()))
+
+
+def mean_diagonal(kernel: Kernel, X: Array) -> float:
+    """The size of a kernel on a sample of these rows, or 1 if it is zero there."""
+    return float(kernel._checked_diag(X[:: max(len(X) // 200, 1)]).mean()) or 1.0
 
 
 def _term(kernel: Kernel) -> str:

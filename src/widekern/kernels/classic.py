@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from widekern._types import Array
 from widekern.compute import radial
 from widekern.compute.dense import squared_norms
 from widekern.kernels.base import BuiltIn, flat
+from widekern.kernels.gradients import Gradient, Guess, like
 
 _MAX_SMOOTHNESS = 30  # beyond this, Bessel's function overflows at distances that matter
 _MATERN_PROFILES = {
@@ -33,9 +35,19 @@ def scales(name: str, value: ArrayLike, X: Array | None = None) -> Array:
     return array
 
 
+def spreads(X: Array, like_scale: ArrayLike) -> Any:
+    """Each feature's standard deviation, or for a shared scale their root mean square. Constants count as 1."""
+    rows = flat(X)
+    variances = np.where(np.ptp(rows, axis=0) > 0, rows.var(axis=0, dtype=np.float64), 0)
+    if scales("length_scale", like_scale, X).size == 1:
+        return np.full(np.shape(like_scale), np.sqrt(variances.mean()) or 1.0)[()]
+    return np.sqrt(np.where(variances > 0, variances, 1.0))
+
+
 class Radial(BuiltIn):
     """A function of the distance |(x - y) / length_scale| that is 1 at zero."""
 
+    hyperparameters = ("length_scale",)
     length_scale: ArrayLike
 
     @abstractmethod
@@ -51,6 +63,21 @@ class Radial(BuiltIn):
     def _diag(self, X: Array) -> Array:
         scales("length_scale", self.length_scale, X)
         return np.ones(len(X))
+
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        scale, slopes = np.asarray(self.length_scale, float), np.empty(weights.shape)
+        self._profile(flat(X), flat(Y), slopes, slope=True)
+        slopes *= weights
+        U, V = radial.centred(flat(X), flat(Y), scale)
+        by_u = 2 * (slopes.sum(axis=1)[:, None] * U - slopes @ V)
+        by_v = 2 * (slopes.sum(axis=0)[:, None] * V - slopes.T @ U)
+        by_scale = -((by_u * U).sum(axis=0) + (by_v * V).sum(axis=0)) / scale
+        return Gradient(
+            {"length_scale": like(scale, by_scale)}, (by_u / scale).reshape(X.shape), (by_v / scale).reshape(Y.shape)
+        )
+
+    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        return {"length_scale": Guess(spreads(X, self.length_scale) * X[0].size ** 0.5, is_length=True)}
 
 
 class RBF(Radial):
@@ -106,9 +133,21 @@ class Brownian(BuiltIn):
             raise InputError(f"Brownian motion starts at 0, so its inputs cannot be negative; got {X.min():g}")
         return flat(X).prod(axis=1, dtype=np.float64)
 
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        gradient = Gradient({}, np.zeros_like(X), np.zeros_like(Y))
+        for k in range(X[0].size if inputs else 0):
+            others = np.empty_like(weights)
+            self._fill(np.delete(flat(X), k, axis=1), np.delete(flat(Y), k, axis=1), others)
+            x_is_less = np.heaviside(flat(Y)[:, k] - flat(X)[:, k, None], 0.5)
+            flat(gradient.x)[:, k] = (weights * others * x_is_less).sum(axis=1)
+            flat(gradient.y)[:, k] = (weights * others * (1 - x_is_less)).sum(axis=0)
+        return gradient
+
 
 class Polynomial(BuiltIn):
     """(x.y + offset)^degree."""
+
+    hyperparameters = ("offset",)
 
     def __init__(self, degree: int = 2, offset: float = 1.0) -> None:
         self.degree = degree
@@ -126,3 +165,12 @@ class Polynomial(BuiltIn):
 
     def _diag(self, X: Array) -> Array:
         return (squared_norms(flat(X)) + self.offset) ** self.degree
+
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        slopes = weights * self.degree * (flat(X) @ flat(Y).T + self.offset) ** (self.degree - 1)
+        return Gradient(
+            {"offset": slopes.sum()}, (slopes @ flat(Y)).reshape(X.shape), (slopes.T @ flat(X)).reshape(Y.shape)
+        )
+
+    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        return {"offset": Guess(squared_norms(flat(X)).mean() or 1.0)}

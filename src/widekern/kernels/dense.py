@@ -8,20 +8,24 @@ import numpy as np
 from widekern._checks import check_choice, check_integer, check_positive
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.compute import dense
+from widekern.compute import dense, dense_adjoint
 from widekern.compute.jets import Jet
 from widekern.kernels.base import BuiltIn, flat
+from widekern.kernels.gradients import Gradient, Guess
 from widekern.layers.activations import BY_NAME, Coupled, Relu, ReluSquared, Step
 from widekern.layers.trace import Trace, Traceable
 from widekern.layers.weights import Affine, Dense
 
 MAX_DEPTH = 1000
+_NORM = "squared norm"
+_NO_BIAS = 1e-30
+_RESCALINGS = 2.0 ** np.array(sorted(range(-40, 41), key=abs))  # nearest first, so that a tie changes least
 
 
 class DenseNetwork(BuiltIn):
     """A kernel that the dense engine computes from a list of layers."""
 
-    hyperparameters: ClassVar[tuple[str, ...]] = ()
+    _is_network = True
     _ntk = False
     _averages_inputs: ClassVar[bool] = False
     """Whether the network starts from x.y / d rather than from x.y."""
@@ -30,10 +34,12 @@ class DenseNetwork(BuiltIn):
     def _layers(self, values: dict[str, Jet]) -> list[Traceable]:
         """The architecture, given the hyperparameters."""
 
-    def _trace(self, *sets: Array) -> Trace:
+    def _trace(self, *sets: Array, derivatives: bool = False) -> Trace:
         """Follow the rows of all the sets, one after another, through the layers."""
-        norms = Jet(np.concatenate([dense.squared_norms(rows) for rows in sets]))
-        values = {name: Jet.of(getattr(self, name)) for name in self.hyperparameters}
+        norms = Jet(np.concatenate([dense.squared_norms(rows) for rows in sets]), {_NORM: 1.0} if derivatives else {})
+        values = {
+            name: Jet(value, {name: 1.0} if derivatives else {}) for name, value in self._hyperparameters().items()
+        }
         input_scale = 1 / sets[0].shape[1] if self._averages_inputs else 1.0
         return Trace(norms, input_scale, self._layers(values), ntk=self._ntk)
 
@@ -46,6 +52,37 @@ class DenseNetwork(BuiltIn):
 
     def _diag(self, X: Array) -> Array:
         return self._trace(flat(X)).diagonal()
+
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        rows, columns = flat(X), flat(Y)
+        trace = self._trace(rows, columns, derivatives=True)
+        fx, fy = np.split(trace.factors(), [len(X)], axis=2)
+        adjoint = dense_adjoint.adjoint(weights, trace.stages(), rows, columns, fx, fy, ntk=self._ntk)
+        by_factors = np.concatenate([adjoint.x_factors, adjoint.y_factors], axis=2)
+        gradient = Gradient({name: trace.pull_back(by_factors, name).sum() for name in self.hyperparameters})
+        if getattr(self, "bias_variance", None) == 0:  # the engine carries its square root, which has no slope at 0
+            nudged = self._with({"bias_variance": _NO_BIAS * max(dense.squared_norms(rows).max(), _NO_BIAS)})
+            gradient.parameters["bias_variance"] = nudged._contract(X, Y, weights, False).parameters["bias_variance"]
+        if inputs:
+            by_x_norms, by_y_norms = np.split(2 * trace.pull_back(by_factors, _NORM)[:, None], [len(X)])
+            gradient.x = (adjoint.products @ columns + by_x_norms * rows).reshape(X.shape)
+            gradient.y = (adjoint.products.T @ rows + by_y_norms * columns).reshape(Y.shape)
+        return gradient
+
+    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        """The given values, with the bias in the units of X; and the weights that give the kernel its size."""
+        values = self._hyperparameters()
+        if not values:
+            return {}
+        norms = dense.squared_norms(flat(X)).mean() / (X[0].size if self._averages_inputs else 1)
+        values["bias_variance"] = values["bias_variance"] * (norms or 1.0)
+        if variance is not None:
+            sample, variances = X[:: max(len(X) // 50, 1)], ("weight_variance", "bias_variance")
+            candidates = [values | {name: factor * values[name] for name in variances} for factor in _RESCALINGS]
+            with np.errstate(all="ignore"):
+                misses = [abs(np.log(self._with(trial)._diag(sample).mean() / variance)) for trial in candidates]
+            values = candidates[int(np.argmin(np.round(np.nan_to_num(misses, nan=np.inf), 1)))]
+        return {name: Guess(value) for name, value in values.items()}
 
 
 def _check_network(activation: str, depth: int, weight_variance: float, bias_variance: float) -> None:

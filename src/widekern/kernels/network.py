@@ -20,6 +20,7 @@ from widekern.compute.vectors import lane_count
 from widekern.gram import memory, threads, tiles
 from widekern.kernels.base import BuiltIn, as_rows, flat
 from widekern.kernels.dense import DenseNetwork
+from widekern.kernels.gradients import Gradient
 from widekern.layers.activations import Activation, LayerNorm, Step, as_layers
 from widekern.layers.base import Layer, LayerLike, Units, build_all, follow_all, position
 from widekern.layers.finite import FiniteNetwork
@@ -72,6 +73,8 @@ class Network(BuiltIn):
     pair, as in the ready-made networks, (n, height, width) is an image with one channel. A network with no
     convolution or pooling flattens its input.
     """
+
+    _is_network = True
 
     def __init__(self, layers: Sequence[LayerLike], kind: str = "nngp") -> None:
         self.layers = layers
@@ -152,6 +155,10 @@ class Network(BuiltIn):
             chain._fill(X, Y, out)
         else:
             out[...] = self._general_tile(X, Y, self._planes)[-1]
+
+    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+        chain = self._chain(ntk=self.kind == "ntk")
+        return (chain._contract if chain and inputs else super()._contract)(X, Y, weights, inputs)
 
     def _general_tile(self, X: Array, Y: Array, planes: int) -> Array:
         return self._limit(X).tile(np.ascontiguousarray(flat(X)), flat(Y), planes, threads.checkpoint)

@@ -34,4 +34,6 @@ class Precomputed(BuiltIn):
         out[...] = self.matrix[np.ix_(X[:, 0].astype(np.intp), Y[:, 0].astype(np.intp))]
 
     def _diag(self, X: Array) -> Array:
+        if not self.matrix.size:
+            raise InputError("this needs the precomputed matrix, which a model file does not keep; fit again")
         return np.diagonal(self.matrix)[X[:, 0].astype(np.intp)]

@@ -42,8 +42,13 @@ class Dual(NamedTuple):
     def variance(self, before: Array) -> Array:
         if self.kind < lane_duals.LEAKY:
             return self.outer.value**2 * duals.evaluate(self.kind, self.own.value)
-        own = np.broadcast_to(self.own.value, before.shape)
-        return lane_duals.own_dual(self.kind, own, self.factors(before), self.parameter)
+        return self.at(before, np.ones(before.shape))[0]
+
+    def at(self, variance: Array, correlation: Array) -> tuple[Array, Array]:
+        """The dual for two inputs of one variance, and its derivative by their covariance."""
+        r = self.own.value * correlation
+        value, slope = lane_duals.equal_variance_dual(self.kind, r, self.factors(variance), self.parameter)
+        return value, slope * self.inner.value**2
 
 
 class Activation(Layer):

@@ -13,6 +13,7 @@ from widekern._types import Array, MemoryLimit
 from widekern.gram import memory, tiles
 from widekern.kernels import Kernel, Matern
 from widekern.kernels.base import check_kernel, flat
+from widekern.kernels.collapse import sample_rows
 from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
 from widekern.solvers.report import Report
 
@@ -67,51 +68,69 @@ class KernelModel(BaseEstimator):
         """Matern 5/2 at the typical distance between rows, which suits inputs in any one unit."""
         return Matern(float(np.sqrt(2 * flat(X).var(axis=0, dtype=np.float64).sum())) or 1.0)
 
-    def _training_data(self, X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[Kernel, Array, Array]:
-        """The kernel to fit with, its inputs, and y. Sets `kernel_` and `X_train_`."""
+    def _training_rows(self, X: ArrayLike, *targets: ArrayLike, **options: Any) -> Any:
+        """X checked, and with it y if that is given."""
         for name in self._state:  # a fit that fails must not leave halves of two models
             self.__dict__.pop(name, None)
-        rows, targets = validate_data(self, X, y, **_ARRAYS, **options)
+        return validate_data(self, X, *targets, **_ARRAYS, **options)
+
+    def _fitting_kernel(self, rows: Array) -> Kernel:
+        """The kernel to fit with. Sets `kernel_`, and `X_train_` to its inputs."""
         if self._precomputed:
             check_symmetric("a precomputed kernel", rows)
             self.kernel_, self.X_train_ = PRECOMPUTED, indices(len(rows))
-            return Precomputed(rows), self.X_train_, targets
+            return Precomputed(rows)
         if rows[0].size == 0:
             raise InputError(f"X has no features: its shape is {rows.shape}")
         if self.kernel is not None:
             check_kernel("kernel", self.kernel)
         self.kernel_ = kernel = self._default_kernel(rows) if self.kernel is None else clone(self.kernel)
         self.X_train_ = rows.copy()
-        return kernel, self.X_train_, targets
+        if kernel._is_network:  # a kernel that has become constant warns here
+            kernel(rows[sample_rows(len(rows))].astype(np.float64))
+        return kernel
+
+    def _training_data(self, X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[Kernel, Array, Array]:
+        """The kernel to fit with, its inputs, and y."""
+        rows, targets = self._training_rows(X, y, **options)
+        return self._fitting_kernel(rows), self.X_train_, targets
+
+    def _test_rows(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        rows = validate_data(self, X, reset=False, **_ARRAYS)
+        check_example_shape((len(self.X_train_),) if self._precomputed else self.X_train_.shape[1:], rows)
+        return rows
 
     def _test_data(self, X: ArrayLike, dtype: str) -> tuple[Kernel, Array]:
         """The kernel to predict with, and its checked inputs."""
-        check_is_fitted(self)
-        rows = validate_data(self, X, reset=False, **_ARRAYS)
+        rows = self._test_rows(X)
         if not isinstance(self.kernel_, Kernel):
-            if rows.ndim != 2:
-                raise InputError(f"a precomputed kernel must be a matrix, but its shape is {rows.shape}")
             return Precomputed(rows), indices(len(rows))
-        check_example_shape(self.X_train_.shape[1:], rows)
         self.kernel_._checked_diag(rows, dtype)
         return self.kernel_, rows
 
+    def _product(self, kernel: Kernel, X: Array, Y: Array, vectors: Array, dtype: str) -> Array:
+        """K(X, Y) @ vectors, tile by tile within the memory limit."""
+        held, budget = 8 * len(X) * vectors.shape[1], memory.budget(self.memory_limit)
+        edge = kernel._footprint(X).choose_edge(max(len(X), len(Y)), dtype, budget, held)
+        return tiles.product(kernel._fill, X, Y, vectors, dtype, edge)
+
     def _weighted_sum(self, X: ArrayLike, dtype: str) -> Array:
-        """K(X, training rows) @ dual_coef_, tile by tile."""
+        """K(X, training rows) @ dual_coef_."""
         kernel, rows = self._test_data(X, dtype)
-        coefficients = self.dual_coef_.reshape(len(self.X_train_), -1)
-        size, held = max(len(rows), len(coefficients)), 8 * len(rows) * coefficients.shape[1]
-        edge = kernel._footprint(rows).choose_edge(size, dtype, memory.budget(self.memory_limit), held)
-        sums = tiles.product(kernel._fill, rows, self.X_train_, coefficients, dtype, edge)
+        sums = self._product(kernel, rows, self.X_train_, self.dual_coef_.reshape(len(self.X_train_), -1), dtype)
         return sums.reshape(len(rows), *self.dual_coef_.shape[1:])
 
     def _check_state(self) -> None:
         """Refuse fitted attributes, read from a file, that do not belong together."""
-        if self.kernel_ != PRECOMPUTED:
-            check_kernel("kernel_", self.kernel_)
+        self._check_arrays(self.kernel_, len(self.X_train_))
+
+    def _check_arrays(self, kernel: object, n_coefficients: int) -> None:
+        if not self._precomputed:
+            check_kernel("kernel_", kernel)
         for array in self.X_train_, self.dual_coef_:
             if array.dtype not in (np.float32, np.float64) or not array.size or not np.isfinite(array).all():
                 raise InputError("an array is not of finite floating-point numbers")
-        if self.X_train_.ndim < 2 or self.dual_coef_.ndim > 2 or len(self.dual_coef_) != len(self.X_train_):
+        if self.X_train_.ndim < 2 or self.dual_coef_.ndim > 2 or len(self.dual_coef_) != n_coefficients:
             raise InputError("the coefficients do not match the training rows")
-        self.report_ = Report(**self.report_)
+        self.X_train_, self.report_ = np.ascontiguousarray(self.X_train_), Report(**self.report_)

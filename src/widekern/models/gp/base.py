@@ -1,0 +1,109 @@
+"""What the Gaussian process estimators share."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from widekern._checks import check_integer, check_positive
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.kernels import Constant, Kernel, Matern, Scaled
+from widekern.kernels.base import Product
+from widekern.kernels.classic import spreads
+from widekern.kernels.gradients import Guess, nested
+from widekern.kernels.precomputed import Precomputed
+from widekern.models.base import KernelModel
+from widekern.models.gp import search
+from widekern.models.gp.likelihood import NOISE, Likelihood
+from widekern.models.gp.posterior import Posterior
+from widekern.models.gp.priors import Space
+
+MOST_LENGTH_SCALES = 32
+_NOISE_SHARE, _NOISE_SPREAD = 0.01, 3.0
+
+
+class GaussianProcess(KernelModel):
+    """A model whose hyperparameters maximise a Gaussian marginal likelihood."""
+
+    _state = (*KernelModel._state, "log_marginal_likelihood_", "log_prior_", "hyperparameters_", "priors_")
+
+    priors: Mapping[str, Any] | None
+    fixed: Sequence[str]
+    optimize: bool
+    n_restarts: int
+    random_state: Any
+    hyperparameters_: dict[str, Any]
+    _posterior: Posterior
+
+    def _default_kernel(self, X: Array) -> Kernel:
+        """Matern 5/2 times a constant. It has a length scale for each feature, unless there are too many to fit."""
+        features = X[0].size
+        each = spreads(X, np.ones(features))
+        if features <= MOST_LENGTH_SCALES:
+            return Product(Constant(), Matern(each * features**0.5))
+        if X.ndim > 2:
+            return Product(Constant(), Matern(spreads(X, 1.0) * features**0.5))
+        return Product(Constant(), Scaled(Matern(features**0.5), each))
+
+    def _objective(self, likelihood: Likelihood, kernel: Kernel, noise: float | None) -> search.Objective:
+        """The likelihood over this model's free hyperparameters. A noise of None starts from the data."""
+        kernel._checked_diag(likelihood.X)
+        rows, operator = likelihood.rows, likelihood.operator
+        size = float(np.mean(likelihood.residuals[rows] ** 2)) or 1.0
+        gain = 1.0 if operator is None else float(np.mean(np.abs(operator[rows]).sum(axis=1) ** 2)) or 1.0
+        guesses = nested("kernel", kernel._guess(likelihood.X, size / gain))
+        if self.kernel is None and "kernel__k2__kernel__length_scale" in guesses:
+            del guesses["kernel__k2__length_scale"]  # in the default kernel, this one only standardises the features
+        weight = float(np.mean([group.noise_weight for group in likelihood.groups]))
+        guesses[NOISE] = Guess(_NOISE_SHARE * size / weight, _NOISE_SPREAD)
+        given = nested("kernel", kernel._hyperparameters()) | {NOISE: guesses[NOISE].centre if noise is None else noise}
+        return search.Objective(likelihood, kernel, Space(given, guesses, self.priors, self.fixed))
+
+    def _condition(self, objective: search.Objective, start: Mapping[str, Any] | None = None) -> None:
+        """Choose the hyperparameters, and set the posterior."""
+        check_integer("n_restarts", self.n_restarts, 0)
+        named = objective.space.given
+        if self.optimize:
+            named = search.maximise(objective, self.n_restarts, check_random_state(self.random_state), start)
+        self.hyperparameters_ = named
+        self._posterior = Posterior(objective.likelihood, *objective.settings(named))
+
+    def _finish(self, space: Space) -> None:
+        posterior = self._posterior
+        self.log_marginal_likelihood_ = posterior.log_likelihood()
+        self.log_prior_ = space.log_prior(self.hyperparameters_)
+        self.priors_ = {free.name: free.describe() for free in space.free}
+        self.dual_coef_, report = posterior.weights(), posterior.report()
+        if self.optimize:
+            search.warn_on_bounds(space, self.hyperparameters_)
+        self.report_ = report
+
+    def _without_feature_names(self) -> Self:
+        """The same model, taking plain arrays without a warning."""
+        model = copy.copy(self)
+        model.__dict__.pop("feature_names_in_", None)
+        return model
+
+    def _loaded_kernel(self) -> Any:
+        return Precomputed(np.zeros((0, 0))) if self._precomputed else self.kernel_
+
+    def log_marginal_likelihood(
+        self, hyperparameters: Mapping[str, Any] | None = None, eval_gradient: bool = False
+    ) -> Any:
+        """The log likelihood of the training data, with some of `hyperparameters_` changed.
+
+        With `eval_gradient`, it also returns a dictionary of the derivatives by each hyperparameter.
+        """
+        check_is_fitted(self)
+        named = self.hyperparameters_ | dict(hyperparameters or {})
+        if unknown := named.keys() - self.hyperparameters_.keys():
+            raise InputError(
+                f"this model has no hyperparameter {min(unknown)!r}. It has: {', '.join(self.hyperparameters_)}"
+            )
+        check_positive(NOISE, named[NOISE], zero=True)
+        likelihood, settings = self._posterior.likelihood, search.settings(self._posterior.kernel, named)
+        return likelihood.value_and_gradient(*settings) if eval_gradient else likelihood.value(*settings)

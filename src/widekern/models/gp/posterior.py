@@ -1,0 +1,155 @@
+"""The first level of inference: the function, given the hyperparameters."""
+
+import warnings
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from widekern._types import Array
+from widekern.gram import tiles
+from widekern.gram.memory import require
+from widekern.kernels import Kernel
+from widekern.models.gp.likelihood import Factor, Group, Likelihood
+from widekern.solvers.factor import inverse_factor
+from widekern.solvers.report import Report
+
+_ENTRIES_AT_A_TIME = 2**22
+_TOLERANCE = 1e-4
+
+
+class Posterior:
+    """Means here are departures from the prior mean. Everything is in y's own units, with outputs on the last axis."""
+
+    def __init__(self, likelihood: Likelihood, kernel: Kernel, noise_variance: float) -> None:
+        self.likelihood, self.kernel, self.noise_variance = likelihood, kernel, noise_variance
+
+    @cached_property
+    def factors(self) -> list[tuple[Group, Factor]]:
+        return list(self.likelihood.factors(self.kernel, self.noise_variance))
+
+    @cached_property
+    def coefficients(self) -> Array:
+        """M^-1 times the residuals, for each output."""
+        out = np.empty_like(self.likelihood.residuals)
+        for group, factor in self.factors:
+            out[:, group.outputs] = factor.coefficients
+        return out
+
+    def log_likelihood(self) -> float:
+        return sum(self.likelihood.log_density(*pair) for pair in self.factors)
+
+    def weights(self) -> Array:
+        """The mean is K(X, grid) times these."""
+        operator = self.likelihood.operator
+        return (self.coefficients if operator is None else operator.T @ self.coefficients) * self.likelihood.scales
+
+    def fitted(self) -> Array:
+        """The mean's value for each constraint and datum."""
+        X = self.likelihood.X
+        on_grid = tiles.product(self.kernel._fill, X, X, self.weights(), np.float64, self.likelihood.edge(self.kernel))
+        return self.likelihood.observe(on_grid)
+
+    def _noise_times_coefficients(self) -> Array:
+        out, rows = np.zeros_like(self.coefficients), self.likelihood.rows
+        for group, factor in self.factors:
+            out[rows, group.outputs] = self.likelihood.noise_times(
+                group, self.noise_variance, factor.coefficients[rows]
+            )
+        return out
+
+    def chi2_per_point(self) -> Array:
+        """r' N^-1 r / n for the data's residuals r from the mean. These are N times the coefficients."""
+        return np.sum(self.coefficients * self._noise_times_coefficients(), axis=0) / len(self.likelihood.data.y)
+
+    def systematic_shifts(self) -> tuple[Array, Array]:
+        """The mean and standard deviation of each systematic, in units of its own size."""
+        likelihood = self.likelihood
+        sources = np.pad(likelihood.data.sources(), [(likelihood.n_constraints, 0), (0, 0)])
+        variances = np.empty((sources.shape[1], len(likelihood.scales)))
+        for group, factor in self.factors:
+            variances[:, group.outputs] = 1 - np.sum(_whitened(factor, sources / group.scale) ** 2, axis=0)[:, None]
+        return sources.T @ self.coefficients / likelihood.scales, np.sqrt(np.maximum(variances, 0))
+
+    def report(self) -> Report:
+        """How well the coefficients solve the system as it was posed. It warns of jitter and of a poor solution."""
+        residuals = self.likelihood.residuals
+        left = residuals - self.fitted() / self.likelihood.scales - self._noise_times_coefficients()
+        residual = float(np.linalg.norm(left) / (np.linalg.norm(residuals) or 1.0))
+        jitter = max(factor.jitter for _, factor in self.factors)
+        if residual > _TOLERANCE:
+            warnings.warn(
+                f"the covariance of the data is numerically singular: with a jitter of {jitter:g} of its diagonal, the "
+                f"relative residual is {residual:.2g}. Are there repeated inputs with different targets and no noise?",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        converged = residual <= _TOLERANCE
+        return Report(
+            solver="cholesky",
+            dtype="float64",
+            exact=True,
+            converged=converged,
+            residual=residual,
+            iterations=1,
+            jitter=jitter,
+        )
+
+    def _with_data(self, X: Array) -> Array:
+        """The prior covariance of each constraint and datum with g(X)."""
+        edge = self.likelihood.edge(self.kernel, len(X))
+        return self.likelihood.observe(tiles.matrix(self.kernel._fill, X, self.likelihood.X, edge).T)
+
+    def moments(self, X: Array) -> tuple[Array, Array]:
+        """Means and variances at X, a batch of rows at a time."""
+        prior_variances = self.kernel._checked_diag(X)
+        means, variances = np.empty((2, len(X), len(self.likelihood.scales)))
+        for rows in tiles.split(len(X), max(_ENTRIES_AT_A_TIME // len(self.likelihood.X), 1)):
+            cross = self._with_data(X[rows])
+            means[rows] = cross.T @ self.coefficients
+            for group, factor in self.factors:
+                explained = np.sum(_whitened(factor, cross) ** 2, axis=0)
+                variances[rows, group.outputs] = np.maximum(prior_variances[rows] - explained, 0)[:, None]
+        return means * self.likelihood.scales, variances * self.likelihood.scales**2
+
+    def joint(self, X: Array, operator: Array | None = None) -> tuple[Array, Array]:
+        """The means and full covariance of f(X), or of operator f(X)."""
+        scales, count = self.likelihood.scales, len(X if operator is None else operator)
+        needed = 8 * (len(X) * (len(X) + 2 * len(self.likelihood.X)) + (len(scales) + 2) * count**2)
+        require(
+            needed, self.likelihood.budget, f"a covariance of {len(X):,} points", "ask for standard deviations only"
+        )
+        prior, cross = self.kernel(X), self._with_data(X)
+        if operator is not None:
+            prior, cross = operator @ prior @ operator.T, cross @ operator.T
+        covariance = np.empty((count, count, len(scales)))
+        for group, factor in self.factors:
+            whitened = _whitened(factor, cross)
+            left = (prior + prior.T) / 2 - whitened.T @ whitened
+            np.fill_diagonal(left, np.maximum(np.diagonal(left), 0))
+            covariance[:, :, group.outputs] = left[:, :, None] * scales[group.outputs] ** 2
+        return cross.T @ self.coefficients * scales, covariance
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """For each datum, its error when predicted from all the others, and the variance of that error."""
+        variances, rows = np.empty_like(self.coefficients), self.likelihood.rows
+        for group, factor in self.factors:
+            inverse = inverse_factor(factor.lower.copy())
+            variances[:, group.outputs] = 1 / np.einsum("ij,ij->j", inverse, inverse)[:, None]
+        scales = self.likelihood.scales
+        return (self.coefficients * variances * scales)[rows], (variances * scales**2)[rows]
+
+
+def _whitened(factor: Factor, vectors: Array) -> Array:
+    return solve_triangular(factor.lower, vectors, lower=True, check_finite=False)
+
+
+def gaussian_draws(mean: Array, covariance: Array, count: int, random: np.random.RandomState) -> Array:
+    """Draws indexed [point, output, draw], for covariances indexed [point, point, output] that may be singular."""
+    draws = np.empty((*mean.shape, count))
+    for k in range(mean.shape[1]):
+        values, vectors = np.linalg.eigh(covariance[:, :, k])
+        draws[:, k] = mean[:, k, None] + vectors * np.sqrt(np.maximum(values, 0)) @ random.standard_normal(
+            (len(mean), count)
+        )
+    return draws

@@ -1,0 +1,16 @@
+"""Figures. Each function returns a Matplotlib `Figure`; those with one panel draw on `ax` if it is given."""
+
+from widekern.plots.inference import hyperparameter_posterior, model_evidence
+from widekern.plots.networks import correlation_map, ensemble_comparison, phase_diagram
+from widekern.plots.predictions import calibration, fit, prior_samples
+
+__all__ = [
+    "calibration",
+    "correlation_map",
+    "ensemble_comparison",
+    "fit",
+    "hyperparameter_posterior",
+    "model_evidence",
+    "phase_diagram",
+    "prior_samples",
+]

@@ -1,0 +1,31 @@
+"""Figures and panels, without pyplot's global state or a display."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from widekern._types import Array
+
+NORMAL_95 = 1.959964
+
+
+def panels(rows: int, columns: int, width: float = 3.4, height: float = 2.6, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def one_panel(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
+    return panels(1, 1, width, height)[1][0, 0] if ax is None else ax
+
+
+def literal(text: object) -> str:
+    """A name that Matplotlib will not read as a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def band(ax: Any, x: Array, mean: Array, std: Array, colour: str, label: str | None) -> None:
+    """A mean with its 95% band."""
+    ax.fill_between(
+        x, mean - NORMAL_95 * std, mean + NORMAL_95 * std, color=colour, alpha=0.25, linewidth=0, label=label
+    )
+    ax.plot(x, mean, color=colour)

@@ -1,0 +1,61 @@
+"""The documentation's examples run, and its links lead somewhere."""
+
+import re
+import runpy
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from widekern.cli.kernel_spec import make_kernel, read_spec
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.filterwarnings("ignore:.*ended on its")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), namespace)
+
+
+def test_kernel_files(tmp_path):
+    files = [block for page in PAGES for block in blocks(page, "toml")]
+    assert files
+    for text in files:
+        (tmp_path / "kernel.toml").write_text(text)
+        kernel = make_kernel(*read_spec(str(tmp_path / "kernel.toml")), bias=False)
+        assert kernel.get_params().keys() >= tomllib.loads(text).keys() - {"kernel"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def run_example(name, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_tutorial(monkeypatch, tmp_path):
+    result = run_example("structure_function.py", monkeypatch, "--figures", tmp_path)
+    assert 0.5 < result["best"].chi2_per_point_ < 1.5
+    inside, beyond, far, _ = result["comparison"].predict(result["points"], return_std=True)[1]
+    assert inside < beyond < far
+    assert len(list(tmp_path.glob("*.png"))) == 3
+
+
+def test_the_ensemble_comparison(monkeypatch, tmp_path):
+    spreads = run_example("wiggles.py", monkeypatch, "--replicas", 3, "--out", tmp_path / "out.png")["spreads"]
+    assert spreads["width 100, penalty 1"][0] < spreads["Gaussian process"][0]

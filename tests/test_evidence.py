@@ -1,0 +1,101 @@
+"""Evidence and hyperparameter posteriors, against brute-force quadrature."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import widekern as wk
+from helpers import assert_near
+from widekern import InputError, kernels
+
+X = np.linspace(0, 6, 25)[:, None]
+Y = np.sin(X[:, 0]) + 0.2 * np.random.default_rng(1).standard_normal(25)
+X_TEST = np.array([[1.1], [7.0]])
+LENGTH = "kernel__length_scale"
+
+
+def quadrature(length_prior, noise_prior):
+    """The log evidence, the mean log length, and the predictive mean and spread, from a grid and textbook formulas."""
+    log_lengths = np.linspace(np.log(length_prior.ppf(1e-6)), np.log(length_prior.ppf(1 - 1e-6)), 300)
+    log_noises = np.linspace(-6, 0, 80) if noise_prior else np.log([0.04])
+    rows = []
+    for length in np.exp(log_lengths):
+        K, cross = (np.exp(-((A - X.T) ** 2) / (2 * length**2)) for A in (X, X_TEST))
+        values, vectors = np.linalg.eigh(K)
+        for noise in np.exp(log_noises):
+            inverse = vectors / (values + noise) @ vectors.T
+            weight = -Y @ inverse @ Y / 2 - np.log(2 * np.pi * (values + noise)).sum() / 2
+            weight += length_prior.logpdf(length) + np.log(length * np.diff(log_lengths)[0])
+            if noise_prior:
+                weight += noise_prior.logpdf(noise) + np.log(noise * np.diff(log_noises)[0])
+            mean = cross @ inverse @ Y
+            rows.append([weight, np.log(length), *mean, *(1 - np.sum(cross @ inverse * cross, axis=1) + mean**2)])
+    log_weights, *columns = np.transpose(rows)
+    log_length, *moments = columns @ special.softmax(log_weights)
+    mean, square = np.reshape(moments, (2, 2))
+    return special.logsumexp(log_weights), log_length, mean, np.sqrt(square - mean**2)
+
+
+@pytest.mark.parametrize(
+    ("method", "given", "length_prior", "noise_prior"),
+    [
+        ("laplace", None, stats.lognorm(2, scale=X.std()), None),
+        ("laplace", (0.2, 20), stats.loguniform(0.2, 20), None),
+        ("laplace", stats.gamma(2), stats.gamma(2), stats.expon(scale=0.1)),
+        ("nested", stats.gamma(2), stats.gamma(2), None),
+        ("nested", stats.lognorm(1), stats.lognorm(1), stats.expon(scale=0.1)),
+    ],
+)
+def test_against_quadrature(method, given, length_prior, noise_prior):
+    priors = {name: prior for name, prior in {LENGTH: given, "noise_variance": noise_prior}.items() if prior}
+    fixed = [] if noise_prior else ["noise_variance"]
+    model = wk.GPRegressor(kernels.RBF(), 0.04, priors=priors, fixed=fixed, normalize_y=False).fit(X, Y)
+    evidence, (expected, log_length, mean, std) = wk.evidence(model, method), quadrature(length_prior, noise_prior)
+    assert abs(evidence.log_evidence - expected) < 3 * evidence.error < 0.5
+    assert np.log(evidence.samples[LENGTH]).mean() == pytest.approx(log_length, abs=0.05)
+    assert_near(evidence.predict(X_TEST, return_std=True), [mean, std], 0.04)
+
+
+def test_with_nothing_free_the_evidence_is_the_likelihood():
+    model = wk.GPRegressor(kernels.RBF(), 0.04, fixed=["kernel", "noise_variance"]).fit(X, Y)
+    evidence = wk.evidence(model)
+    assert (evidence.log_evidence, evidence.error) == (model.log_marginal_likelihood_, 0)
+    assert_near(evidence.predict(X_TEST, return_std=True), model.predict(X_TEST, return_std=True), 1e-12)
+
+
+@pytest.mark.parametrize("bounds", [(0, 10), (0.1, np.inf)])
+def test_an_improper_prior_is_refused(bounds):
+    with pytest.raises(InputError, match=f"{LENGTH}.* is improper"):
+        wk.evidence(wk.GPRegressor(kernels.RBF(), priors={LENGTH: bounds}).fit(X, Y))
+
+
+def test_comparison_and_model_averaging():
+    candidates = {"line": kernels.Polynomial(1), "rough": kernels.Matern(nu=0.5), "smooth": kernels.RBF()}
+    models = {
+        name: wk.GPRegressor(kernel, 0.04, fixed=["noise_variance"]).fit(X, Y) for name, kernel in candidates.items()
+    }
+    result = wk.compare(models)
+    assert list(result.probabilities) == ["smooth", "rough", "line"]
+    odds = np.exp(float(result.evidences["smooth"]) - float(result.evidences["rough"]))
+    assert result.probabilities["smooth"] / result.probabilities["rough"] == pytest.approx(odds)
+    assert "kernel__length_scale: log-normal(median 1.8, sigma 2)" in str(result)
+    even = wk.compare(models, model_priors={"line": 1, "rough": odds, "smooth": 1})
+    (m1, s1), (m2, s2) = (even.evidences[name].predict(X_TEST, return_std=True) for name in ("smooth", "rough"))
+    assert_near(
+        even.predict(X_TEST, return_std=True), [(m1 + m2) / 2, np.sqrt((s1**2 + s2**2) / 2 + (m1 - m2) ** 2 / 4)], 1e-6
+    )
+    with pytest.raises(InputError, match="different data"):
+        wk.compare(models | {"other": wk.GPRegressor().fit(X, 2 * Y)})
+
+
+def test_a_comparison_holds_one_t0_covariance():
+    errors, fractions = np.full(25, 0.2), np.linspace(0.1, 0.3, 25)
+    models = {
+        name: wk.GPRegressor(kernel, fixed=["kernel"]).fit(X, 3 + Y, errors, relative_systematics=fractions)
+        for name, kernel in {"smooth": kernels.RBF(), "line": kernels.Polynomial(1)}.items()
+    }
+    shared = fractions * models["smooth"].observations_.t0
+    expected = wk.GPRegressor(kernels.Polynomial(1), fixed=["kernel"]).fit(X, 3 + Y, errors, systematics=shared)
+    actual = wk.compare(models).evidences["line"].log_evidence
+    assert actual == pytest.approx(expected.log_marginal_likelihood_)
+    assert abs(actual - models["line"].log_marginal_likelihood_) > 0.1
