@@ -1,10 +1,13 @@
-"""Timing helpers that the benchmarks share. They need only the standard library, so peers can use them too."""
+"""Timing helpers that the benchmarks share. They need only NumPy, so peers can use them too."""
 
 import json
+import resource
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import numpy as np
 
 
 def best_time(function, repeats=3):
@@ -15,6 +18,17 @@ def best_time(function, repeats=3):
         function()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def product_time(X):
+    """Seconds for X @ X.T in full. Each band goes into one buffer, so this floor pays for no fresh memory."""
+    bands = np.array_split(X, 20)
+    buffer = np.ones((len(bands[0]), len(X)), X.dtype)
+    return best_time(lambda: [np.matmul(band, X.T, out=buffer[: len(band)]) for band in bands], repeats=1)
+
+
+def peak_gigabytes(who=resource.RUSAGE_SELF):
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def peer(python, script, *arguments):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common import best_time, header, row
+from common import header, peak_gigabytes, product_time, row
 from widekern.io.datasets import Dataset
 
 parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to widekern fit.")
@@ -22,14 +22,11 @@ start = time.perf_counter()
 command = [sys.executable, "-m", "widekern", "fit", arguments.folder, "--kernel", "stochastic", "--json", *options]
 result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 seconds = time.perf_counter() - start
-gigabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+gigabytes = peak_gigabytes(resource.RUSAGE_CHILDREN)
 
 (X, y), (X_test, y_test) = (Dataset(arguments.folder).split(part, need_targets=True) for part in ("train", "test"))
 X, X_test = (images.reshape(len(images), -1) / np.float32(255) for images in (X, X_test))
-# The floor writes each band of the product into one buffer, so it pays for no fresh memory.
-bands = np.array_split(X, 20)
-buffer = np.ones((len(bands[0]), len(X)), np.float32)
-floor = best_time(lambda: [np.matmul(band, X.T, out=buffer[: len(band)]) for band in bands], repeats=1)
+floor = product_time(X)
 
 header("Method", "Seconds", "Ratio to the product", "Test error", "Residual", "Iterations", "Peak GB")
 row("One product", floor, 1.0, "", "", "", "")

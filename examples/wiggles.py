@@ -1,4 +1,4 @@
-"""A Gaussian process's band beside ensembles of finite networks fitted to data replicas, by width and weight penalty."""
+"""A Gaussian process's band beside ensembles of finite networks fitted to data replicas, by width and penalty."""
 
 import argparse
 

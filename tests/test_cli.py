@@ -177,3 +177,16 @@ def test_a_network_from_a_toml_file(run, folder, tmp_path):
     assert run("fit", folder, "--kernel", "convnet", "--json")["scaling"] == "max"
     (tmp_path / "net.toml").write_text('layers = [{ type = "Dense" }, { type = "Conv", width = 3 }]')
     assert "layers[1]: the conv layer has no parameter 'width'" in run("fit", folder, "--kernel", "net.toml", status=2)
+
+
+@pytest.mark.parametrize(
+    ("model", "kernel"),
+    [("logistic", "stochastic"), ("passive-aggressive", "bochner:covariance=ornstein-uhlenbeck,length_scale=0.3")],
+)
+def test_the_papers_learners(run, folder, model, kernel):
+    result = run("fit", folder, "--model", model, "--kernel", kernel, "--out", "model.wk", "--json")
+    assert (result["n_train"], result["report"]["converged"]) == (300, True)
+    assert result["test_error"] < 0.25
+    header = run("predict", "model.wk", folder).split()[0]
+    assert header.count("probability_") == (10 if model == "logistic" else 0)
+    assert "--ridge does not apply" in run("fit", folder, "--model", model, "--ridge", 1, status=2)

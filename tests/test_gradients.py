@@ -19,6 +19,7 @@ KERNELS = [
     Scaled(kernels.Network([layers.Dense(), layers.Gelu(), layers.Dense()]), LENGTHS),
     kernels.RBF(LENGTHS),
     kernels.RBF(0.5),
+    Scaled(kernels.Hermite([0.3, 1.0, 0.5, 0.2], 0.4), LENGTHS),
     *(kernels.Matern(LENGTHS, nu) for nu in (0.5, 1.5, 2.5, 3.3)),
     Scaled(kernels.Polynomial(3, 0.5), LENGTHS),
     Scaled(kernels.Brownian(), LENGTHS),

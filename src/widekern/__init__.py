@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from widekern.models.gp.classifier import GPClassifier
     from widekern.models.gp.evidence import compare, evidence
     from widekern.models.gp.regressor import GPRegressor
+    from widekern.models.logistic import KernelLogisticClassifier
+    from widekern.models.passive_aggressive import PassiveAggressiveClassifier
+    from widekern.models.random_features import RandomFeatures
     from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
     from widekern.models.scaling import ZCA, InputScaler
 
@@ -20,9 +23,12 @@ __all__ = [
     "GPRegressor",
     "InputError",
     "InputScaler",
+    "KernelLogisticClassifier",
     "KernelRidgeClassifier",
     "KernelRidgeRegressor",
     "MemoryLimitError",
+    "PassiveAggressiveClassifier",
+    "RandomFeatures",
     "analysis",
     "compare",
     "evidence",
@@ -40,9 +46,12 @@ _HOMES = {
     "GPRegressor": "models.gp.regressor",
     "InputError": "_errors",
     "InputScaler": "models.scaling",
+    "KernelLogisticClassifier": "models.logistic",
     "KernelRidgeClassifier": "models.ridge",
     "KernelRidgeRegressor": "models.ridge",
     "MemoryLimitError": "_errors",
+    "PassiveAggressiveClassifier": "models.passive_aggressive",
+    "RandomFeatures": "models.random_features",
     "compare": "models.gp.evidence",
     "evidence": "models.gp.evidence",
     "load": "io.model_file",

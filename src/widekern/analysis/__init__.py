@@ -1,7 +1,15 @@
 """What depth, training and finite width do to a network's kernel."""
 
 from widekern.analysis.depth import correlation_map, critical_line, signal_propagation
+from widekern.analysis.generalisation import stability
 from widekern.analysis.replicas import replica_ensemble
 from widekern.analysis.training import trained_ensemble
 
-__all__ = ["correlation_map", "critical_line", "replica_ensemble", "signal_propagation", "trained_ensemble"]
+__all__ = [
+    "correlation_map",
+    "critical_line",
+    "replica_ensemble",
+    "signal_propagation",
+    "stability",
+    "trained_ensemble",
+]

@@ -62,12 +62,14 @@ def fit(
         str | None,
         typer.Option(
             metavar="NAME_OR_FILE",
-            help="stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, myrtle5, myrtle7, myrtle10, "
-            "convnet, resnet32 or conv_stochastic, with optional parameters, as in "
+            help="stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, bochner, myrtle5, myrtle7, "
+            "myrtle10, convnet, resnet32 or conv_stochastic, with optional parameters, as in "
             "'stochastic:alpha=5,depth=3'; or a TOML file. By default, stochastic for images and matern otherwise.",
         ),
     ] = None,
-    model: Annotated[Literal["ridge"], typer.Option(case_sensitive=False, help="The learner.")] = "ridge",
+    model: Annotated[
+        Literal["ridge", "logistic", "passive-aggressive"], typer.Option(case_sensitive=False, help="The learner.")
+    ] = "ridge",
     task: Annotated[
         Literal["auto", "classification", "regression"],
         typer.Option(case_sensitive=False, help="By default, told from the targets."),
@@ -84,9 +86,15 @@ def fit(
         float | None,
         typer.Option(help="Relative to the Gram matrix's diagonal. By default, chosen by leave-one-out."),
     ] = None,
-    solver: Annotated[Literal["auto", "cholesky", "iterative"], typer.Option(case_sensitive=False)] = "auto",
-    tol: Annotated[float | None, typer.Option(help="The true relative residual to reach.")] = None,
-    max_iter: Annotated[int, typer.Option(help="The most iterations to run.")] = 500,
+    C: Annotated[
+        float | None, typer.Option("--C", help="1 / (m lambda) for logistic; the largest step for passive-aggressive.")
+    ] = None,
+    solver: Annotated[
+        Literal["auto", "cholesky", "iterative", "coordinate-ascent", "exponentiated-gradient"],
+        typer.Option(case_sensitive=False, help="The last two are for logistic."),
+    ] = "auto",
+    tol: Annotated[float | None, typer.Option(help="The true relative residual, or duality gap, to reach.")] = None,
+    max_iter: Annotated[int | None, typer.Option(help="The most iterations or passes to run.")] = None,
     dtype: Annotated[
         Literal["auto", "float32", "float64"],
         typer.Option(case_sensitive=False, help="The Gram matrix's precision."),
@@ -98,7 +106,7 @@ def fit(
     """Fit a model, and score it on any test data."""
     from widekern.cli.fit import run_fit
 
-    options = FitOptions(kernel, model, task, scale, ridge, solver, tol, max_iter, dtype, memory_limit)
+    options = FitOptions(kernel, model, task, scale, ridge, solver, tol, max_iter, dtype, memory_limit, C)
     console.show(run_fit(data, test, out, options), as_json=as_json)
 
 

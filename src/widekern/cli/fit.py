@@ -19,9 +19,18 @@ from widekern.cli.predict import check_not_input, in_shape
 from widekern.cli.summary import describe
 from widekern.io.datasets import Dataset, Split
 from widekern.io.model_file import save
+from widekern.kernels.base import as_rows, mean_diagonal
+from widekern.models.logistic import KernelLogisticClassifier
+from widekern.models.passive_aggressive import PassiveAggressiveClassifier
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
 from widekern.models.scaling import ZCA, InputScaler, looks_like_images
 
+_CLASSIFIERS = {
+    "ridge": KernelRidgeClassifier,
+    "logistic": KernelLogisticClassifier,
+    "passive-aggressive": PassiveAggressiveClassifier,
+}
+_RELATIVE_C = 1000.0
 _FEW_CLASSES = 20
 _ZCA_IMAGES = 10_000  # with fewer, the covariance is noisy and gets more regularisation
 _EXAMPLES_PER_CLASS = 10
@@ -64,20 +73,33 @@ def _build(X: Array, y: Array, options: FitOptions) -> Pipeline:
     spec = options.kernel or ("stochastic" if images else None)
     name, parameters = read_spec(spec) if spec else (None, {})
     kernel = make_kernel(name, parameters, bias=not (images and classify)) if name else None
-    settings: dict[str, Any] = {
-        "kernel": kernel,
-        "ridge": "auto" if options.ridge is None else options.ridge,
-        "solver": options.solver,
-        "tol": "auto" if options.tol is None else options.tol,
-        "memory_limit": options.memory_limit,
-        "dtype": options.dtype,
-        "max_iter": options.max_iter,
-    }
-    learner = KernelRidgeClassifier(**settings) if classify else KernelRidgeRegressor(**settings, center_y=True)
+    learner = _learner(kernel, options, classify=classify)
     if options.scale == "none":
         return Pipeline([("model", learner)])
     scaler = _scaler(options.scale, name, kernel, X, images=images, classify=classify)
     return Pipeline([("scale", scaler), ("model", learner)])
+
+
+def _learner(kernel: kernels.Kernel | None, options: FitOptions, *, classify: bool) -> Any:
+    if not classify and options.model != "ridge":
+        raise InputError(f"--model {options.model} classifies, but these targets are for regression; see --task")
+    learner = _CLASSIFIERS[options.model](kernel) if classify else KernelRidgeRegressor(kernel, center_y=True)
+    names = "ridge", "C", "solver", "tol", "max_iter", "dtype", "memory_limit"
+    given = {name: value for name in names if (value := getattr(options, name)) not in (None, "auto")}
+    if unused := sorted(given.keys() - learner.get_params().keys()):
+        raise InputError(f"--{unused[0]} does not apply to --model {options.model}")
+    return learner.set_params(**given)
+
+
+def _choose_c(model: Pipeline, X: Array) -> None:
+    """C means nothing without the kernel's size, so the default is relative to that."""
+    size = 1.0
+    if model[-1].kernel is not None:
+        sample = X[:: max(len(X) // 200, 1)]
+        size = mean_diagonal(
+            model[-1].kernel, as_rows("X", model[:-1].fit_transform(sample) if len(model) > 1 else sample)
+        )
+    model[-1].set_params(C=_RELATIVE_C / size)
 
 
 def _fit_and_score(train: Split, test: Split | None, out: Path | None, options: FitOptions) -> dict[str, Any]:
@@ -92,6 +114,8 @@ def _fit_and_score(train: Split, test: Split | None, out: Path | None, options: 
                 "the test targets differ from the training targets in their kind or their number per example"
             )
     model = _build(X, y, options)
+    if options.model == "logistic" and options.C is None:
+        _choose_c(model, X)
     start = time.perf_counter()
     model.fit(X, y)
     result = describe(model) | {"fit_seconds": time.perf_counter() - start}

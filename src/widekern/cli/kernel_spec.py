@@ -22,6 +22,7 @@ _BY_NAME: dict[str, Callable[..., kernels.Kernel]] = {
     "matern": kernels.Matern,
     "brownian": kernels.Brownian,
     "polynomial": kernels.Polynomial,
+    "bochner": kernels.Bochner,
     "myrtle5": kernels.myrtle5,
     "myrtle7": kernels.myrtle7,
     "myrtle10": kernels.myrtle10,
@@ -35,6 +36,8 @@ _FORM = "write a kernel as NAME or NAME:PARAMETER=VALUE,..., as in stochastic:al
 
 
 def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):  # a name with a hyphen
+        return f"{_value(node.left)}-{_value(node.right)}"
     if isinstance(node, ast.Name):
         return float("inf") if node.id in ("inf", "infinity") else node.id
     return ast.literal_eval(node)

@@ -11,6 +11,7 @@ class FitOptions(NamedTuple):
     ridge: float | None = None
     solver: str = "auto"
     tol: float | None = None
-    max_iter: int = 500
+    max_iter: int | None = None
     dtype: str = "auto"
     memory_limit: str | None = None
+    C: float | None = None

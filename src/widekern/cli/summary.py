@@ -31,12 +31,16 @@ def describe(model: Any) -> dict[str, Any]:
         "task": "classification" if is_classifier(learner) else "regression",
         "kernel": " ".join(str(learner.kernel_).split()),
         "scaling": ", ".join(s.method if isinstance(s, InputScaler) else type(s).__name__ for s in scalers) or "none",
-        "n_train": len(learner.X_train_),
+        "n_train": learner._n_train,
         "input_shape": list(learner.X_train_.shape[1:]),
     }
     if is_classifier(learner):
         summary["classes"] = learner.classes_.tolist()
-    for name in "ridge", "noise_variance", "log_marginal_likelihood":
-        if hasattr(learner, f"{name}_"):
+    if hasattr(learner, "support_"):
+        summary["n_support"] = len(learner.support_)
+    if np.isfinite(getattr(learner, "C", np.inf)):
+        summary["C"] = learner.C
+    for name in "ridge", "noise_variance", "log_marginal_likelihood", "mistakes", "mistake_bound":
+        if np.all(np.isfinite(getattr(learner, f"{name}_", np.inf))):
             summary[name] = np.asarray(getattr(learner, f"{name}_")).tolist()
     return summary | {"report": dict(learner.report_)}

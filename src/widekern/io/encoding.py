@@ -18,6 +18,9 @@ from widekern.kernels.base import Kernel, Product, Sum
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.regressor import GPRegressor
+from widekern.models.logistic import KernelLogisticClassifier
+from widekern.models.passive_aggressive import PassiveAggressiveClassifier
+from widekern.models.random_features import RandomFeatures
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
 from widekern.models.scaling import ZCA, InputScaler
 
@@ -27,7 +30,17 @@ _KERNELS = [
     Product,
 ]
 _RECORDS = [*(getattr(layers, name) for name in layers.__all__), Observations]
-_MODELS = [GPClassifier, GPRegressor, KernelRidgeClassifier, KernelRidgeRegressor, InputScaler, ZCA]
+_MODELS = [
+    KernelLogisticClassifier,
+    PassiveAggressiveClassifier,
+    RandomFeatures,
+    GPClassifier,
+    GPRegressor,
+    KernelRidgeClassifier,
+    KernelRidgeRegressor,
+    InputScaler,
+    ZCA,
+]
 # scikit-learn's steps, with their documented fitted attributes.
 _FOREIGN_STATE = {
     Pipeline: (),
@@ -100,14 +113,16 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return [encode(item, arrays) for item in value]
     if isinstance(value, tuple):
         return {"tuple": encode(list(value), arrays)}
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        return {"pairs": encode([list(pair) for pair in value.items()], arrays)}
     if isinstance(value, Mapping):
-        return {"dict": {str(key): encode(item, arrays) for key, item in value.items()}}
+        return {"dict": {key: encode(item, arrays) for key, item in value.items()}}
     if isinstance(value, range | set | frozenset):
         return encode(list(value), arrays)
     if isinstance(value, np.random.RandomState):
         return None
-    if isinstance(getattr(value, "dist", None), stats.rv_continuous):
-        family = value.dist
+    family: Any = getattr(value, "dist", None)
+    if isinstance(family, stats.rv_continuous):
         if type(getattr(stats, family.name, None)) is not type(family):
             raise InputError("a model file can hold only the distributions that scipy.stats names. Use pickle.")
         return {"distribution": encode([family.name, value.args, value.kwds], arrays)}
@@ -158,6 +173,8 @@ class Decoder:
                 return tuple(self.decode(content))
             case "dict":
                 return {key: self.decode(item) for key, item in dict(content).items()}
+            case "pairs":
+                return dict(self.decode(content))
             case "distribution":
                 name, arguments, keywords = self.decode(content)
                 if isinstance(family := vars(stats).get(name), stats.rv_continuous):

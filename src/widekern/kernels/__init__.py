@@ -3,8 +3,10 @@
 from widekern.kernels.base import Constant, Kernel
 from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
+from widekern.kernels.learned import Hermite
 from widekern.kernels.network import Network
 from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
+from widekern.kernels.sampled import Bochner, MonteCarlo, RandomLayer
 from widekern.kernels.wrappers import Columns, Envelope, Periodic, Scaled, Warped
 
 __all__ = [
@@ -12,15 +14,19 @@ __all__ = [
     "NTK",
     "RBF",
     "ArcCosine",
+    "Bochner",
     "Brownian",
     "Columns",
     "Constant",
     "Envelope",
+    "Hermite",
     "Kernel",
     "Matern",
+    "MonteCarlo",
     "Network",
     "Periodic",
     "Polynomial",
+    "RandomLayer",
     "Scaled",
     "Stochastic",
     "Warped",

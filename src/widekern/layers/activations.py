@@ -51,6 +51,10 @@ class Dual(NamedTuple):
         return value, slope * self.inner.value**2
 
 
+def _standardised(mean: Array, spread: Array) -> Array:
+    return mean / np.maximum(spread, 1e-150, dtype=np.float64)
+
+
 class Activation(Layer):
     """A function of each unit."""
 
@@ -66,6 +70,14 @@ class Activation(Layer):
 
     @abstractmethod
     def dual(self, variance: Jet) -> Dual: ...
+
+    def smoothed(self, mean: Array, spread: Array) -> Array:
+        """E f(mean + spread e), for a standard normal e. The closed forms also take a complex mean."""
+        return hermite.expected(self, mean, spread)
+
+    def on_gaussian(self, z: Array, spread: Array) -> Array:
+        """The activation of units z that are Gaussian with this standard deviation."""
+        return self(z)
 
     def follow(self, units: Units) -> Units:
         if not units.gaussian:
@@ -92,6 +104,9 @@ class Step(Activation):
     def __call__(self, z: Array) -> Array:
         return (z >= 0).astype(np.float64)
 
+    def smoothed(self, mean: Array, spread: Array) -> Array:
+        return special.ndtr(_standardised(mean, spread))
+
     def dual(self, variance: Jet) -> Dual:
         return Dual(self.kind, variance**-0.5, Jet.of(1.0), Jet.of(1.0))
 
@@ -106,8 +121,20 @@ class Relu(Activation):
     def parameter(self) -> float:
         return 1.0
 
+    @property
+    def leak(self) -> float:
+        return self.parameter if self.kind == lane_duals.LEAKY else 0.0
+
     def __call__(self, z: Array) -> Array:
         return np.maximum(z, 0)
+
+    def slope_at(self, z: Array) -> Array:
+        return np.where(z > 0, 1.0, self.leak)
+
+    def smoothed(self, mean: Array, spread: Array) -> Array:
+        ratio = _standardised(mean, spread)
+        positive = mean * special.ndtr(ratio) + spread * np.exp(-(ratio**2) / 2) / math.sqrt(math.tau)
+        return (1 - self.leak) * positive + self.leak * mean if self.leak else positive
 
     def dual(self, variance: Jet) -> Dual:
         inner = variance**-0.5
@@ -168,6 +195,12 @@ class Erf(Activation):
 
     def __call__(self, z: Array) -> Array:
         return special.erf(z)
+
+    def slope_at(self, z: Array) -> Array:
+        return 2 / math.sqrt(math.pi) * np.exp(-(z**2))
+
+    def smoothed(self, mean: Array, spread: Array) -> Array:
+        return special.erf(mean / np.sqrt(1 + 2 * spread**2))
 
     def dual(self, variance: Jet) -> Dual:
         inner = (variance + 0.5) ** -0.5
@@ -307,10 +340,14 @@ class Coupled(Activation):
         return [self, self._plain]
 
     def __call__(self, z: Array) -> Array:
-        """The smoothed activation E f(sqrt(s c) z + sqrt(s (1 - c) a) e), whose plain dual is the coupled one."""
+        return self.on_gaussian(z, np.sqrt(np.mean(z**2, axis=-1, keepdims=True)))
+
+    def on_gaussian(self, z: Array, spread: Array) -> Array:
+        """E f(sqrt(s c) z + sqrt(s (1 - c)) spread e), whose plain dual is the coupled one."""
         shrink, coupling = (float(jet.value) for jet in self._shrink_and_coupling())
-        spread = np.sqrt(shrink * (1 - coupling) * np.mean(z**2, axis=-1, keepdims=True))
-        return hermite.expected(self._plain, np.sqrt(shrink * coupling) * z, spread)
+        if coupling == 1:
+            return self._plain(shrink**0.5 * z)
+        return self._plain.smoothed((shrink * coupling) ** 0.5 * z, (shrink * (1 - coupling)) ** 0.5 * spread)
 
     def dual(self, variance: Jet) -> Dual:
         shrink, coupling = self._shrink_and_coupling()

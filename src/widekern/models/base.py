@@ -30,7 +30,7 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
         raise InputError(f"classification needs at least two classes, but y has only one class: {classes[0]}")
     if len(classes) > MAX_CLASSES:
         raise InputError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Is this a regression?")
-    return classes, labels
+    return classes, labels.astype(np.int64)
 
 
 def check_example_shape(shape: tuple[int, ...], X: Array) -> None:
@@ -63,6 +63,11 @@ class KernelModel(BaseEstimator):
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == PRECOMPUTED
+
+    @property
+    def _n_train(self) -> int:
+        """The examples that the model has seen, which may be more than it keeps."""
+        return int(getattr(self, "n_seen_", len(self.X_train_)))
 
     def _default_kernel(self, X: Array) -> Kernel:
         """Matern 5/2 at the typical distance between rows, which suits inputs in any one unit."""
@@ -98,7 +103,7 @@ class KernelModel(BaseEstimator):
     def _test_rows(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
         rows = validate_data(self, X, reset=False, **_ARRAYS)
-        check_example_shape((len(self.X_train_),) if self._precomputed else self.X_train_.shape[1:], rows)
+        check_example_shape((self.n_features_in_,) if self._precomputed else self.X_train_.shape[1:], rows)
         return rows
 
     def _test_data(self, X: ArrayLike, dtype: str) -> tuple[Kernel, Array]:

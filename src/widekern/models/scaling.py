@@ -27,7 +27,7 @@ def looks_like_images(X: Array) -> bool:
     return bool(X.shape[1] >= _FEWEST_PIXELS and X.min() >= 0 and np.median(X.max(axis=0)) >= 0.9 * X.max())
 
 
-class _ExampleTransformer(TransformerMixin, BaseEstimator):
+class ExampleTransformer(TransformerMixin, BaseEstimator):
     """A transformer whose examples may have several axes, and keep their shape and precision."""
 
     shape_: tuple[int, ...]
@@ -50,7 +50,7 @@ class _ExampleTransformer(TransformerMixin, BaseEstimator):
         return flat(examples)
 
 
-class InputScaler(_ExampleTransformer):
+class InputScaler(ExampleTransformer):
     """Scales examples so that their root-mean-square length is `norm`. They keep their shape.
 
     Parameters
@@ -96,7 +96,7 @@ class InputScaler(_ExampleTransformer):
             raise InputError("the input scales do not match the shape of an example")
 
 
-class ZCA(_ExampleTransformer):
+class ZCA(ExampleTransformer):
     """Whitens images while keeping them images, which helps convolutional kernels on photographs.
 
     It removes the mean image, divides each principal component by sqrt(variance + regularization * the mean

@@ -1,6 +1,7 @@
 """Figures. Each function returns a Matplotlib `Figure`; those with one panel draw on `ax` if it is given."""
 
 from widekern.plots.inference import hyperparameter_posterior, model_evidence
+from widekern.plots.learning import learned_activation, stability
 from widekern.plots.networks import correlation_map, ensemble_comparison, phase_diagram
 from widekern.plots.predictions import calibration, fit, prior_samples
 
@@ -10,7 +11,9 @@ __all__ = [
     "ensemble_comparison",
     "fit",
     "hyperparameter_posterior",
+    "learned_activation",
     "model_evidence",
     "phase_diagram",
     "prior_samples",
+    "stability",
 ]

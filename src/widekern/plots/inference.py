@@ -17,13 +17,16 @@ _MOST_PAIRED = 5
 
 def _series(evidence: Evidence, names: Sequence[str] | None) -> dict[str, Array]:
     series: dict[str, Array] = {}
-    for name in evidence.samples if names is None else names:
-        if name not in evidence.samples:
-            raise InputError(f"{name!r} is not among the free hyperparameters: {', '.join(evidence.samples)}")
-        draws, short = evidence.samples[name], name.removeprefix("kernel__")
+    positive = {free.name: free.guess.positive for free in evidence._objective.space.free}
+    endings = [name.rpartition("__")[2] for name in positive]
+    for name in positive if names is None else names:
+        if name not in positive:
+            raise InputError(f"{name!r} is not among the free hyperparameters: {', '.join(positive)}")
+        draws, ending = evidence.samples[name], name.rpartition("__")[2]
+        short = ending if endings.count(ending) == 1 else name.replace("kernel__", "")
         for k, column in enumerate(draws.reshape(len(draws), -1).T):
             label = f"{short}[{k}]" if draws.ndim > 1 else short
-            series |= {f"log10\n{label}": np.log10(column)} if column.min() > 0 else {label: column}
+            series |= {f"log10 {label}": np.log10(column)} if positive[name] else {label: column}
     if not series:
         raise InputError("this model has no free hyperparameters")
     return series

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from widekern._checks import check_choice
 from widekern._types import Array
 from widekern.gram.memory import require
 from widekern.gram.tiles import Footprint, round_edge
@@ -16,6 +17,7 @@ DTYPES = ("auto", "float32", "float64")
 DIRECT_ROWS = 5000
 """Up to this many rows, a factorisation, and the eigenvectors for leave-one-out, take seconds."""
 
+_BLOCKWISE = "blockwise"
 _LONGEST_BLOCK = 1536
 _FEWEST_BLOCKS = 16
 _SHORTEST_BLOCK = 16
@@ -46,6 +48,8 @@ def _working_bytes(X: Array, footprint: Footprint, outputs: int, solver: str, dt
     common = X.nbytes + 8 * _VECTORS * n * outputs + footprint.scratch_bytes(min(edge, footprint.longest_edge), dtype)
     if solver == "cholesky":
         return common + size * (sum(panel_sizes(n, edge)) + edge * n)
+    if solver == _BLOCKWISE:
+        return common
     landmarks = LANDMARK_BLOCKS * edge
     return common + size * n * (landmarks + edge) + 8 * 2 * landmarks**2
 
@@ -53,7 +57,7 @@ def _working_bytes(X: Array, footprint: Footprint, outputs: int, solver: str, dt
 def _fit(X: Array, footprint: Footprint, outputs: int, solver: str, dtype: str, budget: int) -> Plan:
     """The plan with the longest blocks that fit. If even the shortest do not, its room is negative."""
     n = len(X)
-    edge = min(_LONGEST_BLOCK, n if solver == "cholesky" else max(round_edge(n // _FEWEST_BLOCKS), _SHORTEST_BLOCK))
+    edge = min(_LONGEST_BLOCK, n if solver != "iterative" else max(round_edge(n // _FEWEST_BLOCKS), _SHORTEST_BLOCK))
     while (room := budget - _working_bytes(X, footprint, outputs, solver, dtype, edge)) < 0 and edge > _SHORTEST_BLOCK:
         edge = max(round_edge(edge * 3 // 4), _SHORTEST_BLOCK)
     return Plan(solver, dtype, edge, room, min(edge, footprint.longest_edge))
@@ -70,10 +74,25 @@ def choose_plan(kernel: Kernel, X: Array, outputs: int, ridge: float, solver: st
             else "iterative"
         )
     plan = _fit(X, footprint, outputs, solver, precision, budget)
-    if dtype == "auto" and n > DIRECT_ROWS and ridge >= float32_ridge(n):
-        triangle = 8 * sum(panel_sizes(n, plan.edge))
-        if plan.room < 0 or (solver == "iterative" and triangle > min(plan.room, _LARGE_FLOAT64_BYTES)):
-            plan = _fit(X, footprint, outputs, solver, "float32", budget)
+    too_large = _is_too_large(n, plan) if solver == "iterative" else plan.room < 0
+    if dtype == "auto" and n > DIRECT_ROWS and ridge >= float32_ridge(n) and too_large:
+        plan = _fit(X, footprint, outputs, solver, "float32", budget)
     remedy = "use the iterative solver" if solver == "cholesky" else "fit fewer rows"
     require(budget - plan.room, budget, f"the {solver} solver for {n:,} rows", remedy)
     return plan
+
+
+def plan_blocks(kernel: Kernel, X: Array, outputs: int, dtype: str, budget: int) -> Plan:
+    """The plan for a learner that needs only the triangle, and whose result float32's rounding does not disturb."""
+    check_choice("dtype", dtype, DTYPES)
+    footprint = kernel._footprint(X)
+    plan = _fit(X, footprint, outputs, _BLOCKWISE, "float64" if dtype == "auto" else dtype, budget)
+    if dtype == "auto" and len(X) > DIRECT_ROWS and _is_too_large(len(X), plan):
+        plan = _fit(X, footprint, outputs, _BLOCKWISE, "float32", budget)
+    require(budget - plan.room, budget, f"learning from {len(X):,} rows", "fit fewer rows")
+    return plan
+
+
+def _is_too_large(n: int, plan: Plan) -> bool:
+    """Whether a plan's triangle is too large to hold in float64."""
+    return 8 * sum(panel_sizes(n, plan.edge)) > min(plan.room, _LARGE_FLOAT64_BYTES)

@@ -13,7 +13,22 @@ class Report(Bunch):
     """Whether the whole kernel matrix was used, rather than an approximation of it."""
     converged: bool
     residual: float
-    """|y - (K + ridge) x| / |y| over all outputs, computed afresh from the answer."""
+    """|y - (K + ridge) x| / |y| over all outputs, computed afresh from the answer; or a learner's own measure."""
     iterations: int
     jitter: float
     """What had to be added to the diagonal to factorise the matrix, relative to the diagonal's mean."""
+
+    @classmethod
+    def of(
+        cls, solver: str, dtype: str, converged: bool, residual: float, iterations: int, jitter: float = 0.0
+    ) -> "Report":
+        """The report of a fit that used the whole kernel."""
+        return cls(
+            solver=solver,
+            dtype=dtype,
+            exact=True,
+            converged=bool(converged),
+            residual=residual,
+            iterations=iterations,
+            jitter=jitter,
+        )

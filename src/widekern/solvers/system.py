@@ -70,15 +70,7 @@ class System:
                 if stalled and (goal == deepest or count == 1 or caution < 1):
                     break
                 caution = _CAUTION if stalled else 1.0
-        report = Report(
-            solver=self._plan.solver,
-            dtype=self._plan.dtype,
-            exact=True,
-            converged=bool(error <= tol),
-            residual=error,
-            iterations=iterations,
-            jitter=self._jitter,
-        )
+        report = Report.of(self._plan.solver, self._plan.dtype, error <= tol, error, iterations, self._jitter)
         return size * x[np.argsort(self._order)], report
 
     def _round(self, residual: Array, goal: float, most: int, watch: Callable[[float], None]) -> tuple[Array, int]:

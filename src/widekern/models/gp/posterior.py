@@ -84,16 +84,7 @@ class Posterior:
                 RuntimeWarning,
                 stacklevel=2,
             )
-        converged = residual <= _TOLERANCE
-        return Report(
-            solver="cholesky",
-            dtype="float64",
-            exact=True,
-            converged=converged,
-            residual=residual,
-            iterations=1,
-            jitter=jitter,
-        )
+        return Report.of("cholesky", "float64", residual <= _TOLERANCE, residual, 1, jitter)
 
     def _with_data(self, X: Array) -> Array:
         """The prior covariance of each constraint and datum with g(X)."""

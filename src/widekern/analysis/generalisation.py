@@ -1,0 +1,61 @@
+"""Hazan and Jaakkola's Theorem 2, as far as it can be proved, beside what is measured."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from widekern._errors import InputError
+from widekern.models.logistic import KernelLogisticClassifier
+
+
+class Stability(NamedTuple):
+    """How far the log loss on new data exceeds that on the training data."""
+
+    gap: float
+    standard_error: float
+    """Of the held-out loss."""
+    bound: float
+    """4 R^2 / (m lambda). It bounds the gap's mean over training sets, at the exact minimum; one gap may exceed it."""
+    vacuous: bool
+    """Whether the bound is no less than the log loss of guessing."""
+    training_loss: float
+    held_out_loss: float
+    m: float
+    penalty: float
+    """lambda."""
+
+
+def stability(model: KernelLogisticClassifier | Pipeline, X: ArrayLike, y: ArrayLike) -> Stability:
+    """Compare a fitted logistic model's generalisation gap, on held-out X and y, with the stability bound.
+
+    R^2 is the largest k(x, x) among the training and held-out rows.
+    """
+    if isinstance(model, Pipeline):
+        return stability(model[-1], model[:-1].transform(X) if len(model) > 1 else X, y)
+    if not isinstance(model, KernelLogisticClassifier):
+        raise InputError(f"the bound is for a KernelLogisticClassifier, not a {type(model).__name__}")
+    check_is_fitted(model)
+    if model.weighted_:
+        raise InputError("the bound is for examples of equal weight, but this model was fitted with weights")
+    logs, labels = model.predict_log_proba(X), np.asarray(y)
+    if labels.shape != (len(logs),) or not np.isin(labels, model.classes_).all():
+        raise InputError("y must have one of the model's classes for each row of X")
+    losses, squared_radius = -logs[labels[:, None] == model.classes_], model.radius_**2
+    if not model._precomputed:
+        kernel, rows = model._test_data(X, "float64")
+        squared_radius = max(squared_radius, float(kernel._checked_diag(rows, "float64").max()))
+    bound, held_out = 4 * squared_radius / (model.n_examples_ * model.penalty_), float(losses.mean())
+    return Stability(
+        gap=held_out - model.training_loss_,
+        standard_error=float(losses.std() / math.sqrt(len(losses))),
+        bound=bound,
+        vacuous=bound >= math.log(len(model.classes_)),
+        training_loss=model.training_loss_,
+        held_out_loss=held_out,
+        m=model.n_examples_,
+        penalty=model.penalty_,
+    )

@@ -1,0 +1,252 @@
+"""Kernels whose first layer has no closed form, and is sampled.
+
+Each is a closed-form kernel of a fixed vector of random features. So it is positive semi-definite, and the same in
+every tile.
+"""
+
+import math
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widekern._checks import check_choice, check_integer, check_positive, finite_array
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.compute.dense import squared_norms
+from widekern.gram import memory, tiles
+from widekern.kernels import spectra
+from widekern.kernels.base import BuiltIn, Kernel, as_rows, check_kernel, flat
+from widekern.kernels.classic import Polynomial
+from widekern.kernels.dense import Stochastic
+from widekern.kernels.precomputed import check_symmetric
+from widekern.layers.activations import BY_NAME
+
+_BATCHES = 64
+_FEWEST_EFFECTIVE = 30
+_NUMBERS_AT_A_TIME = 2**18
+
+
+class _Sampled(BuiltIn):
+    activation: str
+    n_samples: int
+    random_state: int
+
+    @abstractmethod
+    def _sample(self, X: Array) -> Array:
+        """Features indexed [row, sample, part], whose inner products, summed over samples, estimate the first layer."""
+
+    def _outer(self) -> Kernel:
+        return Stochastic(self.activation, depth=1)
+
+    def _check(self) -> None:
+        check_choice("activation", self.activation, BY_NAME)
+        check_integer("n_samples", self.n_samples, 4)
+        check_integer("random_state", self.random_state, 0, 2**32 - 1)
+
+    def _features(self, X: Array) -> Array:
+        bands = tiles.split(len(X), max(_NUMBERS_AT_A_TIME // self.n_samples, 1))
+        return np.concatenate([self._sample(flat(X[band]).astype(np.float64)) for band in bands], dtype=X.dtype)
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+        self._outer()._fill(flat(self._features(X)), flat(self._features(Y)), out)
+
+    def _diag(self, X: Array) -> Array:
+        memory.require(32 * X[0].size * self.n_samples, memory.budget(None), "this kernel's samples", "lower n_samples")
+        return np.concatenate([self._outer()._diag(flat(self._features(X[band]))) for band in tiles.split(len(X), 256)])
+
+    def _footprint(self, X: Array) -> tiles.Footprint:
+        return super()._footprint(X)._replace(numbers_per_row=4 * X[0].size + 6 * self.n_samples, longest_edge=2048)
+
+
+class _Averaged(_Sampled):
+    """A sampled kernel whose samples are independent, so that their scatter gives its error."""
+
+    def standard_error(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
+        """The Monte Carlo standard error of each entry, by the jackknife over 64 groups of samples."""
+        rows, columns, _ = self._planned(finite_array("X", X), Y, None, results=4)
+        fx, fy, outer = self._features(rows), self._features(columns), self._outer()
+        groups = np.array_split(np.arange(self.n_samples), min(_BATCHES, self.n_samples))
+        whole, total, squares = tiles.computed_tile(outer._fill, flat(fx), flat(fy), np.float64), 0.0, 0.0
+        for group in groups:
+            rescale = math.sqrt(self.n_samples / (self.n_samples - len(group)))
+            parts = (rescale * flat(np.delete(features, group, axis=1).copy()) for features in (fx, fy))
+            change: Any = tiles.computed_tile(outer._fill, next(parts), next(parts), np.float64) - whole
+            total, squares = total + change, squares + change**2
+        return np.sqrt(np.maximum(squares - total**2 / len(groups), 0) * (1 - 1 / len(groups)))
+
+    def effective_sample_size(self, X: ArrayLike) -> Array:
+        """For each row, how many equal samples would be worth as much as those behind its own variance."""
+        rows = as_rows("X", X).astype(np.float64)
+        self._checked_diag(rows)
+        return _effective(np.sum(self._features(rows) ** 2, axis=2))
+
+
+def _effective(weights: Array) -> Array:
+    top = weights.max(axis=-1, keepdims=True)
+    relative = np.divide(weights, top, out=np.ones_like(weights), where=top > 0)
+    return relative.sum(axis=-1) ** 2 / np.sum(relative**2, axis=-1)
+
+
+class Bochner(_Averaged):
+    """The two-layer stochastic kernel for a shift-invariant covariance C (Hazan and Jaakkola 2015, Corollary 1).
+
+    C is divided by its mean over the first layer's weights, which would otherwise vanish in high dimension. For the
+    squared exponential the kernel then converges to `Stochastic(activation, alpha=1 / length_scale**2)`.
+
+    Parameters
+    ----------
+    covariance : "ornstein-uhlenbeck", exp(-|w1 - w2|_1 / length_scale); "squared-exponential"; "matern", of
+        smoothness `nu`; or a function sampler(random_state, n, d) that draws n frequencies from your own
+        covariance's spectral measure. They are divided by `length_scale`.
+    activation : "relu", "step" or "erf".
+    n_samples, random_state : the error falls as n_samples^-1/2. The seed must be a whole number.
+    factorised : whether your sampler's coordinates are independent. If not, it works only in low dimension.
+    """
+
+    hyperparameters = ("length_scale",)
+
+    def __init__(
+        self,
+        covariance: str | spectra.Sampler = "ornstein-uhlenbeck",
+        activation: str = "relu",
+        length_scale: float = 1.0,
+        n_samples: int = 4096,
+        random_state: int = 0,
+        nu: float = 1.5,
+        factorised: bool = False,
+    ) -> None:
+        self.covariance = covariance
+        self.activation = activation
+        self.length_scale = length_scale
+        self.n_samples = n_samples
+        self.random_state = random_state
+        self.nu = nu
+        self.factorised = factorised
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        if not callable(self.covariance):
+            check_choice("covariance, unless it is a function,", self.covariance, spectra.COVARIANCES)
+        check_positive("length_scale", self.length_scale)
+        check_positive("nu", self.nu)
+
+    def _frequencies(self, d: int) -> tuple[Array, Array]:
+        return spectra.frequencies(
+            self.covariance, self.factorised, float(self.length_scale), d, self.n_samples, self.random_state
+        )
+
+    def _diag(self, X: Array) -> Array:
+        if callable(self.covariance) and (size := _effective(self._frequencies(X[0].size)[1])) < min(
+            _FEWEST_EFFECTIVE, self.n_samples / 2
+        ):
+            warnings.warn(
+                f"the {self.n_samples} spectral samples are worth only {size:.1f}, so this kernel is mostly noise. "
+                "Raise length_scale, or pass factorised=True if the sampler's coordinates are independent.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return super()._diag(X)
+
+    def _sample(self, X: Array) -> Array:
+        activation, norms = BY_NAME[self.activation], squared_norms(X)[:, None]
+        if callable(self.covariance):
+            # E_w f(w.x) exp(i v.w) is exp(-|v|^2 / 2) times the smoothed activation at the imaginary mean i v.x.
+            vectors, weights = self._frequencies(X.shape[1])
+            features = activation.smoothed(1j * (X @ vectors), np.sqrt(norms)) * np.sqrt(weights)
+            return np.stack([features.real, features.imag], axis=2)
+        directions, variances = spectra.mixture(
+            self.covariance, float(self.length_scale), self.nu, X.shape[1], self.n_samples, self.random_state
+        )
+        spreads = np.sqrt((norms if len(variances) == 1 else X**2) @ variances)
+        return activation.smoothed(X @ directions, spreads)[..., None] / math.sqrt(self.n_samples)
+
+
+class RandomLayer(_Averaged):
+    """The single-layer kernel E f(w.x) f(w.y), for independent weights of unit variance that need not be Gaussian.
+
+    `distribution` is "laplace", "logistic", "uniform" or "normal". The others are as for `Bochner`.
+    """
+
+    def __init__(
+        self, distribution: str = "laplace", activation: str = "relu", n_samples: int = 4096, random_state: int = 0
+    ) -> None:
+        self.distribution = distribution
+        self.activation = activation
+        self.n_samples = n_samples
+        self.random_state = random_state
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        check_choice("distribution", self.distribution, spectra.WEIGHTS)
+
+    def _outer(self) -> Kernel:
+        return Polynomial(1, 0.0)
+
+    def _sample(self, X: Array) -> Array:
+        weights = spectra.weights(self.distribution, X.shape[1], self.n_samples, self.random_state)
+        return BY_NAME[self.activation](X @ weights)[..., None] / math.sqrt(self.n_samples)
+
+
+class MonteCarlo(_Sampled):
+    """The two-layer stochastic kernel for any covariance C, by the double sum of Theorem 1 (Hazan and Jaakkola 2015).
+
+    `covariance` is a kernel, or a function of two sets of weight vectors that returns their matrix. Unlike
+    `Bochner` it uses C as given, and works only in low dimension, where random weights come close to each other.
+    Setting it up costs n_samples^3.
+    """
+
+    def __init__(
+        self,
+        covariance: Kernel | Callable[[Array, Array], Array],
+        activation: str = "relu",
+        n_samples: int = 2048,
+        random_state: int = 0,
+    ) -> None:
+        self.covariance = covariance
+        self.activation = activation
+        self.n_samples = n_samples
+        self.random_state = random_state
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        if isinstance(self.covariance, Kernel) or not callable(self.covariance):
+            check_kernel("covariance, unless it is a function,", self.covariance)
+
+    def _children(self) -> dict[str, Kernel]:
+        return {}  # the covariance's own parameters would cost a factorisation for each step of a fit
+
+    def _sample(self, X: Array) -> Array:
+        settings = repr(self.covariance.get_params()) if isinstance(self.covariance, Kernel) else ""
+        weights, root = _covariance_root(self.covariance, settings, X.shape[1], self.n_samples, self.random_state)
+        return (BY_NAME[self.activation](X @ weights) @ root)[..., None]
+
+
+@lru_cache(2)
+def _covariance_root(covariance: Any, settings: str, d: int, n_samples: int, seed: int) -> tuple[Array, Array]:
+    """The weights, and R with R R' = C / n_samples^2. `settings` tells a kernel from its former self in the cache."""
+    memory.require(40 * n_samples**2, memory.budget(None), "the covariance of the samples", "lower n_samples")
+    weights = spectra.weights("normal", d, n_samples, seed)
+    matrix = finite_array("the covariance", covariance(weights.T.copy(), weights.T.copy()))
+    if matrix.shape != (n_samples, n_samples):
+        raise InputError(f"the covariance must return the shape {(n_samples,) * 2}, but returned {matrix.shape}")
+    check_symmetric("the covariance", matrix)
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] < -1e-8 * abs(values[-1]) or values[-1] <= 0:
+        raise InputError(f"the covariance is not positive semi-definite: it has the eigenvalue {values[0]:.2g}")
+    if (share := np.trace(matrix) / np.abs(matrix).sum()) > 0.1:
+        warnings.warn(
+            f"each weight's covariance with itself is {share:.0%} of the double sum, which biases the kernel. "
+            "Use more samples, a wider covariance, or kernels.Bochner.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    counted = values > 1e-14 * values[-1]
+    return weights, vectors[:, counted] * np.sqrt(values[counted]) / n_samples
