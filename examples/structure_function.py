@@ -44,12 +44,12 @@ scales = [0.3, 3.0]  # starting length scales in x and log Q2
 candidates = {
     "RBF": kernels.RBF(scales),
     "Matern 5/2": kernels.Matern(scales),
-    "RBF under x^a (1-x)^b": kernels.Envelope(kernels.RBF(scales), a=0.0, b=1.0),
+    "RBF under x^a (1-x)^b": kernels.Envelope(kernels.RBF(scales), a=-0.2, b=1.0),
     "erf network": kernels.Scaled(kernels.NNGP(2, "erf", 2.0, 1.0), scales),
     "stochastic ReLU network": kernels.Scaled(kernels.Stochastic(bias_variance=1.0), scales),
 }
 models = {
-    name: wk.GPRegressor(1.0 * kernels.Warped(kernel, "log", columns=[1]), mean=0.0).fit(X, F2, **errors)
+    name: wk.GPRegressor(1.0 * kernels.Warped(kernel, "log", columns=[1])).fit(X, F2, **errors)
     for name, kernel in candidates.items()
 }
 

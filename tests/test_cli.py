@@ -97,7 +97,9 @@ def test_regression_in_any_units(run, kernel, rng, tmp_path):
 
 
 def test_labels_stay_text_in_a_spreadsheet(run):
-    np.savez("data.npz", x=np.arange(4.0).repeat(3), y=np.repeat(["=1+1", "a,b", "-3", "é"], 3))
+    np.savez(
+        "data.npz", x=np.arange(4.0).repeat(3), y=np.char.encode(np.repeat(["=1+1", "a,b", "-3", "é"], 3), "utf-8")
+    )
     run("fit", "data.npz", "--ridge", "1e-6", "--out", "model.wk")
     run("predict", "model.wk", "data.npz", "--out", "out.csv")
     with open("out.csv", encoding="utf-8") as file:
@@ -113,6 +115,8 @@ def test_labels_stay_text_in_a_spreadsheet(run):
         ({"y_train": LABELS[:7]}, [], "300 train examples, but targets of shape (7,)"),
         ({"x_test": IMAGES[300:, :7]}, [], "these have shape (7, 8)"),
         ({"y_test": LABELS[300:].astype(str)}, [], "test targets differ"),
+        ({"y_test": LABELS[300:] + 0.5}, [], "test targets are fractions"),
+        ({"y_train": np.repeat([b"\xe9", b"a"], 150)}, [], "not UTF-8"),
         ({"y_train": np.ones(300, int)}, [], "only one class"),
         ({"y_train": LABELS[:300].astype(object)}, [], "pickled"),
         ({}, ["--kernel", "magic"], "no kernel named 'magic'"),

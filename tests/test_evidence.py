@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from sklearn.exceptions import ConvergenceWarning
 
 import widekern as wk
 from helpers import assert_near
@@ -99,3 +100,20 @@ def test_a_comparison_holds_one_t0_covariance():
     actual = wk.compare(models).evidences["line"].log_evidence
     assert actual == pytest.approx(expected.log_marginal_likelihood_)
     assert abs(actual - models["line"].log_marginal_likelihood_) > 0.1
+
+
+def test_evidence_belongs_to_the_model_as_it_was_fitted():
+    model = wk.GPRegressor(kernel := 1.0 * kernels.Matern()).fit(X, Y)
+    before = float(wk.evidence(model, n_samples=20))
+    kernel.set_params(k2__nu=0.5)
+    assert float(wk.evidence(model.set_params(fixed=["kernel"]), n_samples=20)) == before
+
+
+def test_a_prior_in_conflict_with_the_data_warns():
+    prior = stats.lognorm(0.5, scale=1e-5)
+    model = wk.GPRegressor(kernels.RBF(1.5), fixed="kernel", priors={"noise_variance": prior}).fit(X, Y)
+    with pytest.warns(ConvergenceWarning, match="into its prior's tail"):
+        evidence = wk.evidence(model)
+    logs = np.linspace(-10, 0, 1001)
+    terms = [model.log_marginal_likelihood({"noise_variance": value}) + prior.logpdf(value) for value in np.exp(logs)]
+    assert float(evidence) == pytest.approx(special.logsumexp(terms + logs) + np.log(0.01), abs=0.1)

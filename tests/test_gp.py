@@ -260,7 +260,8 @@ def test_flavours_constraints_and_mean_match_direct_conditioning(rng):
     values, std = model.predict_linear(grid, B, return_std=True)
     assert_near(values, c, 1e-9)
     assert std.max() < 1e-6
-    assert_near(np.einsum("cfg,gfs->sc", B, model.sample_y(grid, 3)), [c] * 3, 1e-5)
+    for draws in model.sample_y(grid, 3), model.sample_prior(grid, 3):
+        assert_near(np.einsum("cfg,gfs->sc", B, draws), [c] * 3, 1e-5)
 
 
 def test_closure_through_an_operator(rng):
@@ -295,6 +296,10 @@ def test_closure_through_an_operator(rng):
         ({"fixed": ["noise"]}, {}, "Did you mean 'noise_variance'"),
         ({"priors": {"noise_variance": stats.norm()}}, {}, "negative values"),
         ({"priors": {"noise_variance": "wide"}}, {}, "frozen continuous SciPy distribution"),
+        ({"priors": {"noise_variance": stats.expon}}, {}, "frozen continuous SciPy distribution"),
+        ({"priors": {"kernel": stats.expon()}}, {}, "no hyperparameter 'kernel'"),
+        ({"fixed": ["noise_variance"]}, {}, "give it as a number"),
+        ({}, {"constraints": (None, 1.0)}, "must be a pair"),
         ({"noise_variance": -1}, {}, "noise_variance"),
         ({"mean": lambda X: np.ones(5)}, {}, "prior mean must have a row"),
         ({"memory_limit": 10}, {}, "needs 32 bytes"),
@@ -331,6 +336,8 @@ def test_saved_models_predict_the_same(data, rng, tmp_path):
     wk.save(model, path)
     with pytest.raises(InputError, match=r"mean=\.\.\."):
         wk.load(path)
+    with pytest.raises(InputError, match="not the prior mean"):
+        wk.load(path, mean=np.cos)
     assert float(wk.evidence(wk.load(path, mean=np.sin))) == pytest.approx(float(wk.evidence(model)))
 
 
@@ -364,3 +371,52 @@ def test_class_probabilities_are_calibrated(rng):
     confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == y[400:]
     for group in np.array_split(np.argsort(confidence), 4):
         assert right[group].mean() == pytest.approx(confidence[group].mean(), abs=0.07)
+
+
+def test_a_normalisation_error_reaches_the_error_bars(rng):
+    X = np.linspace(0, 6, 40)[:, None]
+    y = 10 + 0.1 * np.sin(X[:, 0]) + 0.02 * rng.standard_normal(40)
+    model = wk.GPRegressor().fit(X, y, y_std=0.02, relative_systematics=np.full(40, 0.05))
+    assert model.predict(X, return_std=True)[1] == pytest.approx(0.5, rel=0.05)
+
+
+def test_an_envelope_pins_the_function_and_a_zero_exponent_stays_off(rng):
+    X = np.linspace(0.05, 0.9, 30)[:, None]
+    y = (2 + np.sin(4 * X[:, 0])) * X[:, 0] ** 0.5 + 0.01 * rng.standard_normal(30)
+    model = wk.GPRegressor(kernels.Envelope(1.0 * kernels.RBF(), a=0.3)).fit(X, y, y_std=0.01)
+    assert (model.predict([[0.0]])[0], model.kernel_.a, model.kernel_.b) == pytest.approx((0, 0.5, 0), abs=0.1)
+
+
+def test_a_prior_far_from_the_start(data):
+    prior = stats.lognorm(0.3, scale=10)
+    model = wk.GPRegressor(kernels.RBF(), fixed="kernel", priors={"noise_variance": prior}).fit(*data[:2])
+    grid = np.geomspace(0.5, 20, 300)
+    scores = [model.log_marginal_likelihood({"noise_variance": value}) + prior.logpdf(value) for value in grid]
+    assert model.noise_variance_ == pytest.approx(grid[np.argmax(scores)], rel=0.02)
+
+
+def test_a_constant_output_leaves_the_others_alone(data):
+    X, y, X_test = data
+    mean, std = wk.GPRegressor().fit(X, np.column_stack([y, np.full(40, 0.1)])).predict(X_test, return_std=True)
+    assert_near([mean[:, 0], std[:, 0]], wk.GPRegressor().fit(X, y).predict(X_test, return_std=True), 2e-3)
+    assert_near([mean[:, 1], std[:, 1]], [[0.1] * 9, [0] * 9], 1e-9)
+
+
+def test_a_bare_network_in_other_units_warns(data):
+    with pytest.warns(RuntimeWarning, match="size near 1"):
+        wk.GPRegressor(1.0 * kernels.NNGP(activation="erf"), optimize=False).fit(100 * data[0], data[1])
+
+
+def test_predictions_follow_the_current_memory_limit(rng):
+    X, X_test = rng.standard_normal((450, 1)), rng.standard_normal((5000, 1))
+    model = wk.GPRegressor(optimize=False, memory_limit="2.5MB").fit(X, X[:, 0])
+    tracemalloc.start()
+    std = model.predict(X_test, return_std=True)[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak + 8 * 450**2 < 2.5e6
+    with pytest.raises(wk.MemoryLimitError):
+        model.predict(X_test[:400], return_cov=True)
+    assert_near(
+        np.diag(model.set_params(memory_limit="1GB").predict(X_test[:400], return_cov=True)[1]), std[:400] ** 2, 1e-7
+    )

@@ -115,3 +115,7 @@ def test_wrappers_are_what_they_say(rng):
 def test_inputs_outside_a_domain(kernel, message):
     with pytest.raises(InputError, match=message):
         kernel([[-1.0]])
+
+
+def test_an_envelopes_slope_at_its_zero():
+    assert Envelope(kernels.RBF(), a=1.0).input_gradient([[0.0]], [[0.5]]) == pytest.approx(0.5 * np.exp(-0.125))

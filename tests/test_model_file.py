@@ -77,6 +77,9 @@ def test_own_kernels_are_passed_back(path):
     for wrong in None, Laplace(), 2 * kernels.RBF():
         with pytest.raises(wk.InputError, match=r"kernel=\.\.\."):
             wk.load(path, kernel=wrong)
+    wk.save(wk.KernelRidgeRegressor(kernels.Warped(kernels.RBF(), np.tanh)).fit(X, Y), path)
+    with pytest.raises(wk.InputError, match="its values differ"):
+        wk.load(path, kernel=kernels.Warped(kernels.Matern(), np.tanh))
 
 
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):

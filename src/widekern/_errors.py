@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class MemoryLimitError(InputError, MemoryError):
     """A job that cannot fit in the memory limit. It is raised before anything large is allocated."""
+
+
+class MissingCodeError(InputError):
+    """A saved model depends on its author's own code, and that was not supplied."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.linalg import norm
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
@@ -36,10 +37,14 @@ _ZCA_IMAGES = 10_000  # with fewer, the covariance is noisy and gets more regula
 _EXAMPLES_PER_CLASS = 10
 
 
+def _are_whole(y: Array) -> bool:
+    return y.dtype.kind != "f" or bool(np.all((y == np.floor(y)) & (np.abs(y) < 2**53)))
+
+
 def _is_classification(y: Array, task: str, *, images: bool) -> bool:
     """Text is labels. So are whole numbers, if they are few, or if they name well-filled classes of images."""
     text = y.dtype.kind == "U"
-    labels = y.ndim == 1 and (text or bool(np.all(y == np.floor(y.astype(float)))))
+    labels = y.ndim == 1 and (text or _are_whole(y))
     if task == "classification" and not labels:
         raise InputError("classification needs one label per example: text or a whole number")
     if text and (task == "regression" or not labels):
@@ -114,6 +119,8 @@ def _fit_and_score(train: Split, test: Split | None, out: Path | None, options: 
                 "the test targets differ from the training targets in their kind or their number per example"
             )
     model = _build(X, y, options)
+    if is_classifier(model) and test is not None and test.y is not None and not _are_whole(test.y):
+        raise InputError("the training targets look like classes, but the test targets are fractions; see --task")
     if options.model == "logistic" and options.C is None:
         _choose_c(model, X)
     start = time.perf_counter()
@@ -128,7 +135,7 @@ def _fit_and_score(train: Split, test: Split | None, out: Path | None, options: 
         if is_classifier(model):
             result["test_error"] = float(np.mean(predicted != test.y))
         else:
-            result["test_rmse"] = float(np.sqrt(np.mean((predicted - test.y) ** 2)))
+            result["test_rmse"] = float(norm((predicted - test.y).ravel()) / predicted.size**0.5)
     return result
 
 

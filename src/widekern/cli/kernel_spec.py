@@ -50,7 +50,7 @@ def _from_text(text: str) -> tuple[str, dict[str, Any]]:
             call = ast.parse(f"f({(match[2] or match[3] or '').strip()})", mode="eval").body
             if isinstance(call, ast.Call) and not call.args:
                 return match[1], {str(item.arg): _value(item.value) for item in call.keywords}
-    except (SyntaxError, ValueError):
+    except (SyntaxError, TypeError, ValueError):
         pass
     raise InputError(f"cannot understand --kernel {text!r}: {_FORM}, or name a .toml file")
 

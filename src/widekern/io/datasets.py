@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array
@@ -69,7 +71,7 @@ class Dataset:
             raise InputError(f"cannot read {self.path}: {error}") from None
 
     def has(self, part: str) -> bool:
-        return f"x_{part}" in self._sources
+        return f"x_{part}" in self._sources or f"y_{part}" in self._sources
 
     def _read(self, key: str, *, text: bool) -> Array:
         if key not in self._sources:
@@ -84,10 +86,11 @@ class Dataset:
         if array.ndim == 0 or array.size == 0:
             raise InputError(f"{name} in {self.path} is empty, or a single number: its shape is {array.shape}")
         if text and array.dtype.kind in "SU":
-            return array.astype(str)
-        if array.dtype.kind not in "biu":
-            finite_array(f"{name} in {self.path}", array, keep_float32=True)
-        return array
+            try:
+                return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+            except UnicodeDecodeError:
+                raise InputError(f"the labels of {name} in {self.path} are bytes that are not UTF-8") from None
+        return array if array.dtype.kind in "biu" else finite_array(f"{name} in {self.path}", array, keep_float32=True)
 
     def split(self, part: str, *, need_targets: bool) -> Split:
         """The "train" or "test" examples. A vector of inputs is one feature; a column of targets is a vector."""

@@ -12,9 +12,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
 from widekern import kernels, layers
-from widekern._errors import InputError
+from widekern._errors import InputError, MissingCodeError
 from widekern._types import Array
 from widekern.kernels.base import Kernel, Product, Sum
+from widekern.kernels.collapse import sample_rows
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.regressor import GPRegressor
@@ -58,10 +59,6 @@ _FOREIGN_STATE = {
 }
 _CLASSES = {kind.__name__: kind for kind in (*_KERNELS, *_RECORDS, *_MODELS, *_FOREIGN_STATE)}
 _OPTIONAL_STATE = ("feature_names_in_",)
-
-
-class MissingCodeError(InputError):
-    """The model depends on its author's own code, and that was not supplied."""
 
 
 def _state_names(kind: type) -> tuple[str, ...]:
@@ -121,8 +118,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return encode(list(value), arrays)
     if isinstance(value, np.random.RandomState):
         return None
-    family: Any = getattr(value, "dist", None)
-    if isinstance(family, stats.rv_continuous):
+    if hasattr(value, "dist") and isinstance(family := value.dist, stats.rv_continuous):
         if type(getattr(stats, family.name, None)) is not type(family):
             raise InputError("a model file can hold only the distributions that scipy.stats names. Use pickle.")
         return {"distribution": encode([family.name, value.args, value.kwds], arrays)}
@@ -131,7 +127,16 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return {"own_kernel": {"class": type(value).__name__, "params": encode(settings, arrays)}}
     if callable(value) and not hasattr(value, "get_params") and type(value) not in _RECORDS:
         return {"own_function": None}
-    return {"object": _encode_object(value, arrays)}
+    described = _encode_object(value, arrays)
+    if isinstance(getattr(value, "kernel_", None), Kernel) and _holds_code(value.kernel_):
+        described["probe"] = encode(_probe(value), arrays)
+    return {"object": described}
+
+
+def _probe(model: Any) -> Array:
+    """A few of the fitted kernel's values, by which to recognise code that a file cannot hold."""
+    rows = model.X_train_[sample_rows(len(model.X_train_))].astype(np.float64)
+    return np.asarray(model.kernel_(rows, rows))
 
 
 def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
@@ -190,7 +195,14 @@ class Decoder:
             case "own_kernel":
                 return self._own_kernel(content["class"], self.decode(content["params"]))
             case "object":
-                return self._object(content["class"], self.decode(content["params"]), self.decode(content["state"]))
+                model = self._object(content["class"], self.decode(content["params"]), self.decode(content["state"]))
+                if "probe" in content:
+                    expected = self.decode(content["probe"])
+                    if not np.allclose(_probe(model), expected, rtol=0, atol=1e-6 * np.abs(expected).max()):
+                        raise MissingCodeError(
+                            "this is not the kernel that the model was fitted with: its values differ"
+                        )
+                return model
         raise ValueError(f"it holds an unknown kind of value, {tag!r}")
 
     def _own_kernel(self, name: str, settings: dict[str, Any]) -> Kernel:

@@ -10,10 +10,10 @@ import numpy as np
 
 import widekern
 from widekern._atomic import atomic_write
-from widekern._errors import InputError, MemoryLimitError
+from widekern._errors import InputError, MemoryLimitError, MissingCodeError
 from widekern._types import Array
 from widekern.io.archive import DAMAGE, read_array
-from widekern.io.encoding import Decoder, MissingCodeError, encode
+from widekern.io.encoding import Decoder, encode
 from widekern.kernels import Kernel
 
 FORMAT = "widekern-model"

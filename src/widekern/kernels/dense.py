@@ -1,5 +1,6 @@
 """Kernels of infinitely wide dense networks: short recipes over `widekern.layers`."""
 
+import warnings
 from abc import abstractmethod
 from typing import ClassVar
 
@@ -18,6 +19,7 @@ from widekern.layers.weights import Affine, Dense
 
 MAX_DEPTH = 1000
 _NORM = "squared norm"
+_USUAL_SIZE = 1e-3, 300.0
 _NO_BIAS = 1e-30
 _RESCALINGS = 2.0 ** np.array(sorted(range(-40, 41), key=abs))  # nearest first, so that a tie changes least
 
@@ -74,7 +76,15 @@ class DenseNetwork(BuiltIn):
         values = self._hyperparameters()
         if not values:
             return {}
-        norms = dense.squared_norms(flat(X)).mean() / (X[0].size if self._averages_inputs else 1)
+        squares = dense.squared_norms(flat(X)).mean() / X[0].size
+        norms = squares * (1 if self._averages_inputs else X[0].size)
+        if 0 < norms < _USUAL_SIZE[0] or squares > _USUAL_SIZE[1]:
+            warnings.warn(
+                f"{type(self).__name__}'s inputs have a mean square of {squares:.3g}, but one weight variance serves "
+                "all its layers, so it needs inputs of size near 1. Standardise them, or fit 1.0 * Scaled(kernel).",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         values["bias_variance"] = values["bias_variance"] * (norms or 1.0)
         if variance is not None:
             sample, variances = X[:: max(len(X) // 50, 1)], ("weight_variance", "bias_variance")

@@ -281,7 +281,12 @@ class Envelope(BuiltIn):
                 low, high = np.where(x > 0, x, 1), np.where(x < 1, 1 - x, 1)
                 gradient.add({"a": by_envelope * own @ np.log(low), "b": by_envelope * own @ np.log(high)})
                 if inputs:
-                    flat(by_rows)[:, self.column] += by_envelope * own * (self.a / low - self.b / high)
+                    with np.errstate(all="ignore"):  # an infinite slope at an end counts as 0, like a cusp's
+                        terms = [
+                            self.a * x ** (self.a - 1) * (1 - x) ** self.b,
+                            -self.b * x**self.a * (1 - x) ** (self.b - 1),
+                        ]
+                    flat(by_rows)[:, self.column] += by_envelope * np.nan_to_num(terms, posinf=0, neginf=0).sum(axis=0)
             elif inputs:
                 flat(by_rows)[...] += by_envelope[:, None] * flat(row_differences(self._envelope, rows))
         return gradient

@@ -24,7 +24,10 @@ _ARRAYS: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C", "all
 
 def encode_labels(y: Array) -> tuple[Array, Array]:
     """The classes, and each example's index among them."""
-    check_classification_targets(y)
+    try:
+        check_classification_targets(y)
+    except TypeError:
+        raise InputError("the labels must all be numbers or all be text, with none missing") from None
     classes, labels = np.unique(y, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"classification needs at least two classes, but y has only one class: {classes[0]}")

@@ -29,7 +29,7 @@ _NOISE_SHARE, _NOISE_SPREAD = 0.01, 3.0
 class GaussianProcess(KernelModel):
     """A model whose hyperparameters maximise a Gaussian marginal likelihood."""
 
-    _state = (*KernelModel._state, "log_marginal_likelihood_", "log_prior_", "hyperparameters_", "priors_")
+    _state = (*KernelModel._state, "log_marginal_likelihood_", "log_prior_", "hyperparameters_", "priors_", "given_")
 
     priors: Mapping[str, Any] | None
     fixed: Sequence[str]
@@ -49,6 +49,10 @@ class GaussianProcess(KernelModel):
             return Product(Constant(), Matern(spreads(X, 1.0) * features**0.5))
         return Product(Constant(), Scaled(Matern(features**0.5), each))
 
+    def _remember(self, *names: str) -> None:
+        """Keep the settings that define the prior as they are now, since the evidence may be asked for much later."""
+        self.given_ = {name: copy.deepcopy(getattr(self, name)) for name in (*names, "priors", "fixed")}
+
     def _objective(self, likelihood: Likelihood, kernel: Kernel, noise: float | None) -> search.Objective:
         """The likelihood over this model's free hyperparameters. A noise of None starts from the data."""
         kernel._checked_diag(likelihood.X)
@@ -56,12 +60,15 @@ class GaussianProcess(KernelModel):
         size = float(np.mean(likelihood.residuals[rows] ** 2)) or 1.0
         gain = 1.0 if operator is None else float(np.mean(np.abs(operator[rows]).sum(axis=1) ** 2)) or 1.0
         guesses = nested("kernel", kernel._guess(likelihood.X, size / gain))
-        if self.kernel is None and "kernel__k2__kernel__length_scale" in guesses:
+        if self.given_["kernel"] is None and "kernel__k2__kernel__length_scale" in guesses:
             del guesses["kernel__k2__length_scale"]  # in the default kernel, this one only standardises the features
         weight = float(np.mean([group.noise_weight for group in likelihood.groups]))
         guesses[NOISE] = Guess(_NOISE_SHARE * size / weight, _NOISE_SPREAD)
         given = nested("kernel", kernel._hyperparameters()) | {NOISE: guesses[NOISE].centre if noise is None else noise}
-        return search.Objective(likelihood, kernel, Space(given, guesses, self.priors, self.fixed))
+        space = Space(given, guesses, self.given_["priors"], self.given_["fixed"])
+        if noise is None and NOISE not in (free.name for free in space.free) and hasattr(self, NOISE):
+            raise InputError('to fix noise_variance, give it as a number rather than "auto"')
+        return search.Objective(likelihood, kernel, space)
 
     def _condition(self, objective: search.Objective, start: Mapping[str, Any] | None = None) -> None:
         """Choose the hyperparameters, and set the posterior."""

@@ -98,6 +98,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         kernel, rows, targets = self._training_data(X, y)
         self.X_train_ = rows.astype(np.float64, copy=False)
         self.classes_, self.labels_ = encode_labels(targets)
+        self._remember("kernel")
         objective = self._objective(self._likelihood(), kernel, noise=None)
         self._condition(objective)
         self.kernel_ = self.kernel_ if self._precomputed else self._posterior.kernel
@@ -126,6 +127,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             means = self._product(kernel, rows, self.X_train_, self.dual_coef_, "float64")
             variances = np.zeros_like(means)
         else:
+            self._posterior.likelihood.budget = memory.budget(self.memory_limit)
             means, variances = self._posterior.moments(rows.astype(np.float64, copy=False))
         means += self._posterior.likelihood.data.y.mean(axis=0)
         return _probabilities(self.sharpness_ * means, self.sharpness_ * np.sqrt(variances))

@@ -18,7 +18,9 @@ from widekern._progress import shown_on, track
 from widekern._types import Array
 from widekern.models.gp.search import Objective, descend
 
-_REACH = 6.0
+_REACH = 20.0
+_CONFLICT = 6.0
+_FARTHEST_START = 3.0
 _HESSIAN_STEP = 2e-3
 _LEAST_CURVATURE = 0.1
 _DEGREES_OF_FREEDOM = 7
@@ -45,14 +47,26 @@ def _cost(objective: Objective, z: Array) -> tuple[float, Array]:
     return float(z @ z / 2 - value), z - slope * stretch
 
 
+def _warn_of_conflict(objective: Objective, z: Array) -> None:
+    for free, part in objective.space.parts(z):
+        if np.abs(part).max() > _CONFLICT:
+            warnings.warn(
+                f"the data push {free.name} more than {_CONFLICT:g} standard deviations into its prior's tail, where "
+                "the evidence and its error are not reliable. Widen that prior.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+
 def laplace(objective: Objective, start: Array, n_samples: int, random: np.random.Generator) -> Integral:
     """A Gaussian fitted at the posterior's mode. Importance sampling from it gives the samples and the error."""
     size, bounds = objective.space.size, np.tile([-_REACH, _REACH], (objective.space.size, 1))
-    z = np.clip(objective.space.apply("to_normal", start), -_REACH / 2, _REACH / 2)
+    z = np.clip(objective.space.apply("to_normal", start), -_FARTHEST_START, _FARTHEST_START)
     with track("Evidence") as update, shown_on(None):
         mode, cost, _ = descend(lambda point: _cost(objective, point), z, bounds, enough=1e-5)
         if not math.isfinite(cost):
             raise InputError("the likelihood is not finite where the priors have their weight")
+        _warn_of_conflict(objective, mode)
         steps = _HESSIAN_STEP * np.eye(size)
         hessian = np.array([_cost(objective, mode + h)[1] - _cost(objective, mode - h)[1] for h in steps])
         curvatures, axes = np.linalg.eigh((hessian + hessian.T) / (4 * _HESSIAN_STEP))
@@ -97,6 +111,7 @@ def nested(objective: Objective, start: Array, n_samples: int, random: np.random
         )
         sampler.run_nested(print_progress=False)
     results = sampler.results
+    _warn_of_conflict(objective, results.samples[np.argmax(results.logwt)])
     values = [space.apply("from_normal", np.clip(point, -_REACH, _REACH)) for point in results.samples]
     return Integral(
         float(results.logz[-1]), float(results.logzerr[-1]), np.array(values), special.softmax(results.logwt)

@@ -64,6 +64,8 @@ class Likelihood:
             )
             self.n_constraints, y = len(data.constraint_values), np.vstack([data.constraint_values[:, None], y])
         self.residuals = (y - self.observe(prior_mean)) / scales
+        # An output that equals its prior mean, beside others that do not, would only drag the shared variances down.
+        self._counts = self.residuals.any(axis=0) | ~self.residuals.any()
         self.rows = slice(self.n_constraints, None)
         """The data's rows."""
         self._sources = data.sources()
@@ -93,8 +95,10 @@ class Likelihood:
         """The constraints' and data's rows, from rows on the grid."""
         return values if self.operator is None else self.operator @ values
 
-    def edge(self, kernel: Kernel, others: int = 0) -> int:
-        return kernel._footprint(self.X).choose_edge(max(len(self.X), others), np.float64, self.budget, self.held)
+    def edge(self, kernel: Kernel, others: int = 0, extra: int = 0) -> int:
+        return kernel._footprint(self.X).choose_edge(
+            max(len(self.X), others), np.float64, self.budget, self.held + extra
+        )
 
     def noise_times(self, group: Group, noise_variance: float, vectors: Array) -> Array:
         """N @ vectors, over the data's rows and in the kernel's units."""
@@ -139,11 +143,12 @@ class Likelihood:
     def log_density(self, group: Group, factor: Factor) -> float:
         """One group's log likelihood, in y's own units."""
         residuals, n = self.residuals[:, group.outputs], len(self.data.y)
+        counted = group.outputs[self._counts[group.outputs]]
         squares = np.sum(residuals * factor.coefficients)
         if self.n_constraints:
             squares -= np.sum(residuals[: self.n_constraints] * self._constraints_alone(group, factor)[1])
         per_output = np.log(np.diagonal(factor.lower)[self.rows]).sum() + n * math.log(2 * math.pi) / 2
-        return float(-squares / 2 - len(group.outputs) * per_output - n * np.log(self.scales[group.outputs]).sum())
+        return float(-squares / 2 - len(counted) * per_output - n * np.log(self.scales[counted]).sum())
 
     def _constraints_alone(self, group: Group, factor: Factor) -> tuple[Array, Array]:
         """The inverse of the constraints' own block of M, and its product with their residuals."""
@@ -167,8 +172,8 @@ class Likelihood:
                 alone, weights = self._constraints_alone(group, factor)
                 correction = weights @ weights.T - alone
             inverse = lapack.dpotri(factor.lower.T, lower=False, overwrite_c=True)[0].T
-            if len(group.outputs) > 1:
-                inverse *= len(group.outputs)
+            if (count := self._counts[group.outputs].sum()) != 1:
+                inverse *= count
             trace = np.sum(factor.coefficients[self.rows] ** 2) - np.diagonal(inverse)[self.rows].sum()
             by_noise += group.noise_weight * trace / 2
             inverses = inverse if inverses is None else np.add(inverses, inverse, out=inverses)

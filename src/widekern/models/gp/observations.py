@@ -42,6 +42,13 @@ class Observations:
             part is not None for part in (self.y_std, self.covariance, self.systematics, self.relative_systematics)
         )
 
+    @property
+    def is_correlated(self) -> bool:
+        off_diagonal = self.covariance is not None and np.count_nonzero(self.covariance) > np.count_nonzero(
+            np.diagonal(self.covariance)
+        )
+        return off_diagonal or self.systematics is not None or self.relative_systematics is not None
+
     def sources(self) -> Array:
         """S: one column for each correlated systematic, the additive ones first."""
         columns = [np.zeros((len(self.y), 0))] + ([] if self.systematics is None else [self.systematics])

@@ -15,6 +15,7 @@ from widekern.solvers.factor import inverse_factor
 from widekern.solvers.report import Report
 
 _ENTRIES_AT_A_TIME = 2**22
+_COPIES = 8  # of a batch of cross covariances, with the tiles that fill it
 _TOLERANCE = 1e-4
 
 
@@ -88,14 +89,16 @@ class Posterior:
 
     def _with_data(self, X: Array) -> Array:
         """The prior covariance of each constraint and datum with g(X)."""
-        edge = self.likelihood.edge(self.kernel, len(X))
+        edge = self.likelihood.edge(self.kernel, len(X), extra=24 * len(X) * len(self.likelihood.X))
         return self.likelihood.observe(tiles.matrix(self.kernel._fill, X, self.likelihood.X, edge).T)
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         """Means and variances at X, a batch of rows at a time."""
         prior_variances = self.kernel._checked_diag(X)
         means, variances = np.empty((2, len(X), len(self.likelihood.scales)))
-        for rows in tiles.split(len(X), max(_ENTRIES_AT_A_TIME // len(self.likelihood.X), 1)):
+        likelihood = self.likelihood
+        room = (likelihood.budget - likelihood.held - 2 * means.nbytes) // (8 * _COPIES)
+        for rows in tiles.split(len(X), max(min(_ENTRIES_AT_A_TIME, room) // len(likelihood.X), 1)):
             cross = self._with_data(X[rows])
             means[rows] = cross.T @ self.coefficients
             for group, factor in self.factors:
@@ -103,8 +106,8 @@ class Posterior:
                 variances[rows, group.outputs] = np.maximum(prior_variances[rows] - explained, 0)[:, None]
         return means * self.likelihood.scales, variances * self.likelihood.scales**2
 
-    def joint(self, X: Array, operator: Array | None = None) -> tuple[Array, Array]:
-        """The means and full covariance of f(X), or of operator f(X)."""
+    def joint(self, X: Array, operator: Array | None = None, *, data: bool = True) -> tuple[Array, Array]:
+        """The means and full covariance of f(X), or of operator f(X). Without `data`, given only the constraints."""
         scales, count = self.likelihood.scales, len(X if operator is None else operator)
         needed = 8 * (len(X) * (len(X) + 2 * len(self.likelihood.X)) + (len(scales) + 2) * count**2)
         require(
@@ -113,16 +116,20 @@ class Posterior:
         prior, cross = self.kernel(X), self._with_data(X)
         if operator is not None:
             prior, cross = operator @ prior @ operator.T, cross @ operator.T
-        covariance = np.empty((count, count, len(scales)))
+        means, covariance = np.empty((count, len(scales))), np.empty((count, count, len(scales)))
+        given = slice(None if data else self.likelihood.n_constraints)  # the constraints come first in the factor
         for group, factor in self.factors:
-            whitened = _whitened(factor, cross)
+            whitened = _whitened(factor, cross)[given]
+            means[:, group.outputs] = whitened.T @ _whitened(factor, self.likelihood.residuals[:, group.outputs])[given]
             left = (prior + prior.T) / 2 - whitened.T @ whitened
             np.fill_diagonal(left, np.maximum(np.diagonal(left), 0))
             covariance[:, :, group.outputs] = left[:, :, None] * scales[group.outputs] ** 2
-        return cross.T @ self.coefficients * scales, covariance
+        return means * scales, covariance
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """For each datum, its error when predicted from all the others, and the variance of that error."""
+        needed = self.likelihood.held + 8 * len(self.coefficients) ** 2
+        require(needed, self.likelihood.budget, "leave-one-out", "fit fewer rows")
         variances, rows = np.empty_like(self.coefficients), self.likelihood.rows
         for group, factor in self.factors:
             inverse = inverse_factor(factor.lower.copy())

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,8 @@ from widekern._types import Array
 from widekern.kernels.gradients import Guess
 
 _REACH = 6.0  # a search stays within this many standard deviations of a default prior
-_TAIL = 1e-12  # and within these quantiles of the user's own
+_TAIL = 1e-100  # and within these quantiles of the user's own
+_INSIDE = 1e-12  # keeps rounding from carrying a bound out of a distribution's support
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Free:
         self.size = math.prod(self.shape)
         self.centre = self.coordinates(np.broadcast_to(self.guess.centre, self.shape).ravel())
         self.low, self.high = self.centre - _REACH * self.guess.spread, self.centre + _REACH * self.guess.spread
-        self.is_distribution = hasattr(self.prior, "logpdf")
+        self.is_distribution = hasattr(self.prior, "dist") and hasattr(self.prior, "logpdf")
         if self.prior is not None:
             low, high = self._ends()
             with np.errstate(divide="ignore"):
@@ -47,7 +49,10 @@ class Free:
                 if self.guess.positive and np.any(self.prior.cdf(0) > 1e-3):
                     raise InputError(f"{self.name} is positive, but its prior gives weight to negative values")
                 lowest = np.maximum(_TAIL, 2 * self.prior.cdf(0)) if self.guess.positive else _TAIL
-                ends = self.prior.ppf(lowest), self.prior.ppf(1 - _TAIL)
+                with warnings.catch_warnings(action="ignore"):  # some families cannot reach so far
+                    tails = np.array([self.prior.ppf(lowest), self.prior.isf(_TAIL)])
+                ends = np.where(np.isnan(tails), self.prior.support(), tails)
+                ends *= 1 + _INSIDE * np.sign(ends) * np.reshape([1, -1], (2, *[1] * (ends.ndim - 1)))
             else:
                 ends = self.prior
             low, high = (np.broadcast_to(np.asarray(end, float), self.shape).ravel() for end in ends)
@@ -85,7 +90,8 @@ class Free:
             return self.values(self.centre + self.guess.spread * z)
         if not self.is_distribution:
             return self.values(self.low + (self.high - self.low) * special.ndtr(z))
-        values = np.ravel(self.prior.ppf(special.ndtr(z).reshape(self.shape)))
+        tail = special.ndtr(-np.abs(z)).reshape(self.shape)
+        values = np.where(z > 0, np.ravel(self.prior.isf(tail)), np.ravel(self.prior.ppf(tail)))
         return np.clip(values, self.values(self.low), self.values(self.high))
 
     def to_normal(self, values: Array) -> Array:
@@ -123,7 +129,7 @@ class Space:
         for name, value in given.items():
             guess = guesses.get(name)
             # Zero and infinity switch a part of a model off. They stay, unless a prior asks otherwise.
-            off = guess is None or (guess.positive and not np.all((np.asarray(value) > 0) & np.isfinite(value)))
+            off = guess is None or not np.all((np.asarray(value) != 0) & np.isfinite(value))
             if name not in held and (name in chosen or not off):
                 if guess is None or (
                     guess.positive and not np.all(np.isfinite(guess.centre) & (np.asarray(guess.centre) > 0))
@@ -165,7 +171,7 @@ class Space:
 def _matching(key: object, names: Collection[str], *, whole: bool = False) -> list[str]:
     """The hyperparameter with this name or, unless `whole`, all those nested under it."""
     found = [name for name in names if name == key or (not whole and name.startswith(f"{key}__"))]
-    if not found and key != "kernel":
+    if not found and (whole or key != "kernel"):
         near = difflib.get_close_matches(str(key), names, n=1, cutoff=0.5)
         hint = f" Did you mean {near[0]!r}?" if near else ""
         raise InputError(f"this model has no hyperparameter {key!r}.{hint} It has: {', '.join(names)}")

@@ -12,10 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_integer, check_positive, finite_array
-from widekern._errors import InputError
+from widekern._errors import InputError, MissingCodeError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
-from widekern.kernels import Kernel
+from widekern.kernels import Brownian, Envelope, Kernel
 from widekern.kernels.base import as_rows, check_kernel
 from widekern.kernels.independent import Independent, stacked
 from widekern.models.gp import search
@@ -25,6 +25,7 @@ from widekern.models.gp.observations import Observations, as_operator
 from widekern.models.gp.posterior import Posterior, gaussian_draws
 
 _T0_ROUNDS, _T0_TOLERANCE = 30, 1e-4
+_NO_SPREAD = 1e-12  # the relative scale of a constant output among others
 
 
 class GPRegressor(RegressorMixin, GaussianProcess):
@@ -39,8 +40,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         constant times Matern 5/2 with a length scale for each feature. To fit an amplitude, write `1.0 * kernel`.
     noise_variance : in y's units squared, added to any errors that `fit` is given. Like a kernel's numbers, a
         number is a starting value unless it is `fixed`. "auto" starts from the data, or is 0 if errors are given.
-    mean : the prior mean: a number, or a function of X. By default it is the mean of y if `normalize_y` is true
-        and the data are values of the function, and otherwise 0.
+    mean : the prior mean: a number, or a function of X as an array. By default it is the mean of y; but it is 0
+        without `normalize_y`, under an operator, with correlated errors, or with an `Envelope` or `Brownian`.
     priors : by hyperparameter name, a frozen SciPy distribution or a pair of bounds.
     fixed : names of hyperparameters to leave as they are. "kernel" stands for all of the kernel's.
     optimize : whether to fit the hyperparameters at all.
@@ -56,7 +57,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
     chi2_per_point_ : of the data about the posterior mean, under the full noise covariance.
     systematic_shifts_, systematic_shifts_std_ : each systematic's posterior, in units of its own size, in
         y = f + S shifts + noise. The additive ones come first.
-    y_mean_, y_scale_, observations_, X_train_, dual_coef_, report_
+    y_mean_, y_scale_, prior_mean_, observations_, X_train_, dual_coef_, report_
     """
 
     _state = (
@@ -65,6 +66,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         "chi2_per_point_",
         "systematic_shifts_",
         "systematic_shifts_std_",
+        "prior_mean_",
         "y_mean_",
         "y_scale_",
         "observations_",
@@ -135,7 +137,11 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         functions; by default the operator is the identity. `covariance` is the noise's; it adds to the errors that
         are given as in `fit`.
         """
-        if constraints is not None and not (isinstance(constraints, tuple | list) and len(constraints) == 2):
+        if constraints is not None and not (
+            isinstance(constraints, tuple | list)
+            and len(constraints) == 2
+            and all(part is not None for part in constraints)
+        ):
             raise InputError("constraints must be a pair (B, c), for B f(grid) = c")
         rows = self._training_rows(_as_grid(grid))
         count = len(self.kernel) if isinstance(self.kernel, list | tuple) else None
@@ -162,17 +168,20 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     def _fit(self, kernel: Kernel, data: Observations) -> Self:
         self.X_train_, self.observations_ = self.X_train_.astype(np.float64, copy=False), data
-        self._choose_units()
+        if self.noise_variance != "auto":
+            check_positive('noise_variance, unless it is "auto",', self.noise_variance, zero=True)
+        self._remember("kernel", "noise_variance")
+        self._choose_units(kernel)
         start: dict[str, Any] | None = None
         t0: Array | None = None
         for _ in range(_T0_ROUNDS):  # the first round leaves the multiplicative systematics out
             self.observations_ = data.with_t0(t0)
-            objective = self._objective_for(kernel, self.observations_)
+            objective = self._objective_for(kernel, t0)
             self._condition(objective, start)
             if data.relative_systematics is None:
                 break
             likelihood, start = objective.likelihood, self.hyperparameters_
-            previous, t0 = t0, (likelihood.observe(self._grid_mean()) + self._posterior.fitted())[likelihood.rows, 0]
+            previous, t0 = t0, (likelihood.observe(self.prior_mean_) + self._posterior.fitted())[likelihood.rows, 0]
             if previous is not None and np.abs(t0 - previous).max() <= _T0_TOLERANCE * np.abs(t0).max():
                 break
         else:
@@ -188,53 +197,53 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self._finish(objective.space)
         return self
 
-    def _choose_units(self) -> None:
+    def _choose_units(self, kernel: Kernel) -> None:
         data = self.observations_
         y = data.y.reshape(len(data.y), -1)
         self.y_mean_, self.y_scale_ = np.zeros(y.shape[1]), np.ones(y.shape[1])
+        # The mean of y would be taken as exact. That hides an error which all the data share, and moves the value
+        # at which an envelope or Brownian motion is pinned.
+        if (
+            self.normalize_y
+            and self.mean is None
+            and data.operator is None
+            and not (data.is_correlated or _is_pinned(kernel))
+        ):
+            self.y_mean_ = np.where(np.ptp(y, axis=0) > 0, y.mean(axis=0), y[0])
+        self.prior_mean_ = mean = self._prior_mean(self.X_train_)
         if self.normalize_y:
-            if self.mean is None and data.operator is None:
-                self.y_mean_ = y.mean(axis=0)
-            operator, mean = data.operator, self._grid_mean()
+            operator = data.operator
             spread = np.sqrt(np.mean((y - (mean if operator is None else operator @ mean)) ** 2, axis=0))
             gain = 1.0 if operator is None else np.sqrt(np.mean(np.abs(operator).sum(axis=1) ** 2)) or 1.0
-            rounding = 10 * np.finfo(float).eps * np.abs(y).max(axis=0)
-            self.y_scale_ = np.where(spread > rounding, spread, np.abs(y).max(axis=0) + ~y.any(axis=0)) / gain
+            constant = (np.abs(y).max(axis=0) + ~y.any(axis=0)) * (_NO_SPREAD if spread.any() else 1.0)
+            self.y_scale_ = np.where(spread > 0, spread, constant) / gain
 
     def _noise_shares(self) -> Array:
         """A number is the same noise for every output; "auto" is the same share of each one's variance."""
-        return (
-            self.y_scale_**2 / np.mean(self.y_scale_**2)
-            if self.noise_variance == "auto"
-            else np.ones_like(self.y_scale_)
-        )
+        automatic = self.given_["noise_variance"] == "auto"
+        return self.y_scale_**2 / np.mean(self.y_scale_**2) if automatic else np.ones_like(self.y_scale_)
 
     def _likelihood(self, data: Observations) -> Likelihood:
         budget = memory.budget(self.memory_limit)
         return Likelihood(
-            self._latent_rows(self.X_train_), data, self._grid_mean(), self.y_scale_, self._noise_shares(), budget
+            self._latent_rows(self.X_train_), data, self.prior_mean_, self.y_scale_, self._noise_shares(), budget
         )
 
-    def _objective_for(self, kernel: Kernel, data: Observations) -> search.Objective:
-        if self.noise_variance != "auto":
-            check_positive('noise_variance, unless it is "auto",', self.noise_variance, zero=True)
+    def _objective_for(self, kernel: Kernel, t0: Array | None) -> search.Objective:
+        data, noise = self.observations_.with_t0(t0), self.given_["noise_variance"]
         automatic = 0.0 if data.has_errors else None
-        noise = automatic if self.noise_variance == "auto" else float(self.noise_variance)
-        return self._objective(self._likelihood(data), kernel, noise)
+        return self._objective(self._likelihood(data), kernel, automatic if noise == "auto" else float(noise))
 
     def _hyperparameter_objective(self, t0: Array | None) -> search.Objective:
         """The objective that `fit` maximised, with this t0. Default priors depend on the kernel as it was given."""
-        kernel = self._posterior.kernel
+        kernel, given = self._posterior.kernel, self.given_["kernel"]
         if not self._precomputed:
-            given = self._default_kernel(self.X_train_) if self.kernel is None else self.kernel
+            given = self._default_kernel(self.X_train_) if given is None else given
             kernel = Independent(given) if self.observations_.n_latent else given
-        return self._objective_for(kernel, self.observations_.with_t0(t0))
+        return self._objective_for(kernel, t0)
 
     def _latent_rows(self, X: Array) -> Array:
         return stacked(X, self.observations_.n_latent) if self.observations_.n_latent else X
-
-    def _grid_mean(self) -> Array:
-        return self._prior_mean(self.X_train_)
 
     def _prior_mean(self, X: Array) -> Array:
         """The prior mean on the rows that `_latent_rows` gives, with outputs on the last axis."""
@@ -269,7 +278,9 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     def _inputs(self, X: ArrayLike) -> tuple[Array, Array]:
         """Checked rows for the posterior's kernel, and the prior mean on them."""
-        rows = self._test_rows(X).astype(np.float64, copy=False)
+        check_is_fitted(self)
+        self._posterior.likelihood.budget = memory.budget(self.memory_limit)
+        rows = self._test_rows(X if self.observations_.operator is None else _as_grid(X)).astype(np.float64, copy=False)
         if self._precomputed:
             raise InputError("variances need k(x, x) at the new inputs, which a precomputed kernel does not give")
         return self._latent_rows(rows), self._prior_mean(rows)
@@ -331,6 +342,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         The hyperparameters, and the units that `normalize_y` chose, stay as fitted.
         """
         check_is_fitted(self)
+        self._posterior.likelihood.budget = memory.budget(self.memory_limit)
         errors, variances = self._posterior.leave_one_out()
         return self.observations_.y - self._per_output(errors), self._per_output(np.sqrt(variances))
 
@@ -343,18 +355,20 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         return self._shaped(gaussian_draws(prior_mean + mean, covariance, n_samples, check_random_state(random_state)))
 
     def sample_prior(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
-        """Draws from the prior: with the fitted hyperparameters and units, or before a fit with those given."""
+        """Draws from the prior: with the fitted hyperparameters, units and constraints, or before a fit as given."""
         check_integer("n_samples", n_samples, 1)
         random = check_random_state(random_state)
         if self.__sklearn_is_fitted__():
-            rows, mean = self._inputs(X)
-            return self._shaped(
-                gaussian_draws(mean, self._posterior.kernel(rows)[..., None] * self.y_scale_**2, n_samples, random)
-            )
-        rows = as_rows("X", X).astype(np.float64)
-        kernel = self._default_kernel(rows) if self.kernel is None else self.kernel
-        check_kernel("kernel", kernel)
-        return gaussian_draws(self._mean_values(rows, 1), kernel(rows)[..., None], n_samples, random)[:, 0]
+            rows, prior_mean = self._inputs(X)
+            mean, covariance = self._posterior.joint(rows, data=False)
+            return self._shaped(gaussian_draws(prior_mean + mean, covariance, n_samples, random))
+        rows, several = as_rows("X", X).astype(np.float64), isinstance(self.kernel, list | tuple)
+        parts = self.kernel if several else [self._default_kernel(rows) if self.kernel is None else self.kernel]
+        for part in parts:
+            check_kernel("kernel", part)
+        covariance = np.stack([part(rows, memory_limit=self.memory_limit) for part in parts], axis=2)
+        draws = gaussian_draws(self._mean_values(rows, len(parts)), covariance, n_samples, random)
+        return draws if several else draws[:, 0]
 
     def _shaped(self, draws: Array) -> Array:
         return self._by_latent(draws[:, 0] if self.observations_.y.ndim == 1 else draws)
@@ -365,7 +379,15 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self._check_arrays(kernel, len(self.X_train_) * (data.n_latent or 1))
         if not self.y_mean_.shape == self.y_scale_.shape == self.dual_coef_.shape[1:] == (data.y[0].size,):
             raise InputError("the units do not match the outputs")
+        if not np.allclose(
+            self._prior_mean(self.X_train_), self.prior_mean_, rtol=1e-6, atol=1e-9 * self.y_scale_.min()
+        ):
+            raise MissingCodeError("this is not the prior mean that the model was fitted with")
         self._posterior = Posterior(self._likelihood(data), kernel, float(self.hyperparameters_[NOISE]))
+
+
+def _is_pinned(kernel: Kernel) -> bool:
+    return isinstance(kernel, Envelope | Brownian) or any(map(_is_pinned, kernel._children().values()))
 
 
 def _as_grid(grid: ArrayLike) -> Any:

@@ -110,9 +110,8 @@ def maximise(
     counted = space.joined(free.is_distribution for free in space.free) > 0
 
     def log_priors(point: Array) -> Array:
-        inside = np.clip(point, *bounds.T)
         return (
-            np.where(counted, space.apply("log_density", space.apply("values", inside)), 0)
+            np.where(counted, space.apply("log_density", space.apply("values", point)), 0)
             if counted.any()
             else 0 * point
         )
@@ -120,7 +119,8 @@ def maximise(
     def cost(point: Array, gradient: bool = True) -> tuple[float, Array]:
         values = space.apply("values", point)
         value, slope = objective.evaluate(values, gradient=gradient)
-        prior_slope = (log_priors(point + _STEP) - log_priors(point - _STEP)) / (2 * _STEP)
+        above, below = np.clip(point + _STEP, *bounds.T), np.clip(point - _STEP, *bounds.T)
+        prior_slope = (log_priors(above) - log_priors(below)) / (above - below)
         return -value - log_priors(point).sum(), -slope * np.where(positive, values, 1) - prior_slope
 
     with track("Fitting hyperparameters"):
@@ -143,7 +143,7 @@ def maximise(
 
 def warn_on_bounds(space: Space, named: Mapping[str, Any]) -> None:
     for free, point in space.parts(space.apply("coordinates", space.vector(named))):
-        margin = 1e-4 * (free.high - free.low)
+        margin = 1e-4 * np.minimum(free.high - free.low, 10)
         for side, bound in ("lower", free.low), ("upper", free.high):
             if (on_it := np.abs(point - bound) < margin).any():
                 which = f"{free.name}{np.flatnonzero(on_it).tolist()}" if free.shape else free.name
