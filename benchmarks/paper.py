@@ -65,4 +65,8 @@ for learner in "logistic", "passive-aggressive":
         p = binomtest(int(np.sum(wrong & ~first)), int(np.sum(wrong != first))).pvalue if np.any(wrong != first) else ""
         row(learner, name, model.n_iter_, separated, f"{wrong.mean():.2%}", p, seconds, seconds / floor)
         del model
-print(f"\nPeak memory: {peak_gigabytes():.2f} GB.")
+# Separating the training set takes less regularisation than predicting does.
+model = logistic(kernels.Stochastic(alpha=alpha), 100 * relative_c, tol=1e-5).fit(X, y)
+wrong = np.rint(model.history_["training_error"] * len(X))
+print(f"\nWith 100 times that C, logistic regression has {wrong.min():.0f} wrong after {wrong.argmin() + 1} passes.")
+print(f"Peak memory: {peak_gigabytes():.2f} GB.")

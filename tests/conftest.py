@@ -1,6 +1,11 @@
+import json
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import settings
+
+from widekern.cli import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -14,3 +19,21 @@ def rng():
 @pytest.fixture(params=[np.float64, np.float32], ids=["float64", "float32"])
 def dtype(request):
     return request.param
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["widekern", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            app.main()
+        out, err = capsys.readouterr()
+        if status is None:  # either outcome will do, as long as it is not a crash
+            assert stop.value.code in (0, 2), err
+            return stop.value.code
+        assert stop.value.code == status, err
+        return err if status else json.loads(out) if "--json" in arguments else out
+
+    return run

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import json
 import subprocess
 import sys
 
@@ -12,26 +11,11 @@ from sklearn.datasets import load_digits
 
 import widekern as wk
 from helpers import assert_near, write_idx
-from widekern.cli import app, console
+from widekern.cli import console
 
 DIGITS = load_digits()
 IMAGES, LABELS = DIGITS.images[:400].astype(np.uint8), DIGITS.target[:400]
 SPLITS = {"x_train": IMAGES[:300], "y_train": LABELS[:300], "x_test": IMAGES[300:], "y_test": LABELS[300:]}
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["widekern", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            app.main()
-        out, err = capsys.readouterr()
-        assert stop.value.code == status, err
-        return err if status else json.loads(out) if "--json" in arguments else out
-
-    return run
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from widekern import analysis, kernels, layers, plots
     from widekern._errors import InputError, MemoryLimitError
+    from widekern.io.download import fetch_mnist
     from widekern.io.model_file import load, save
     from widekern.models.gp.classifier import GPClassifier
     from widekern.models.gp.evidence import compare, evidence
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from widekern.models.random_features import RandomFeatures
     from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
     from widekern.models.scaling import ZCA, InputScaler
+    from widekern.models.tables.model import TableModel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,9 +31,11 @@ __all__ = [
     "MemoryLimitError",
     "PassiveAggressiveClassifier",
     "RandomFeatures",
+    "TableModel",
     "analysis",
     "compare",
     "evidence",
+    "fetch_mnist",
     "kernels",
     "layers",
     "load",
@@ -52,8 +56,10 @@ _HOMES = {
     "MemoryLimitError": "_errors",
     "PassiveAggressiveClassifier": "models.passive_aggressive",
     "RandomFeatures": "models.random_features",
+    "TableModel": "models.tables.model",
     "compare": "models.gp.evidence",
     "evidence": "models.gp.evidence",
+    "fetch_mnist": "io.download",
     "load": "io.model_file",
     "save": "io.model_file",
 }

@@ -10,8 +10,14 @@ import typer
 import widekern
 from widekern._errors import InputError
 from widekern._progress import shown_on
+from widekern.cli import arguments as a
 from widekern.cli import console
-from widekern.cli.options import FitOptions
+from widekern.cli.options import FitOptions, TableOptions, gathered
+
+_KERNELS = (
+    "stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, bochner, myrtle5, myrtle7, myrtle10, convnet, "
+    "resnet32 or conv_stochastic, with optional parameters, as in 'stochastic:alpha=5,depth=3'; or a TOML file."
+)
 
 app = typer.Typer(
     help="Fit infinitely wide neural networks, as kernels, to data.",
@@ -20,15 +26,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-_Data = Annotated[Path, typer.Argument(metavar="DATA", help="An .npz file, or a folder of IDX files named as MNIST's.")]
-_Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A file written by 'widekern fit --out' or widekern.save.")
-]
-_Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
-_MemoryLimit = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Such as 2GB. By default, most of the free memory.")
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,7 +44,7 @@ def _options(
 
 
 @app.command()
-def demo(as_json: _Json = False) -> None:
+def demo(as_json: a.Json = False) -> None:
     """Classify scikit-learn's bundled handwritten digits."""
     from widekern.cli.fit import run_demo
 
@@ -56,79 +53,146 @@ def demo(as_json: _Json = False) -> None:
 
 @app.command()
 def fit(
-    data: _Data,
+    data: a.Data,
+    target: a.Target = None,
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Test data. By default, any found in DATA.")] = None,
-    kernel: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME_OR_FILE",
-            help="stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, bochner, myrtle5, myrtle7, "
-            "myrtle10, convnet, resnet32 or conv_stochastic, with optional parameters, as in "
-            "'stochastic:alpha=5,depth=3'; or a TOML file. By default, stochastic for images and matern otherwise.",
-        ),
-    ] = None,
-    model: Annotated[
-        Literal["ridge", "logistic", "passive-aggressive"], typer.Option(case_sensitive=False, help="The learner.")
-    ] = "ridge",
-    task: Annotated[
-        Literal["auto", "classification", "regression"],
-        typer.Option(case_sensitive=False, help="By default, told from the targets."),
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
+    plot: a.Plot = None,
+    plot_kind: Annotated[
+        Literal["auto", "fit", "predicted", "calibration", "relevance", "confusion"],
+        a.choice("What to draw, for a table."),
     ] = "auto",
+    as_json: a.Json = False,
+    kernel: Annotated[str | None, typer.Option(metavar="NAME_OR_FILE", help=_KERNELS)] = None,
+    model: Annotated[
+        Literal["auto", "gp", "ridge", "logistic", "passive-aggressive"],
+        a.choice("The learner. By default, ridge for arrays, and for a table gp where that is affordable."),
+    ] = "auto",
+    task: a.Task = "auto",
+    ignore: a.Ignore = None,
+    log: a.Log = None,
+    categorical: a.Categorical = None,
+    error: a.Error = None,
+    additive: a.Additive = None,
+    multiplicative: a.Multiplicative = None,
+    holdout: Annotated[
+        float, typer.Option(help="The share of a table's rows to score on, without --test. 0 skips it.")
+    ] = 0.2,
+    seed: a.Seed = 0,
+    delimiter: a.Delimiter = None,
+    skip_rows: a.SkipRows = None,
+    encoding: a.Encoding = None,
+    decimal: a.Decimal = None,
+    date_format: a.DateFormat = None,
+    missing: a.Missing = None,
     scale: Annotated[
-        Literal["auto", "unit", "standard", "global", "max", "zca", "none"],
-        typer.Option(
-            case_sensitive=False,
-            help="Give each example unit length, standardise each feature, "
-            "divide everything by its typical or its largest size, or whiten.",
-        ),
+        Literal["auto", "unit", "standard", "global", "max", "zca", "none"], a.choice("How to scale arrays.")
     ] = "auto",
     ridge: Annotated[
-        float | None,
-        typer.Option(help="Relative to the Gram matrix's diagonal. By default, chosen by leave-one-out."),
+        float | None, typer.Option(help="Relative to the Gram matrix's diagonal. By default, chosen by leave-one-out.")
     ] = None,
     C: Annotated[
         float | None, typer.Option("--C", help="1 / (m lambda) for logistic; the largest step for passive-aggressive.")
     ] = None,
     solver: Annotated[
         Literal["auto", "cholesky", "iterative", "coordinate-ascent", "exponentiated-gradient"],
-        typer.Option(case_sensitive=False, help="The last two are for logistic."),
+        a.choice("The last two are for logistic."),
     ] = "auto",
     tol: Annotated[float | None, typer.Option(help="The true relative residual, or duality gap, to reach.")] = None,
     max_iter: Annotated[int | None, typer.Option(help="The most iterations or passes to run.")] = None,
-    dtype: Annotated[
-        Literal["auto", "float32", "float64"],
-        typer.Option(case_sensitive=False, help="The Gram matrix's precision."),
-    ] = "auto",
-    memory_limit: _MemoryLimit = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
-    as_json: _Json = False,
+    dtype: Annotated[Literal["auto", "float32", "float64"], a.choice("The Gram matrix's precision.")] = "auto",
+    memory_limit: a.MemoryLimit = None,
 ) -> None:
-    """Fit a model, and score it on any test data."""
+    """Fit a model, and score it on data that it has not seen."""
+    given = dict(locals())
     from widekern.cli.fit import run_fit
 
-    options = FitOptions(kernel, model, task, scale, ridge, solver, tol, max_iter, dtype, memory_limit, C)
-    console.show(run_fit(data, test, out, options), as_json=as_json)
+    console.show(run_fit(data, test, out, gathered(FitOptions, given), gathered(TableOptions, given)), as_json=as_json)
 
 
 @app.command()
 def predict(
-    model: _Model,
-    data: _Data,
+    model: a.Model,
+    data: a.Data,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, standard output.")] = None,
-    memory_limit: _MemoryLimit = None,
+    keep: a.Keep = None,
+    delimiter: a.Delimiter = None,
+    skip_rows: a.SkipRows = None,
+    encoding: a.Encoding = None,
+    decimal: a.Decimal = None,
+    date_format: a.DateFormat = None,
+    missing: a.Missing = None,
+    memory_limit: a.MemoryLimit = None,
 ) -> None:
-    """Write predictions as CSV, for DATA's test examples if it has any."""
+    """Write predictions as CSV, with standard deviations or class probabilities where the model has them."""
+    options = gathered(TableOptions, locals())
     from widekern.cli.predict import run_predict
 
-    run_predict(model, data, out, memory_limit)
+    run_predict(model, data, out, keep or [], memory_limit, options)
 
 
 @app.command()
-def info(model: _Model, as_json: _Json = False) -> None:
+def compare(
+    data: a.Data,
+    target: a.Target = None,
+    kernel: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME_OR_FILE", help="A kernel to rank, as for fit. Repeat for each. By default, six usual ones."
+        ),
+    ] = None,
+    plot: a.Plot = None,
+    as_json: a.Json = False,
+    task: a.Task = "auto",
+    ignore: a.Ignore = None,
+    log: a.Log = None,
+    categorical: a.Categorical = None,
+    error: a.Error = None,
+    additive: a.Additive = None,
+    multiplicative: a.Multiplicative = None,
+    seed: a.Seed = 0,
+    delimiter: a.Delimiter = None,
+    skip_rows: a.SkipRows = None,
+    encoding: a.Encoding = None,
+    decimal: a.Decimal = None,
+    date_format: a.DateFormat = None,
+    missing: a.Missing = None,
+    memory_limit: a.MemoryLimit = None,
+) -> None:
+    """Rank kernels by Bayesian evidence."""
+    options = gathered(TableOptions, locals())
+    from widekern.cli.fit import check_outputs
+    from widekern.cli.tables import compare_kernels
+
+    check_outputs(None, plot, data)
+    result = compare_kernels(data, kernel or [], task, memory_limit, options)
+    text = result.pop("text")
+    if as_json:
+        console.show(result, as_json=True)
+    else:
+        print(text)
+
+
+@app.command()
+def info(model: a.Model, as_json: a.Json = False) -> None:
     """Describe a saved model."""
     from widekern.cli.summary import describe, load_model
 
     console.show(describe(load_model(model)), as_json=as_json)
+
+
+@app.command()
+def download(
+    name: Annotated[Literal["mnist"], typer.Argument(case_sensitive=False, metavar="mnist")],
+    folder: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, in your cache folder.")] = None,
+    mirror: Annotated[
+        str | None, typer.Option(metavar="URL", help="Another address that serves the same files.")
+    ] = None,
+) -> None:
+    """Download MNIST once, check it, and print its folder."""
+    from widekern.io.download import fetch_mnist
+
+    print(fetch_mnist(folder, mirror))
 
 
 def main() -> None:

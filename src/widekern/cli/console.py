@@ -1,6 +1,7 @@
 """Results on standard output; progress and messages on standard error."""
 
 import json
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -21,6 +22,17 @@ def show_warning(message: Warning | str, *where: Any, **options: Any) -> None:
 
 
 @contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C end the process at once, even inside a long LAPACK call. No file may be open for writing."""
+    before = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.SIG_DFL if before is signal.default_int_handler else before)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
 def progress_bar(description: str) -> Iterator[Update]:
     """A bar with the time remaining; in a log or a pipe, a line every few seconds."""
     if not sys.stderr.isatty():
@@ -30,6 +42,7 @@ def progress_bar(description: str) -> Iterator[Update]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        progress.console.show_cursor(True)  # Ctrl-C may leave no chance to bring it back
         task = progress.add_task(description, total=None)
         yield lambda fraction: progress.update(task, total=1, completed=fraction)
 
@@ -48,13 +61,13 @@ def _progress_lines(description: str) -> Update:
 
 
 def _format(name: str, value: Any) -> str:
-    if name == "test_error":
+    if name in ("test_error", "baseline_error", "coverage_95"):
         return f"{value:.2%}"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):
         return ", ".join(_format(name, item) for item in value)
-    text = f"{value:.3g}" if isinstance(value, float) else str(value)
+    text = f"{value:.{6 if name == 'log_marginal_likelihood' else 3}g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)
 
 

@@ -1,5 +1,6 @@
 """What the commands say about a fitted model."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from widekern._errors import InputError
 from widekern.io.model_file import load
 from widekern.models.base import KernelModel
 from widekern.models.scaling import InputScaler
+from widekern.models.tables.model import TableModel
 
 
 def steps(model: Any) -> list[Any]:
@@ -19,17 +21,26 @@ def steps(model: Any) -> list[Any]:
 
 def load_model(path: Path) -> Any:
     model = load(path)
-    if not isinstance(steps(model)[-1], KernelModel):
+    if not isinstance(steps(model)[-1], KernelModel | TableModel):
         raise InputError(f"{path} holds a {type(steps(model)[-1]).__name__}, not a fitted model")
     return model
 
 
 def describe(model: Any) -> dict[str, Any]:
+    if isinstance(model, TableModel):
+        summary = {"target": model.target} | describe(model.model_)
+        del summary["scaling"], summary["input_shape"]
+        inputs = [f"{column.name} ({'log ' * column.log}{column.kind})" for column in model.columns_]
+        return summary | {"inputs": inputs, "n_dropped": model.n_dropped_}
     *scalers, learner = steps(model)
+    with np.printoptions(precision=3):
+        kernel = re.sub(
+            r"\d+\.\d{5,}", lambda number: f"{float(number[0]):.4g}", " ".join(str(learner.kernel_).split())
+        )
     summary = {
         "model": type(learner).__name__,
         "task": "classification" if is_classifier(learner) else "regression",
-        "kernel": " ".join(str(learner.kernel_).split()),
+        "kernel": kernel,
         "scaling": ", ".join(s.method if isinstance(s, InputScaler) else type(s).__name__ for s in scalers) or "none",
         "n_train": learner._n_train,
         "input_shape": list(learner.X_train_.shape[1:]),

@@ -14,6 +14,7 @@ from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 from widekern import kernels, layers
 from widekern._errors import InputError, MissingCodeError
 from widekern._types import Array
+from widekern.io.schema import check_types
 from widekern.kernels.base import Kernel, Product, Sum
 from widekern.kernels.collapse import sample_rows
 from widekern.models.gp.classifier import GPClassifier
@@ -24,14 +25,17 @@ from widekern.models.passive_aggressive import PassiveAggressiveClassifier
 from widekern.models.random_features import RandomFeatures
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
 from widekern.models.scaling import ZCA, InputScaler
+from widekern.models.tables.columns import Column
+from widekern.models.tables.model import TableModel
 
 _KERNELS = [
     *(getattr(kernels, name) for name in kernels.__all__ if name[0].isupper() and name != "Kernel"),
     Sum,
     Product,
 ]
-_RECORDS = [*(getattr(layers, name) for name in layers.__all__), Observations]
+_RECORDS = [*(getattr(layers, name) for name in layers.__all__), Column, Observations]
 _MODELS = [
+    TableModel,
     KernelLogisticClassifier,
     PassiveAggressiveClassifier,
     RandomFeatures,
@@ -118,10 +122,8 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return encode(list(value), arrays)
     if isinstance(value, np.random.RandomState):
         return None
-    if hasattr(value, "dist") and isinstance(family := value.dist, stats.rv_continuous):
-        if type(getattr(stats, family.name, None)) is not type(family):
-            raise InputError("a model file can hold only the distributions that scipy.stats names. Use pickle.")
-        return {"distribution": encode([family.name, value.args, value.kwds], arrays)}
+    if hasattr(value, "dist"):
+        return {"distribution": encode([_family_name(value.dist), value.args, value.kwds], arrays)}
     if isinstance(value, Kernel) and _holds_code(value):
         settings = {name: item for name, item in value.get_params().items() if _is_plain(item)}
         return {"own_kernel": {"class": type(value).__name__, "params": encode(settings, arrays)}}
@@ -131,6 +133,12 @@ def encode(value: Any, arrays: list[Array]) -> Any:
     if isinstance(getattr(value, "kernel_", None), Kernel) and _holds_code(value.kernel_):
         described["probe"] = encode(_probe(value), arrays)
     return {"object": described}
+
+
+def _family_name(family: Any) -> str:
+    if type(getattr(stats, getattr(family, "name", ""), None)) is not type(family):
+        raise InputError("a model file can hold only the distributions that scipy.stats names. Use pickle.")
+    return str(family.name)
 
 
 def _probe(model: Any) -> Array:
@@ -219,6 +227,7 @@ class Decoder:
     def _object(name: str, settings: dict[str, Any], state: dict[str, Any]) -> Any:
         if name not in _CLASSES:
             raise ValueError(f"it holds an unknown class, {name!r}")
+        check_types(name, settings | state)
         model = _CLASSES[name](**settings)
         if state.keys() - _OPTIONAL_STATE != set(_state_names(type(model))):
             raise ValueError(f"its {name} has the wrong attributes")

@@ -20,6 +20,12 @@ FORMAT = "widekern-model"
 VERSION = 1
 _HEADER = "model.json"
 _MAX_HEADER_BYTES = 16 * 2**20
+MAX_FILE_BYTES = 32 * 10**9
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"the model file takes {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -39,6 +45,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     header = json.dumps(document, allow_nan=False).encode()
     if len(header) > _MAX_HEADER_BYTES:
         raise InputError(f"the model's names and labels take {len(header):,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
+    _check_size(len(header) + sum(array.nbytes + 1024 for array in arrays))
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
         for index, array in enumerate(arrays):
@@ -76,6 +83,7 @@ def load(path: str | os.PathLike[str], kernel: Kernel | None = None, mean: Calla
     restored from the file. Likewise pass a Gaussian process's prior mean function as `mean`.
     """
     with open(path, "rb") as file:
+        _check_size(os.fstat(file.fileno()).st_size)
         try:
             with zipfile.ZipFile(file) as archive:
                 unread = set(archive.namelist())

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from widekern._atomic import atomic_write
 from widekern._types import Array
@@ -15,23 +16,36 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 def _as_text(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str):
+        cell = cell.replace("\r\n", "\n").replace("\r", "\n")  # the writer quotes only its own line end
     if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell
 
 
-def _write(stream: TextIO, columns: dict[str, Array]) -> None:
+def class_columns(model: Any, X: Array) -> dict[str, Array]:
+    """A classifier's predictions, with each class's probability if it has them."""
+    if not hasattr(model, "predict_proba"):
+        return {"prediction": model.predict(X)}
+    probabilities = model.predict_proba(X)
+    named = {f"probability_{name}": column for name, column in zip(model.classes_, probabilities.T, strict=True)}
+    return {"prediction": model.classes_[probabilities.argmax(axis=1)]} | named
+
+
+def _write(stream: TextIO, batches: Iterable[dict[str, Array]]) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_as_text, columns))
-    writer.writerows(zip(*(map(_as_text, column.tolist()) for column in columns.values()), strict=True))
+    for index, columns in enumerate(batches):
+        if index == 0:
+            writer.writerow(map(_as_text, columns))
+        writer.writerows(zip(*(map(_as_text, column.tolist()) for column in columns.values()), strict=True))
 
 
-def write_predictions(columns: dict[str, Array], path: Path | None) -> None:
-    """Write the columns to a file, atomically, or to standard output."""
+def write_predictions(batches: Iterable[dict[str, Array]], path: Path | None) -> None:
+    """Write batches of rows to a file, atomically, or to standard output."""
     if path is None:
-        _write(sys.stdout, columns)
+        _write(sys.stdout, batches)
         return
     with atomic_write(path) as file:
         stream = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        _write(stream, columns)
+        _write(stream, batches)
         stream.detach()

@@ -189,7 +189,7 @@ class Kernel(BaseEstimator, ABC):
         """A copy with these hyperparameters changed. It is much cheaper than `clone` and `set_params`."""
         children = {prefix: child._with(within(prefix, values)) for prefix, child in self._children().items()}
         kernel: Any = self._with_children(children)
-        kernel.__dict__.update({name: values[name] for name in self._own_hyperparameters() if name in values})
+        kernel.__dict__.update({name: _plain(values[name]) for name in self._own_hyperparameters() if name in values})
         return kernel
 
     def __copy__(self) -> Self:
@@ -261,6 +261,10 @@ def check_kernel(name: str, value: object) -> None:
     if not isinstance(value, Kernel):
         raise InputError(f"{name} must be one of widekern.kernels, or a subclass of Kernel; got {value!r}")
     value._check()
+
+
+def _plain(value: Any) -> Any:
+    return value if np.ndim(value) else float(value)
 
 
 def _as_kernel(value: Kernel | float) -> Kernel:

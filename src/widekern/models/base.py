@@ -141,4 +141,6 @@ class KernelModel(BaseEstimator):
                 raise InputError("an array is not of finite floating-point numbers")
         if self.X_train_.ndim < 2 or self.dual_coef_.ndim > 2 or len(self.dual_coef_) != n_coefficients:
             raise InputError("the coefficients do not match the training rows")
+        if not self._precomputed and self.n_features_in_ != self.X_train_.shape[1]:
+            raise InputError("the number of features does not match the training rows")
         self.X_train_, self.report_ = np.ascontiguousarray(self.X_train_), Report(**self.report_)

@@ -125,5 +125,6 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, ExampleTransformer):
         return out
 
     def _check_state(self) -> None:
+        super()._check_state()
         if not isinstance(self.kernel_, DenseNetwork) or not all(np.isfinite(matrix).all() for matrix in self.weights_):
             raise InputError("the random features' kernel or weights are not usable")

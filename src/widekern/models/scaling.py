@@ -49,6 +49,10 @@ class ExampleTransformer(TransformerMixin, BaseEstimator):
         check_example_shape(self.shape_, examples)
         return flat(examples)
 
+    def _check_state(self) -> None:
+        if self.n_features_in_ != self.shape_[0]:
+            raise InputError("the number of features does not match the shape of an example")
+
 
 class InputScaler(ExampleTransformer):
     """Scales examples so that their root-mean-square length is `norm`. They keep their shape.
@@ -90,6 +94,7 @@ class InputScaler(ExampleTransformer):
         return scaled.reshape(len(rows), *self.shape_)
 
     def _check_state(self) -> None:
+        super()._check_state()
         check_choice("method", self.method, METHODS)
         check_positive("norm", self.norm)
         if not self.shift_.shape == self.scale_.shape == (np.prod(self.shape_),) or not np.all(self.scale_ > 0):
@@ -129,6 +134,7 @@ class ZCA(ExampleTransformer):
         return white.reshape(len(rows), *self.shape_)
 
     def _check_state(self) -> None:
+        super()._check_state()
         if self.mean_.shape != (np.prod(self.shape_),) or self.whitening_.shape != self.mean_.shape * 2:
             raise InputError("the whitening does not match the shape of an example")
 

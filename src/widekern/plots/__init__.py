@@ -4,6 +4,7 @@ from widekern.plots.inference import hyperparameter_posterior, model_evidence
 from widekern.plots.learning import learned_activation, stability
 from widekern.plots.networks import correlation_map, ensemble_comparison, phase_diagram
 from widekern.plots.predictions import calibration, fit, prior_samples
+from widekern.plots.tables import table
 
 __all__ = [
     "calibration",
@@ -16,4 +17,5 @@ __all__ = [
     "phase_diagram",
     "prior_samples",
     "stability",
+    "table",
 ]

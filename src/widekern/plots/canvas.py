@@ -5,8 +5,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from widekern._types import Array
-
-NORMAL_95 = 1.959964
+from widekern.analysis.scoring import NORMAL_95
 
 
 def panels(rows: int, columns: int, width: float = 3.4, height: float = 2.6, **options: Any) -> tuple[Figure, Any]:

@@ -14,8 +14,9 @@ from widekern import kernels as known
 from widekern._checks import check_integer, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.analysis.scoring import NORMAL_95
 from widekern.models.gp.regressor import GPRegressor
-from widekern.plots.canvas import NORMAL_95, band, literal, one_panel, panels
+from widekern.plots.canvas import band, literal, one_panel, panels
 
 _POINTS = 300
 _BEYOND = 0.25  # of the data's range, on each side
@@ -137,25 +138,35 @@ def calibration(model: Any, X: ArrayLike, y: ArrayLike, y_std: ArrayLike = 0.0, 
     if is_classifier(model):
         probabilities = model.predict_proba(X)
         _check_match(truth, probabilities[:, 0])
-        confidence, right = probabilities.max(axis=1), model.classes_[probabilities.argmax(axis=1)] == truth
-        bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-        groups = [bins == k for k in np.unique(bins)]
-        stated, observed, counts = np.array([(confidence[g].mean(), right[g].mean(), g.sum()) for g in groups]).T
-        ax.set(xlabel="probability of the predicted class", ylabel="share predicted correctly")
+        draw_confidence(ax, probabilities.max(axis=1), model.classes_[probabilities.argmax(axis=1)] == truth)
     else:
         mean, std = model.predict(X, return_std=True, include_noise=True)
         _check_match(truth, mean)
-        stated, counts = np.append(np.linspace(0.1, 0.9, 9), [0.95, 0.99]), truth.size
-        spread = np.hypot(std, finite_array("y_std", y_std))
-        observed = np.array(
-            [np.mean(np.abs(truth - mean) <= special.ndtri((1 + level) / 2) * spread) for level in stated]
-        )
-        ax.set(xlabel="probability of the interval", ylabel="share inside it")
+        draw_coverage(ax, (truth - mean) / np.hypot(std, finite_array("y_std", y_std)))
+    return ax.figure
+
+
+def draw_confidence(ax: Any, confidence: Array, right: Array) -> None:
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    groups = [bins == k for k in np.unique(bins)]
+    stated, observed, counts = np.array([(confidence[g].mean(), right[g].mean(), g.sum()) for g in groups]).T
+    _against_diagonal(ax, stated, observed, counts)
+    ax.set(xlabel="probability of the predicted class", ylabel="share predicted correctly")
+
+
+def draw_coverage(ax: Any, scores: Array) -> None:
+    """`scores` are errors in standard deviations."""
+    stated = np.append(np.linspace(0.1, 0.9, 9), [0.95, 0.99])
+    observed = np.array([np.mean(np.abs(scores) <= special.ndtri((1 + level) / 2)) for level in stated])
+    _against_diagonal(ax, stated, observed, scores.size)
+    ax.set(xlabel="probability of the interval", ylabel="share inside it")
+
+
+def _against_diagonal(ax: Any, stated: Array, observed: Array, counts: Array | int) -> None:
     ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", label="perfect calibration")
-    ax.errorbar(stated, observed, np.sqrt(stated * (1 - stated) / counts), fmt="o", markersize=4, label="held-out data")
+    ax.errorbar(stated, observed, np.sqrt(stated * (1 - stated) / counts), fmt="o", markersize=4, label="observed")
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
     ax.legend(fontsize="small")
-    return ax.figure
 
 
 def _check_match(truth: Array, predicted: Array) -> None:

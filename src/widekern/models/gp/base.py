@@ -1,6 +1,7 @@
 """What the Gaussian process estimators share."""
 
 import copy
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from widekern.kernels import Constant, Kernel, Matern, Scaled
 from widekern.kernels.base import Product
 from widekern.kernels.classic import spreads
 from widekern.kernels.gradients import Guess, nested
+from widekern.kernels.independent import Independent
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
 from widekern.models.gp import search
@@ -33,6 +35,7 @@ class GaussianProcess(KernelModel):
 
     priors: Mapping[str, Any] | None
     fixed: Sequence[str]
+    noise_variance: float | str
     optimize: bool
     n_restarts: int
     random_state: Any
@@ -49,9 +52,23 @@ class GaussianProcess(KernelModel):
             return Product(Constant(), Matern(spreads(X, 1.0) * features**0.5))
         return Product(Constant(), Scaled(Matern(features**0.5), each))
 
-    def _remember(self, *names: str) -> None:
+    def _remember(self) -> None:
         """Keep the settings that define the prior as they are now, since the evidence may be asked for much later."""
-        self.given_ = {name: copy.deepcopy(getattr(self, name)) for name in (*names, "priors", "fixed")}
+        if self.noise_variance != "auto":
+            check_positive('noise_variance, unless it is "auto",', self.noise_variance, zero=True)
+        self.given_ = {name: copy.deepcopy(getattr(self, name)) for name in ("kernel", NOISE, "priors", "fixed")}
+
+    @abstractmethod
+    def _objective_for(self, kernel: Kernel, t0: Array | None) -> search.Objective:
+        """The likelihood of the training data, with multiplicative systematics scaled by t0."""
+
+    def _hyperparameter_objective(self, t0: Array | None) -> search.Objective:
+        """The objective that `fit` maximised, with this t0. Default priors depend on the kernel as it was given."""
+        kernel, given = self._posterior.kernel, self.given_["kernel"]
+        if not self._precomputed:
+            given = self._default_kernel(self.X_train_) if given is None else given
+            kernel = Independent(given) if isinstance(kernel, Independent) else given
+        return self._objective_for(kernel, t0)
 
     def _objective(self, likelihood: Likelihood, kernel: Kernel, noise: float | None) -> search.Objective:
         """The likelihood over this model's free hyperparameters. A noise of None starts from the data."""
@@ -66,7 +83,7 @@ class GaussianProcess(KernelModel):
         guesses[NOISE] = Guess(_NOISE_SHARE * size / weight, _NOISE_SPREAD)
         given = nested("kernel", kernel._hyperparameters()) | {NOISE: guesses[NOISE].centre if noise is None else noise}
         space = Space(given, guesses, self.given_["priors"], self.given_["fixed"])
-        if noise is None and NOISE not in (free.name for free in space.free) and hasattr(self, NOISE):
+        if noise is None and NOISE not in (free.name for free in space.free):
             raise InputError('to fix noise_variance, give it as a number rather than "auto"')
         return search.Objective(likelihood, kernel, space)
 

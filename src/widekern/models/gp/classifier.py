@@ -22,6 +22,7 @@ from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.likelihood import NOISE, Likelihood
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.posterior import Posterior
+from widekern.models.gp.search import Objective
 
 _DRAWS = 512
 _NUMBERS_AT_A_TIME = 2**20
@@ -52,6 +53,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     Parameters
     ----------
     pseudocount : the Dirichlet prior's count for each class.
+    noise_variance : the extra scatter of the log-rates.
     The others are `GPRegressor`'s.
 
     Attributes
@@ -67,6 +69,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self,
         kernel: Kernel | str | None = None,
         pseudocount: float = 0.01,
+        noise_variance: float | str = "auto",
         priors: Mapping[str, Any] | None = None,
         fixed: Sequence[str] = (),
         optimize: bool = True,
@@ -76,6 +79,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     ) -> None:
         self.kernel = kernel
         self.pseudocount = pseudocount
+        self.noise_variance = noise_variance
         self.priors = priors
         self.fixed = fixed
         self.optimize = optimize
@@ -94,12 +98,21 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             self.X_train_, data, targets.mean(axis=0), scale * ones, ones, memory.budget(self.memory_limit)
         )
 
+    @property
+    def observations_(self) -> Observations:
+        """The transformed labels."""
+        return self._posterior.likelihood.data
+
+    def _objective_for(self, kernel: Kernel, t0: Array | None) -> Objective:
+        noise = self.given_["noise_variance"]
+        return self._objective(self._likelihood(), kernel, None if noise == "auto" else float(noise))
+
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         kernel, rows, targets = self._training_data(X, y)
         self.X_train_ = rows.astype(np.float64, copy=False)
         self.classes_, self.labels_ = encode_labels(targets)
-        self._remember("kernel")
-        objective = self._objective(self._likelihood(), kernel, noise=None)
+        self._remember()
+        objective = self._objective_for(kernel, None)
         self._condition(objective)
         self.kernel_ = self.kernel_ if self._precomputed else self._posterior.kernel
         self.sharpness_ = self._calibrated()

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from widekern._checks import check_choice, check_integer, check_positive
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.integration import METHODS, Integral
 from widekern.models.gp.posterior import Posterior
 from widekern.models.gp.regressor import GPRegressor
@@ -48,7 +49,7 @@ class Evidence:
     method
     """
 
-    def __init__(self, model: GPRegressor, objective: Objective, integral: Integral, method: str) -> None:
+    def __init__(self, model: GaussianProcess, objective: Objective, integral: Integral, method: str) -> None:
         self._model, self._objective, self._integral = copy.copy(model), objective, integral
         self.log_evidence, self.error, self.method = integral.log_value, integral.error, method
         draws = [
@@ -68,13 +69,13 @@ class Evidence:
     def predict(self, X: ArrayLike, return_std: bool = False, include_noise: bool = False, n_draws: int = 64) -> Any:
         """`GPRegressor.predict`, averaged over `n_draws` of the hyperparameters. Each costs a factorisation."""
         check_integer("n_draws", n_draws, 1)
-        objective = self._objective
+        objective, model = self._objective, self._model
+        if not isinstance(model, GPRegressor):
+            raise InputError("predictions are averaged only in regression")
 
         def predicted(index: int) -> tuple[Array, Array]:
             settings = objective.settings(objective.space.named(self._integral.points[index]))
-            result = self._model._predict(
-                Posterior(objective.likelihood, *settings), X, return_std, False, include_noise
-            )
+            result = model._predict(Posterior(objective.likelihood, *settings), X, return_std, False, include_noise)
             return result if return_std else (result, np.zeros(()))
 
         indices, counts = np.unique(_resampled(self._integral.weights, n_draws), return_counts=True)
@@ -82,12 +83,12 @@ class Evidence:
 
 
 def _check_model(model: object) -> None:
-    if not isinstance(model, GPRegressor):
-        raise InputError(f"evidence is defined for a fitted GPRegressor, not for a {type(model).__name__}")
+    if not isinstance(model, GaussianProcess):
+        raise InputError(f"evidence is defined for a GPRegressor or GPClassifier, not for a {type(model).__name__}")
     check_is_fitted(model)
 
 
-def _evidence(model: GPRegressor, t0: Array | None, method: str, n_samples: int, random_state: Any) -> Evidence:
+def _evidence(model: GaussianProcess, t0: Array | None, method: str, n_samples: int, random_state: Any) -> Evidence:
     check_choice("method", method, METHODS)
     check_integer("n_samples", n_samples, 20)
     objective = model._hyperparameter_objective(t0)
@@ -108,7 +109,7 @@ def _evidence(model: GPRegressor, t0: Array | None, method: str, n_samples: int,
     return Evidence(model, objective, integral, method)
 
 
-def evidence(model: GPRegressor, method: str = "laplace", n_samples: int = 300, random_state: Any = 0) -> Evidence:
+def evidence(model: GaussianProcess, method: str = "laplace", n_samples: int = 300, random_state: Any = 0) -> Evidence:
     """Integrate a fitted model's likelihood over the priors of all hyperparameters that are not fixed.
 
     "laplace" fits a Gaussian at the mode, and checks it with `n_samples` importance samples; it sees one mode only.
@@ -158,7 +159,7 @@ class Comparison:
 
 
 def compare(
-    models: Mapping[str, GPRegressor],
+    models: Mapping[str, GaussianProcess],
     method: str = "laplace",
     n_samples: int = 300,
     random_state: Any = 0,

@@ -47,7 +47,7 @@ class Observations:
         off_diagonal = self.covariance is not None and np.count_nonzero(self.covariance) > np.count_nonzero(
             np.diagonal(self.covariance)
         )
-        return off_diagonal or self.systematics is not None or self.relative_systematics is not None
+        return bool(off_diagonal) or self.systematics is not None or self.relative_systematics is not None
 
     def sources(self) -> Array:
         """S: one column for each correlated systematic, the additive ones first."""

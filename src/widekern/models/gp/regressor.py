@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widekern._checks import check_integer, check_positive, finite_array
+from widekern._checks import check_integer, finite_array
 from widekern._errors import InputError, MissingCodeError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
@@ -168,9 +168,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     def _fit(self, kernel: Kernel, data: Observations) -> Self:
         self.X_train_, self.observations_ = self.X_train_.astype(np.float64, copy=False), data
-        if self.noise_variance != "auto":
-            check_positive('noise_variance, unless it is "auto",', self.noise_variance, zero=True)
-        self._remember("kernel", "noise_variance")
+        self._remember()
         self._choose_units(kernel)
         start: dict[str, Any] | None = None
         t0: Array | None = None
@@ -233,14 +231,6 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         data, noise = self.observations_.with_t0(t0), self.given_["noise_variance"]
         automatic = 0.0 if data.has_errors else None
         return self._objective(self._likelihood(data), kernel, automatic if noise == "auto" else float(noise))
-
-    def _hyperparameter_objective(self, t0: Array | None) -> search.Objective:
-        """The objective that `fit` maximised, with this t0. Default priors depend on the kernel as it was given."""
-        kernel, given = self._posterior.kernel, self.given_["kernel"]
-        if not self._precomputed:
-            given = self._default_kernel(self.X_train_) if given is None else given
-            kernel = Independent(given) if self.observations_.n_latent else given
-        return self._objective_for(kernel, t0)
 
     def _latent_rows(self, X: Array) -> Array:
         return stacked(X, self.observations_.n_latent) if self.observations_.n_latent else X

@@ -1,0 +1,50 @@
+"""The arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def choice(text: str) -> Any:
+    return typer.Option(case_sensitive=False, help=text)
+
+
+def _columns(text: str) -> Any:
+    return typer.Option(metavar="COLS", help=text)
+
+
+Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A CSV, TSV or Parquet table, an .npz file, or a folder of IDX files named as MNIST's."
+    ),
+]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A file written by 'widekern fit --out' or widekern.save.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
+MemoryLimit = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Such as 2GB. By default, most of the free memory.")
+]
+Task = Annotated[Literal["auto", "classification", "regression"], choice("By default, told from the targets.")]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a picture: .png, .pdf or .svg.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the choice of held-out and sampled rows.")]
+
+Target = Annotated[str | None, typer.Option(metavar="COL", help="The table's column to predict.")]
+Ignore = Annotated[list[str] | None, _columns("Columns to leave out. COLS takes commas and the wildcards * and ?.")]
+Log = Annotated[list[str] | None, _columns("Inputs, or the target, to put on a log scale.")]
+Categorical = Annotated[list[str] | None, _columns("Columns to treat as categories even if they hold numbers.")]
+Error = Annotated[str | None, typer.Option(metavar="COL", help="The target's statistical errors.")]
+Additive = Annotated[list[str] | None, _columns("Correlated systematic errors, in the target's units.")]
+Multiplicative = Annotated[list[str] | None, _columns("The same, for errors that scale with the target.")]
+
+Delimiter = Annotated[str | None, typer.Option(metavar="CHAR", help="What separates cells, or 'tab'.")]
+SkipRows = Annotated[int | None, typer.Option(min=0, metavar="N", help="Lines above the header.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1252 or utf-16. By default, UTF-8.")]
+Decimal = Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark: . or ,")]
+DateFormat = Annotated[str | None, typer.Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
+Missing = Annotated[
+    list[str] | None, typer.Option(metavar="TEXT", help="More text that means no value. Repeat for several.")
+]
+Keep = Annotated[list[str] | None, _columns("Columns, such as identifiers, to copy to the output.")]

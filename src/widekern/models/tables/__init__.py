@@ -1,0 +1,1 @@
+"""From a table, as people keep them, to a fitted model."""
