@@ -11,7 +11,9 @@ from widekern import kernels, layers
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--neural-tangents", metavar="PYTHON", help="the interpreter of an environment that has it")
-python = parser.parse_args().neural_tangents
+parser.add_argument("--only", choices=["myrtle5", "seven"])
+arguments = parser.parse_args()
+python = arguments.neural_tangents
 
 SEVEN = [*[layers.Conv(3, 2.0), layers.Relu()] * 7, layers.Flatten(), layers.Dense(2.0)]
 header("Network", "Kernel", "Images", "ms per entry", "Peak MB", "Neural Tangents, ms", "Its best batch", "Speed-up")
@@ -20,10 +22,12 @@ for name, network, count, batches in [
     ("myrtle5", kernels.myrtle5("ntk"), 128, (1, 2, 4)),
     ("seven", kernels.Network(SEVEN), 2048, (16, 32, 64, 128)),
 ]:
+    if arguments.only not in (None, name):
+        continue
     X, Y = np.random.default_rng(0).standard_normal((2, count, 32, 32, 3), dtype=np.float32)
-    network(X[:1])
+    ours = best_time(partial(network, X, Y), repeats=2) / count**2
     tracemalloc.start()
-    ours = best_time(partial(network, X, Y), repeats=1) / count**2
+    network(X, Y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     theirs, batch = peer(python, "tangents_conv", name, network.kind, *batches) if python else (None, "")

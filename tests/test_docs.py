@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import sys
 import tomllib
 from pathlib import Path
@@ -20,11 +21,12 @@ def blocks(page, language):
 
 @pytest.mark.filterwarnings("ignore:.*ended on its")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_examples(page, run):
     namespace = {}
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), namespace)
+    for line in "".join(blocks(page, "console")).splitlines():
+        run(*shlex.split(line)[1:])
 
 
 def test_kernel_files(tmp_path):
@@ -40,6 +42,12 @@ def test_kernel_files(tmp_path):
 def test_links(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_the_list_of_options_is_current(capsys):
+    runpy.run_path(str(ROOT / "tools" / "list_options.py"))
+    printed, listed = capsys.readouterr().out, (ROOT / "docs" / "options.md").read_text(encoding="utf-8")
+    assert re.findall(r"^  --[\w-]+", printed, re.MULTILINE) == re.findall(r"^  --[\w-]+", listed, re.MULTILINE)
 
 
 def run_example(name, monkeypatch, *arguments):

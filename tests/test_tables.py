@@ -70,7 +70,12 @@ def expected():
         (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
         ("Sales report\n\n" + CLEAN.replace("\n", "\n\n,,,\n", 9), []),
         ("Sales report,,,\n,,,\n" + CLEAN, ["--skip-rows", 2]),
-        (CLEAN.replace("size,town,sold,price", " Size ,TOWN,sold, Price").replace("Oslo", " OSLO", 3), []),
+        (
+            CLEAN.replace("size,town,sold,price", " Size ,TOWN,sold, Price")
+            .replace("Oslo", " OSLO", 3)
+            .replace("ö", "o\u0308", 2),
+            [],
+        ),
         *((dated(form), []) for form in ("%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y", "%Y%m%d", "%d %b %Y", "%B %d, %Y")),
     ],
     ids=range(16),
@@ -111,12 +116,14 @@ def test_parquet_polars_and_dictionaries_agree(run, expected, tmp_path):
         (CLEAN + "0,Oslo,2020-01-01,5\n", ["--log", "size"], "log scale"),
         (CLEAN, ["--model", "logistic"], "classifies"),
         (CLEAN, ["--plot", "figure.txt"], ".png"),
+        ("size,price,price\n1,2.5,2.5\n2,3,3\n3,5,5\n", [], "a copy of the target"),
+        (CLEAN.replace("\n", "\r\n", 5), [], "line ends"),
         ("size,price\n", [], "no rows"),
         ("", [], "table.csv"),
         ("kind,price\n" + "".join(f"k{i % 300},{i / 7}\n" for i in range(900)), [], "limit is 200"),
         (",".join(map(str, range(2001))) + "\n" + "1," * 2000 + "1\n", [], "limit is 2,000"),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_what_is_wrong_or_ambiguous_is_named(fit, text, options, message, tmp_path):
     error = fit(text, *options, status=2)

@@ -39,6 +39,8 @@ class Jet:
 
     def __pow__(self, exponent: float) -> Jet:
         """A power of a non-negative value. At zero, the power and its derivatives are taken as zero."""
+        if exponent == -0.5 and not self.tangents and np.min(self.value) > 0:  # once for each pixel and layer
+            return Jet(1 / np.sqrt(self.value))
         positive = self.value > 0
         base = np.where(positive, self.value, 1.0)
         power = positive / np.sqrt(base) if exponent == -0.5 else base**exponent * positive

@@ -136,9 +136,10 @@ def encode(value: Any, arrays: list[Array]) -> Any:
 
 
 def _family_name(family: Any) -> str:
-    if type(getattr(stats, getattr(family, "name", ""), None)) is not type(family):
+    name = str(getattr(family, "name", ""))
+    if type(vars(stats).get(name)) is not type(family):
         raise InputError("a model file can hold only the distributions that scipy.stats names. Use pickle.")
-    return str(family.name)
+    return name
 
 
 def _probe(model: Any) -> Array:

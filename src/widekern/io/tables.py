@@ -45,6 +45,8 @@ def _explained(path: Path, error: Exception) -> InputError:
     lines = [line.strip()[:200] for line in str(error).split("Possible ")[0].splitlines() if line.strip()]
     if "unicode" in str(error).lower() or "utf-16" in " ".join(lines).lower():
         remedy = "it is not UTF-8 text. Name its encoding: Windows programs use --encoding cp1252 or --encoding utf-16"
+    elif "sniffing" in str(error):
+        remedy = "its rows differ in length, quoting or line ends. See --delimiter and --skip-rows."
     else:
         remedy = " ".join(lines[:3]) + " See --delimiter, --skip-rows and --encoding."
     return InputError(f"cannot read {path}: {remedy}")

@@ -68,9 +68,9 @@ class Limit:
         for operation in self._graph.operations:
             if len(batch.factors) == remaining:
                 break
-            variance = self._variance(operation, variances[operation.source], batch) + variances.get(
-                operation.target, 0
-            )
+            variance = self._variance(operation, variances[operation.source], batch)
+            if operation.target in variances:
+                variance += variances[operation.target]
             if not variance.max() < np.finfo(rows.dtype).max / 2**16:
                 raise OverflowError
             if operation.activation:
@@ -92,7 +92,9 @@ class Limit:
             return own[0].astype(np.float64)
         rows, columns = self._means[operation]
         summed = columns @ (rows @ before.reshape(len(before), -1)).reshape(len(rows), *before.shape[1:])
-        return operation.weight * summed + operation.bias
+        summed *= operation.weight
+        summed += operation.bias
+        return summed
 
     def _runner(self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int]) -> Callable[..., None]:
         """`spatial.run`, with a work space and everything that does not depend on the inputs."""

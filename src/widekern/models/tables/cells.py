@@ -83,7 +83,7 @@ class Cells:
     def texts(self, name: str) -> list[str]:
         """Each cell in lower case, and empty if it is missing."""
         if name not in self._texts:
-            texts = (label(cell).casefold() for cell in self.table[name].tolist())
+            texts = (key(label(cell)) for cell in self.table[name].tolist())
             self._texts[name] = ["" if text in self._missing else text for text in texts]
         return self._texts[name]
 
@@ -109,12 +109,16 @@ class Cells:
 
     def decimal_mark(self, name: str, usual: str | None = None) -> str:
         """The mark that the column shows, or else the table, or else the `usual` one."""
-        if self._decimal or not any(isinstance(cell, str) for cell in self.table[name]):
-            return (self._decimal or ".") if any(isinstance(cell, str) for cell in self.table[name]) else "."
+        if not any(isinstance(cell, str) for cell in self.table[name]):
+            return "."
+        if self._decimal:
+            return self._decimal
+        own = self._marks_shown_by(key(label(cell)) for cell in self.table[name][:_MARK_PROBES])
+        if len(marks := own if len(own) == 1 else self._table_marks) == 1:
+            return next(iter(marks))
         texts = self.distinct(name)
-        for marks in self._marks_shown_by(texts[:_MARK_PROBES]), self._table_marks:
-            if len(marks) == 1:
-                return next(iter(marks))
+        if len(marks := self._marks_shown_by(texts)) == 1:
+            return next(iter(marks))
         unclear = next(
             (
                 text
@@ -142,12 +146,24 @@ class Cells:
             values[text] = value
         return np.array([values[text] for text in self.texts(name)])
 
+    def _plain_numbers(self, name: str) -> Array | None:
+        """The column, if every cell is a finite number as Python writes them: the usual case, and much the fastest."""
+        column = self.table[name]
+        try:
+            values = column.astype(np.float64)
+        except (TypeError, ValueError):
+            return None
+        has_words = column.dtype.kind == "O" and any(isinstance(cell, bool) or "_" in str(cell) for cell in column)
+        return values if np.isfinite(values).all() and self._missing == _MISSING and not has_words else None
+
     def numeric_share(self, name: str) -> float:
         texts = [text for text in self.texts(name)[:_MARK_PROBES] if text] or self.distinct(name)
         return sum(any(_number(text, mark) is not None for mark in _MARKS) for text in texts) / max(len(texts), 1)
 
     def numbers(self, name: str, mark: str) -> Array:
         """The column as floats, with NaN where a cell is missing."""
+        if mark == "." and (plain := self._plain_numbers(name)) is not None:
+            return plain
         remedy = "--missing with that text if it means no value, or --categorical if the column holds categories"
         return self._converted(name, lambda text: _number(text, mark), "a finite number", remedy)
 

@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -18,8 +19,8 @@ _TITLE_ROWS = 20
 
 
 def key(text: object) -> str:
-    """What is left of a name or a category once letter case and spacing are ignored."""
-    return " ".join(str(text).split()).casefold()
+    """What is left of a name or a category once letter case, spacing and Unicode's variants are ignored."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold()
 
 
 def as_table(frame: Any) -> Table:

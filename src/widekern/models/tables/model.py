@@ -136,7 +136,7 @@ class TableModel(BaseEstimator):
                 key(text): text
                 for text in [*map(label, cells.table[name][rows][::-1].tolist()), *(() if known is None else known)]
             }
-            y = np.array([spellings[key(text)] for text in texts[rows]], dtype=str)
+            y = np.array([spellings[text] for text in texts[rows]], dtype=str)
         else:
             y = cells.numbers(name, cells.decimal_mark(name))[rows]
         errors = {}
@@ -189,6 +189,9 @@ class TableModel(BaseEstimator):
         names = [name for name in cells.table if name not in unused]
         self.columns_ = fit_columns(cells, names, logs, find_all(cells.table, self.categorical), self._spellings)
         self.n_rows_, self.n_dropped_ = len(rows), length(cells.table) - len(rows)
+        for name in names:
+            if cells.texts(name) == cells.texts(target):
+                raise InputError(f"column {name!r} is a copy of the target; leave it out with --ignore")
         return self._features(cells)[rows], y, errors
 
     def _searched(self, kernels: Mapping[str, Kernel], X: Array, y: Array, errors: dict[str, Array]) -> dict[str, Any]:
