@@ -283,3 +283,8 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_old_model(tmp_path, rng):
     assert process.returncode == -signal.SIGINT  # by the signal itself, without waiting for LAPACK to return
     assert {path.name for path in tmp_path.iterdir()} == {"data.npz", "model.wk"}
     assert (tmp_path / "model.wk").read_text() == "earlier"
+
+
+def test_plus_and_minus_are_classes():
+    model = wk.TableModel("sign", model="ridge").fit({"x": range(8), "sign": ["-"] * 4 + ["+"] * 3 + ["?"]})
+    assert (list(model.classes_), model.n_dropped_) == (["+", "-"], 1)

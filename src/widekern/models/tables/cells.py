@@ -83,8 +83,9 @@ class Cells:
     def texts(self, name: str) -> list[str]:
         """Each cell in lower case, and empty if it is missing."""
         if name not in self._texts:
-            texts = (key(label(cell)) for cell in self.table[name].tolist())
-            self._texts[name] = ["" if text in self._missing else text for text in texts]
+            texts = [key(label(cell)) for cell in self.table[name].tolist()]
+            missing = self._missing - {"-"} if "+" in texts else self._missing  # beside "+", it is a category
+            self._texts[name] = ["" if text in missing else text for text in texts]
         return self._texts[name]
 
     def distinct(self, name: str) -> list[str]:
