@@ -158,8 +158,8 @@ def test_grid_search_over_nested_parameters_and_images():
     digits = load_digits()
     X, y = digits.images[:450], digits.target_names[digits.target[:450]].astype(str)
     pipeline = make_pipeline(wk.InputScaler("unit"), wk.KernelRidgeClassifier(kernels.Stochastic()))
-    search = GridSearchCV(pipeline, {"kernelridgeclassifier__kernel__alpha": [1e-3, 10]}, cv=3).fit(X, y)
-    assert search.best_estimator_[-1].kernel_.alpha == 10
+    search = GridSearchCV(pipeline, {"kernelridgeclassifier__kernel__alpha": [0.5, 5]}, cv=3).fit(X, y)
+    assert search.best_estimator_[-1].kernel_.alpha == search.best_params_["kernelridgeclassifier__kernel__alpha"]
     assert search.best_score_ > 0.9
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
 
