@@ -11,7 +11,7 @@ test: .venv/installed-dev docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict

@@ -6,7 +6,7 @@ use_directory_urls: false
 nav:
   - index.md
   - Tutorials: [tables.md, tutorial.md]
-  - How to: [kernels.md, networks.md, ridge.md, gaussian-processes.md, paper.md, from-neural-tangents.md]
+  - How to: [kernels.md, networks.md, ridge.md, gaussian-processes.md, scaling.md, paper.md, from-neural-tangents.md]
   - Reference: [api.md, command-line.md, options.md, model-files.md, limits.md, benchmarks.md, architecture.md]
 validation:
   anchors: warn

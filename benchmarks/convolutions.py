@@ -12,6 +12,7 @@ from widekern import kernels, layers
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--neural-tangents", metavar="PYTHON", help="the interpreter of an environment that has it")
 parser.add_argument("--only", choices=["myrtle5", "seven"])
+parser.add_argument("--device", default="cpu")
 arguments = parser.parse_args()
 python = arguments.neural_tangents
 
@@ -25,9 +26,9 @@ for name, network, count, batches in [
     if arguments.only not in (None, name):
         continue
     X, Y = np.random.default_rng(0).standard_normal((2, count, 32, 32, 3), dtype=np.float32)
-    ours = best_time(partial(network, X, Y), repeats=2) / count**2
+    ours = best_time(partial(network, X, Y, device=arguments.device), repeats=2) / count**2
     tracemalloc.start()
-    network(X, Y)
+    network(X, Y, device=arguments.device)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     theirs, batch = peer(python, "tangents_conv", name, network.kind, *batches) if python else (None, "")

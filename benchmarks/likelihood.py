@@ -1,5 +1,6 @@
-"""The log marginal likelihood and its gradient at n = 4,000, beside LAPACK's potrf + potri and scikit-learn."""
+"""The log marginal likelihood and its gradient at n = 4,000, beside LAPACK's potrf + potri and peers."""
 
+import argparse
 import time
 import tracemalloc
 from functools import partial
@@ -10,8 +11,13 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import widekern as wk
-from common import best_time, header, row
+from common import best_time, header, peer, row
 from widekern import kernels
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--device", default="cpu", help="for widekern and GPyTorch")
+parser.add_argument("--gpytorch", metavar="PYTHON", help="the interpreter of an environment that has it")
+arguments = parser.parse_args()
 
 N, D = 4000, 8
 rng = np.random.default_rng(0)
@@ -43,7 +49,10 @@ for name, kernel in {
     "NNGP, depth 3": kernels.NNGP(3),
     "NNGP, depth 3, 8 length scales": kernels.Scaled(kernels.NNGP(3), scales),
 }.items():
-    model = wk.GPRegressor(kernel, noise_variance=0.1, optimize=False).fit(X, y)
+    model = wk.GPRegressor(kernel, noise_variance=0.1, optimize=False, device=arguments.device).fit(X, y)
     measure(name, partial(model.log_marginal_likelihood, eval_gradient=True), repeats=4)
-peer = GaussianProcessRegressor(1.0 * sk.RBF(scales) + sk.WhiteKernel(0.1), optimizer=None).fit(X, y)
-measure("scikit-learn, the same RBF", partial(peer.log_marginal_likelihood, peer.kernel_.theta, True), repeats=1)
+theirs = GaussianProcessRegressor(1.0 * sk.RBF(scales) + sk.WhiteKernel(0.1), optimizer=None).fit(X, y)
+measure("scikit-learn, the same RBF", partial(theirs.log_marginal_likelihood, theirs.kernel_.theta, True), repeats=1)
+if arguments.gpytorch:
+    for method, seconds in peer(arguments.gpytorch, "gpytorch_exact", "likelihood", N, D, arguments.device).items():
+        row(f"GPyTorch, the same RBF, {method}", least := floor(), seconds, seconds / least, "")

@@ -39,6 +39,9 @@ def report(name, model, X, y, X_test, published):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="MNIST's four IDX files")
 parser.add_argument("paper", choices=["lee", "garriga-alonso"])
+parser.add_argument(
+    "--cache", default="convnet-tiles", help="a folder for the ConvNet's 12 GB of tiles, to resume from"
+)
 arguments = parser.parse_args()
 (images, labels), (test_images, y_test) = (
     Dataset(arguments.folder).split(p, need_targets=True) for p in ("train", "test")
@@ -52,6 +55,7 @@ if arguments.paper == "lee":
         model = wk.KernelRidgeClassifier(kernels.NNGP(depth, "relu", weight, bias), ridge=1e-10, dtype="float64")
         report("Lee et al.", model, standardised(images[rows]), labels[rows], standardised(test_images), published)
 else:
-    X, X_test = images[5000:55_000] / np.float32(255), test_images / np.float32(255)
-    model = wk.KernelRidgeClassifier(kernels.convnet(), ridge=1e-4, dtype="float32")
-    report("Garriga-Alonso et al.", model, X, labels[5000:55_000], X_test, 0.0103)
+    X, y, X_test = images[5000:55_000] / np.float32(255), labels[5000:55_000], test_images / np.float32(255)
+    # The paper adds no noise. This is the least ridge that float32's rounding allows for so many rows.
+    model = wk.KernelRidgeClassifier(kernels.convnet(), ridge=5e-5, dtype="float32", cache=arguments.cache)
+    report("Garriga-Alonso et al.", model, X, y, X_test, 0.0103)

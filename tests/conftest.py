@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from widekern.cli import app
 
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # set it to 0 to run the tests on a real GPU
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -25,7 +27,7 @@ def dtype(request):
 def run(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, messages=False):
         monkeypatch.setattr(sys, "argv", ["widekern", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             app.main()
@@ -34,6 +36,6 @@ def run(capsys, monkeypatch, tmp_path):
             assert stop.value.code in (0, 2), err
             return stop.value.code
         assert stop.value.code == status, err
-        return err if status else json.loads(out) if "--json" in arguments else out
+        return err if status or messages else json.loads(out) if "--json" in arguments else out
 
     return run

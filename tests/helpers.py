@@ -1,11 +1,13 @@
 import gzip
 import json
+import math
 import struct
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
-from widekern import kernels
+from widekern import kernels, layers
 
 DATA = Path(__file__).parent / "data"
 
@@ -39,3 +41,30 @@ class Laplace(kernels.Kernel):
 
     def diag(self, X):
         return np.ones(len(X))
+
+
+class Counted(Laplace):
+    """Records the size of each tile, and fails once it has computed `most` entries."""
+
+    entries: ClassVar = []
+    most = math.inf
+
+    @classmethod
+    def reset(cls, most=math.inf):
+        cls.entries, cls.most = [], most
+        return cls()
+
+    def tile(self, X, Y):
+        if sum(self.entries) >= self.most:
+            raise KeyboardInterrupt
+        self.entries.append(len(X) * len(Y))
+        return super().tile(X, Y)
+
+
+def built(specification):
+    """The layers of a reference case."""
+
+    def layer(name, keywords=None):
+        return getattr(layers, name)(**{k: built(v) if k == "layers" else v for k, v in (keywords or {}).items()})
+
+    return [layer(*item) for item in specification]

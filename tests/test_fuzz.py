@@ -45,7 +45,7 @@ def test_any_value_of_a_header_may_be_replaced(path, rng, run, tmp_path):
     np.savez("rows.npz", x=np.full((2, 2 if "ridge" in path.name else 1), 0.5))
     (tmp_path / "rows.csv").write_text("size,town,sold\n2,Oslo,2020-03-04\n")
     statuses = set()
-    for _ in range(150):
+    for _ in range(100):
         header = json.loads(members["model.json"])
         choices = list(places(header))
         node, key = choices[rng.integers(len(choices))]

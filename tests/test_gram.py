@@ -1,14 +1,17 @@
 """Tiles, threads and memory budgets."""
 
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from helpers import assert_near
-from widekern import InputError, MemoryLimitError, kernels
-from widekern.gram import memory, threads, tiles
+from helpers import Counted, assert_near
+from widekern import InputError, KernelRidgeRegressor, MemoryLimitError, kernels
+from widekern.gram import memory, shelf, threads
+from widekern.gram.jobs import Job
 from widekern.gram.triangle import Triangle
 
 
@@ -16,18 +19,41 @@ from widekern.gram.triangle import Triangle
 def test_any_tile_size_gives_one_matrix(edge, rng):
     X, Y, kernel = rng.standard_normal((7, 3)), rng.standard_normal((11, 3)), kernels.NTK()
     vectors = rng.standard_normal((11, 2))
-    assert_near(tiles.matrix(kernel._fill, X, Y, edge), kernel.tile(X, Y), 1e-14)
-    assert_near(tiles.symmetric_matrix(kernel._fill, Y, edge), kernel.tile(Y, Y), 1e-14)
-    assert_near(tiles.product(kernel._fill, X, Y, vectors, "float64", edge), kernel.tile(X, Y) @ vectors, 1e-14)
+    assert_near(Job(kernel, X, Y, "float64", edge).matrix(), kernel.tile(X, Y), 1e-14)
+    assert_near(Job(kernel, Y, None, "float64", edge).matrix(), kernel.tile(Y, Y), 1e-14)
+    assert_near(Job(kernel, X, Y, "float64", edge).product(vectors), kernel.tile(X, Y) @ vectors, 1e-14)
     for room in 0, 300, 10**6:
-        triangle = Triangle(kernel._fill, Y, "float64", edge, room, 2)
+        triangle = Triangle(Job(kernel, Y, None, "float64", 2), edge, room)
         assert_near(triangle.product(vectors, "float64"), kernel.tile(Y, Y) @ vectors, 1e-14)
 
 
 def test_a_gram_matrix_computes_only_its_lower_triangle(rng):
-    entries = []
-    tiles.symmetric_matrix(lambda X, Y, out: entries.append(out.size), rng.standard_normal((100, 2)), 10)
-    assert sum(entries) == 5500
+    Job(Counted.reset(), rng.standard_normal((100, 2)), None, "float64", 10).matrix()
+    assert sum(Counted.entries) == 5500
+
+
+def test_tiles_beyond_the_limit_are_read_from_disk_or_recomputed_to_one_result(rng, monkeypatch):
+    X, y, results = rng.standard_normal((900, 3)), rng.standard_normal(900), {}
+    for name, speed, free in ("disk", np.inf, 10**9), ("small disk", np.inf, 2 * 10**6), ("recomputed", 1e-9, 10**9):
+        monkeypatch.setattr(shelf, "DISK_BYTES_PER_SECOND", speed)
+        monkeypatch.setattr(shelf, "free_bytes", lambda free=free: free)
+        model = KernelRidgeRegressor(Counted.reset(), 30.0, "iterative", memory_limit="2.2MB").fit(X, y)
+        results[name] = sum(Counted.entries), model.dual_coef_
+    assert results["disk"][0] < 0.6 * 900**2 < results["small disk"][0] < results["recomputed"][0]
+    for _, coefficients in results.values():
+        assert np.array_equal(coefficients, results["disk"][1])
+    assert_near(results["disk"][1], np.linalg.solve(Counted()(X) + 30 * np.eye(900), y), 1e-5)
+
+
+@pytest.mark.parametrize(("seconds_per_entry", "expected"), [(1e-10, False), (1e-5, True)])
+def test_only_costly_tiles_go_to_disk(seconds_per_entry, expected, monkeypatch):
+    clock = [0.0]
+
+    def write(tile, out):
+        clock[0] += seconds_per_entry * out.size + (9 if not clock[0] else 0)  # the first call compiles
+
+    monkeypatch.setattr(time, "thread_time", lambda: clock[0])
+    assert shelf.beats_computing(write, (slice(512, 1024), slice(0, 512)), np.dtype(np.float64)) == expected
 
 
 def test_a_kernel_stays_within_its_memory_limit(rng):
@@ -43,15 +69,15 @@ def test_a_kernel_stays_within_its_memory_limit(rng):
         kernel(X, memory_limit="1kB")
 
 
-def test_more_entries_than_32_bits_can_index():
+def test_more_entries_than_32_bits_can_index(monkeypatch):
     n = 46_400
     X, ones = np.ones((n, 1), np.float32), np.ones((n, 1))
     X[-1] = 2
-
-    def outer(X, Y, out):
-        np.multiply(X, Y.T, out=out)
-
-    assert_near(Triangle(outer, X, "float64", 1024, 10**7, 1024).product(ones, "float64"), X * (n + 1.0), 1e-14)
+    monkeypatch.setattr(shelf, "DISK_BYTES_PER_SECOND", 1e-9)
+    outer = SimpleNamespace(_fill=lambda X, Y, out: np.multiply(X, Y.T, out=out))
+    assert_near(
+        Triangle(Job(outer, X, None, "float64", 1024), 1024, 10**7).product(ones, "float64"), X * (n + 1.0), 1e-14
+    )
 
 
 @pytest.mark.parametrize(

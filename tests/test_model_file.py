@@ -70,6 +70,42 @@ def test_format_1_still_loads():
     assert list(model.classes_) == ["high", "low", "mid"]
 
 
+LARGE_SOLVERS = {
+    "low-rank-ridge": (wk.KernelRidgeRegressor(ridge=0.01, solver="low-rank", n_landmarks=12), X, Y),
+    "low-rank-gp": (wk.GPRegressor(None, 0.01, optimize=False, solver="low-rank", n_landmarks=12), X[:, :1], Y),
+    "iterative-gp": (wk.GPRegressor(None, 0.01, optimize=False, solver="iterative"), X[:, :1], Y),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_SOLVERS)
+def test_format_2_still_loads(name):
+    model, rows, targets = LARGE_SOLVERS[name]
+    loaded, options = wk.load(DATA / f"format-2-{name}.wk"), {} if "ridge" in name else {"return_std": True}
+    assert_near(loaded.predict(rows + 0.1, **options), model.fit(rows, targets).predict(rows + 0.1, **options), 1e-6)
+    assert loaded.report_.approximate == model.report_.approximate
+
+
+@pytest.mark.parametrize("solver", ["iterative", "low-rank"])
+def test_the_large_solvers_round_trip(solver, path):
+    settings = {"optimize": False, "solver": solver, "n_landmarks": 5}
+    wk.save(model := wk.GPRegressor(mean=np.cos, **settings).fit(X, np.column_stack([Y, -Y])), path)
+    for option in "return_std", "return_cov":
+        for actual, expected in zip(
+            *(gp.predict(X + 0.1, **{option: True}) for gp in (wk.load(path, mean=np.cos), model)), strict=True
+        ):
+            assert_near(actual, expected, 1e-10)
+    with pytest.raises(wk.InputError, match="not the prior mean"):
+        wk.load(path, mean=np.sin)
+    wk.save(model := wk.GPClassifier(**settings).fit(X, LABELS), path)
+    assert_near(wk.load(path).predict_proba(X + 0.1), model.predict_proba(X + 0.1), 1e-10)
+
+
+def test_a_file_cannot_choose_where_to_work(path):
+    rewrite(path, lambda header: header["model"]["object"]["params"]["dict"].update(cache="somewhere"))
+    with pytest.raises(wk.InputError, match="names a cache"):
+        wk.load(path)
+
+
 def test_own_kernels_are_passed_back(path):
     model = wk.KernelRidgeRegressor(2 * Laplace(3.0)).fit(X, Y)
     wk.save(model, path)

@@ -10,18 +10,11 @@ from hypothesis import strategies as st
 from scipy import special
 
 import widekern as wk
-from helpers import assert_near, reference
+from helpers import assert_near, built, reference
 from widekern import InputError, MemoryLimitError, kernels, layers
 from widekern.layers import AvgPool, Conv, Coupled, Dense, Flatten, GlobalAvgPool, Relu, Residual
 
 NETWORKS = reference("networks")
-
-
-def built(specification):
-    def layer(name, keywords=None):
-        return getattr(layers, name)(**{k: built(v) if k == "layers" else v for k, v in (keywords or {}).items()})
-
-    return [layer(*item) for item in specification]
 
 
 @pytest.mark.parametrize("case", NETWORKS["cases"], ids=lambda case: case["name"])

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import widekern as wk
 from helpers import assert_near
 from widekern import InputError, kernels, layers, plots
-from widekern.gram import tiles
+from widekern.gram.jobs import Job
 from widekern.kernels import Bochner, MonteCarlo, RandomLayer, spectra
 
 ACTIVATIONS = {"relu": lambda z: np.maximum(z, 0), "step": lambda z: (z >= 0) * 1.0, "erf": special.erf}
@@ -78,7 +78,7 @@ def test_sampled_kernels_are_fixed_covariances(kernel, rng, tmp_path):
     X = np.vstack([rng.standard_normal((80, 4)), np.zeros(4)])
     K = kernel(X)
     assert np.linalg.eigvalsh(K).min() > -1e-12 * K.max()
-    assert_near(tiles.matrix(kernel._fill, X, X, 7), K, 1e-12)
+    assert_near(Job(kernel, X, X, X.dtype, 7).matrix(), K, 1e-12)
     assert_near(kernel.diag(X), np.diag(K), 1e-12)
     assert_near(kernel(X.astype(np.float32)), K, 1e-5)
     wk.save(kernel, tmp_path / "kernel.wk")

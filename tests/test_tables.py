@@ -205,10 +205,14 @@ def test_classes_kept_columns_and_new_categories(fit, run, model, tmp_path):
 def test_large_tables_fit_hyperparameters_on_a_sample(monkeypatch):
     monkeypatch.setattr(choice, "SEARCH_ROWS", 150)
     frame = make_frame(400)
-    for rows, learner in (1000, wk.GPRegressor), (100, wk.KernelRidgeRegressor):
-        monkeypatch.setattr(choice, "_EXACT_ROWS", rows)
-        model = wk.TableModel("price").fit(frame[:300])
+    for settings, learner in (
+        (None, wk.GPRegressor),
+        ({"solver": "iterative"}, wk.GPRegressor),
+        ({"tol": 1e-5}, wk.KernelRidgeRegressor),
+    ):
+        model = wk.TableModel("price", settings=settings).fit(frame[:300])
         assert (type(model.model_), len(model.model_.X_train_)) == (learner, 300)
+        assert model.model_.report_.search_rows == 150
         scores = analysis.score_table(model, frame[:300], frame[300:])
         assert scores["test_rmse"] < 14
         assert scores["coverage_95"] > 0.85

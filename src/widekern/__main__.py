@@ -1,3 +1,4 @@
 from widekern.cli.app import main
 
-main()
+if __name__ == "__main__":  # a local cluster's workers may import this module
+    main()

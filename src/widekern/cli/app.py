@@ -12,7 +12,7 @@ from widekern._errors import InputError
 from widekern._progress import shown_on
 from widekern.cli import arguments as a
 from widekern.cli import console
-from widekern.cli.options import FitOptions, TableOptions, gathered
+from widekern.cli.options import FitOptions, Resources, TableOptions, gathered
 
 _KERNELS = (
     "stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, bochner, myrtle5, myrtle7, myrtle10, convnet, "
@@ -85,9 +85,7 @@ def fit(
     decimal: a.Decimal = None,
     date_format: a.DateFormat = None,
     missing: a.Missing = None,
-    scale: Annotated[
-        Literal["auto", "unit", "standard", "global", "max", "zca", "none"], a.choice("How to scale arrays.")
-    ] = "auto",
+    scale: a.Scale = "auto",
     ridge: Annotated[
         float | None, typer.Option(help="Relative to the Gram matrix's diagonal. By default, chosen by leave-one-out.")
     ] = None,
@@ -95,19 +93,61 @@ def fit(
         float | None, typer.Option("--C", help="1 / (m lambda) for logistic; the largest step for passive-aggressive.")
     ] = None,
     solver: Annotated[
-        Literal["auto", "cholesky", "iterative", "coordinate-ascent", "exponentiated-gradient"],
-        a.choice("The last two are for logistic."),
+        Literal["auto", "cholesky", "iterative", "low-rank", "coordinate-ascent", "exponentiated-gradient"],
+        a.choice("low-rank is approximate. The last two are for logistic."),
     ] = "auto",
+    n_landmarks: Annotated[int | None, typer.Option(metavar="N", help="The low-rank solver's rank.")] = None,
     tol: Annotated[float | None, typer.Option(help="The true relative residual, or duality gap, to reach.")] = None,
     max_iter: Annotated[int | None, typer.Option(help="The most iterations or passes to run.")] = None,
-    dtype: Annotated[Literal["auto", "float32", "float64"], a.choice("The Gram matrix's precision.")] = "auto",
+    dtype: a.Precision = "auto",
     memory_limit: a.MemoryLimit = None,
+    cache: a.Cache = None,
+    scheduler: a.Scheduler = None,
+    workers: a.Workers = None,
+    device: a.Device = "cpu",
 ) -> None:
     """Fit a model, and score it on data that it has not seen."""
     given = dict(locals())
     from widekern.cli.fit import run_fit
 
-    console.show(run_fit(data, test, out, gathered(FitOptions, given), gathered(TableOptions, given)), as_json=as_json)
+    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, Resources))
+    console.show(run_fit(data, test, out, *options), as_json=as_json)
+
+
+@app.command()
+def gram(
+    data: a.Data,
+    kernel: Annotated[str, typer.Option(metavar="NAME_OR_FILE", help="As for fit.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .npy file for the training examples' Gram matrix.")],
+    test_out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="One for the kernel between test and training examples.")
+    ] = None,
+    as_json: a.Json = False,
+    task: a.Task = "auto",
+    scale: a.Scale = "auto",
+    dtype: a.Precision = "auto",
+    target: a.Target = None,
+    ignore: a.Ignore = None,
+    log: a.Log = None,
+    categorical: a.Categorical = None,
+    delimiter: a.Delimiter = None,
+    skip_rows: a.SkipRows = None,
+    encoding: a.Encoding = None,
+    decimal: a.Decimal = None,
+    date_format: a.DateFormat = None,
+    missing: a.Missing = None,
+    memory_limit: a.MemoryLimit = None,
+    cache: a.Cache = None,
+    scheduler: a.Scheduler = None,
+    workers: a.Workers = None,
+    device: a.Device = "cpu",
+) -> None:
+    """Write a kernel matrix, on inputs scaled as fit scales them. Run it again to resume."""
+    given = dict(locals())
+    from widekern.cli.gram import run_gram
+
+    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, Resources))
+    console.show(run_gram(data, out, test_out, *options), as_json=as_json)
 
 
 @app.command()
@@ -123,12 +163,16 @@ def predict(
     date_format: a.DateFormat = None,
     missing: a.Missing = None,
     memory_limit: a.MemoryLimit = None,
+    cache: a.Cache = None,
+    scheduler: a.Scheduler = None,
+    workers: a.Workers = None,
+    device: a.Device = "cpu",
 ) -> None:
     """Write predictions as CSV, with standard deviations or class probabilities where the model has them."""
-    options = gathered(TableOptions, locals())
+    given = dict(locals())
     from widekern.cli.predict import run_predict
 
-    run_predict(model, data, out, keep or [], memory_limit, options)
+    run_predict(model, data, out, keep or [], gathered(TableOptions, given), gathered(Resources, given))
 
 
 @app.command()

@@ -25,8 +25,19 @@ Model = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 MemoryLimit = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Such as 2GB. By default, most of the free memory.")
+    str | None,
+    typer.Option(metavar="SIZE", help="For the whole process, such as 2GB. By default, most of the free memory."),
 ]
+Cache = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Keep the kernel's tiles here, to resume from and to use again.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask scheduler's cluster.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=256, metavar="N", help="Start a local Dask cluster of N one-thread workers.")
+]
+Device = Annotated[Literal["cpu", "cuda"], choice("cuda works on an NVIDIA GPU.")]
+Scale = Annotated[Literal["auto", "unit", "standard", "global", "max", "zca", "none"], choice("How to scale arrays.")]
+Precision = Annotated[Literal["auto", "float32", "float64"], choice("The Gram matrix's precision.")]
 Task = Annotated[Literal["auto", "classification", "regression"], choice("By default, told from the targets.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a picture: .png, .pdf or .svg.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the choice of held-out and sampled rows.")]

@@ -13,57 +13,34 @@ from widekern._atomic import check_writable
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import rmse
-from widekern.cli import console
-from widekern.cli.kernel_spec import make_kernel, read_spec
-from widekern.cli.options import FitOptions, TableOptions
+from widekern.cli import console, resources
+from widekern.cli.options import FitOptions, Resources, TableOptions
 from widekern.cli.predict import check_no_table_options, check_not_input, in_shape
+from widekern.cli.recipe import recipe
 from widekern.cli.summary import describe
 from widekern.cli.tables import check_picture, fit_table
 from widekern.io.datasets import Dataset, Split
 from widekern.io.model_file import save
 from widekern.io.tables import is_table
-from widekern.kernels.base import Constant, as_rows
-from widekern.models.scaling import ZCA, InputScaler, looks_like_images
+from widekern.kernels.base import as_rows
 from widekern.models.tables import choice
-from widekern.models.tables.targets import are_whole, is_classification
-
-_ZCA_IMAGES = 10_000  # with fewer, the covariance is noisy and gets more regularisation
+from widekern.models.tables.targets import are_whole
 
 
-def _scaler(
-    scale: str, name: str | None, kernel: kernels.Kernel | None, X: Array, *, images: bool, classify: bool
-) -> Any:
-    if scale == "auto":
-        usual = "unit" if images and classify else "global" if images or name == "brownian" else "standard"
-        scale = "max" if name == "convnet" else usual
-    if scale == "zca":
-        return ZCA(max(1.0, _ZCA_IMAGES / len(X)))
-    averaging = isinstance(kernel, kernels.NNGP | kernels.NTK | kernels.Network)  # these start from x.y / d
-    return InputScaler(scale, X[0].size ** 0.5 if averaging and scale != "max" else 1.0)
-
-
-def _build(X: Array, y: Array, options: FitOptions) -> Pipeline:
-    images = looks_like_images(X)
-    classify = is_classification(y, options.task, images=images)
-    spec = options.kernel or ("stochastic" if images else None)
-    name, parameters = read_spec(spec) if spec else (None, {})
-    kernel = make_kernel(name, parameters, bias=not (images and classify)) if name else None
-    settings, model = options.learner_settings(), "ridge" if options.model == "auto" else options.model
-    scalers = (
-        []
-        if options.scale == "none"
-        else [("scale", _scaler(options.scale, name, kernel, X, images=images, classify=classify))]
-    )
+def _build(X: Array, y: Array, options: FitOptions, place: dict[str, Any]) -> Pipeline:
+    kernel, scaler, classify = recipe(X, y, options)
+    settings, model = options.learner_settings() | place, "ridge" if options.model == "auto" else options.model
     if model == "logistic" and "C" not in settings:
         rows = X[:: max(len(X) // 200, 1)]
-        settings["C"] = choice.relative_c(
-            kernel, as_rows("X", clone(scalers[0][1]).fit_transform(rows) if scalers else rows)
-        )
-    kernel = Constant() * kernel if model == "gp" and kernel is not None else kernel
-    return Pipeline([*scalers, ("model", choice.learner(model, kernel, settings, classify=classify))])
+        settings["C"] = choice.relative_c(kernel, as_rows("X", clone(scaler).fit_transform(rows) if scaler else rows))
+    kernel = kernels.Constant() * kernel if model == "gp" and kernel is not None else kernel
+    learner = "model", choice.learner(model, kernel, settings, classify=classify)
+    return Pipeline([learner] if scaler is None else [("scale", scaler), learner])
 
 
-def _fit_and_score(train: Split, test: Split | None, out: Path | None, options: FitOptions) -> dict[str, Any]:
+def _fit_and_score(
+    train: Split, test: Split | None, out: Path | None, options: FitOptions, limit: str | None, place: dict[str, Any]
+) -> dict[str, Any]:
     X, y = train
     assert y is not None
     if test is not None:
@@ -74,7 +51,9 @@ def _fit_and_score(train: Split, test: Split | None, out: Path | None, options: 
             raise InputError(
                 "the test targets differ from the training targets in their kind or their number per example"
             )
-    model = _build(X, y, options)
+    model = _build(X, y, options, place)
+    scaled = X.size * (4 if X.dtype in (np.uint8, np.float32) else 8)
+    model.set_params(model__memory_limit=resources.room(limit, scaled))
     if is_classifier(model) and test is not None and test.y is not None and not are_whole(test.y):
         raise InputError("the training targets look like classes, but the test targets are fractions; see --task")
     start = time.perf_counter()
@@ -106,19 +85,24 @@ def check_outputs(out: Path | None, plot: Path | None, *inputs: Path | None) -> 
 
 
 def run_fit(
-    data: Path, test: Path | None, out: Path | None, options: FitOptions, columns: TableOptions
+    data: Path, test: Path | None, out: Path | None, options: FitOptions, columns: TableOptions, where: Resources
 ) -> dict[str, Any]:
     check_outputs(out, columns.plot, data, test)
-    if is_table(data):
-        return fit_table(data, test, out, options, columns)
-    check_no_table_options(columns)
-    dataset = Dataset(data)
-    train = dataset.split("train", need_targets=True)
-    if test is not None:
-        return _fit_and_score(train, Dataset(test).held_out(need_targets=True), out, options)
-    return _fit_and_score(
-        train, dataset.split("test", need_targets=False) if dataset.has("test") else None, out, options
-    )
+    if options.n_landmarks is not None:
+        if options.solver not in ("auto", "low-rank"):
+            raise InputError(f"--n-landmarks is for --solver low-rank, not {options.solver}")
+        options = options._replace(solver="low-rank")
+    with resources.place(where) as place:
+        if is_table(data):
+            return fit_table(data, test, out, options, columns, where.memory_limit, place)
+        check_no_table_options(columns)
+        dataset = Dataset(data)
+        train = dataset.split("train", need_targets=True)
+        if test is not None:
+            held_out: Split | None = Dataset(test).held_out(need_targets=True)
+        else:
+            held_out = dataset.split("test", need_targets=False) if dataset.has("test") else None
+        return _fit_and_score(train, held_out, out, options, where.memory_limit, place)
 
 
 def run_demo() -> dict[str, Any]:
@@ -128,4 +112,4 @@ def run_demo() -> dict[str, Any]:
     held_out = np.random.default_rng(0).permutation(len(digits.target)) % 4 == 0
     console.say("Classifying scikit-learn's 8 x 8 handwritten digits with an infinitely wide two-layer network.")
     train, test = (Split(digits.images[rows], digits.target[rows]) for rows in (~held_out, held_out))
-    return _fit_and_score(train, test, None, FitOptions(kernel="stochastic"))
+    return _fit_and_score(train, test, None, FitOptions(kernel="stochastic"), None, {})

@@ -16,12 +16,20 @@ class FitOptions(NamedTuple):
     tol: float | None = None
     max_iter: int | None = None
     dtype: str = "auto"
-    memory_limit: str | None = None
+    n_landmarks: int | None = None
 
     def learner_settings(self) -> dict[str, Any]:
         """The learner's own parameters that were given."""
-        names = "ridge", "C", "solver", "tol", "max_iter", "dtype", "memory_limit"
+        names = "ridge", "C", "solver", "tol", "max_iter", "dtype", "n_landmarks"
         return {name: value for name in names if (value := getattr(self, name)) not in (None, "auto")}
+
+
+class Resources(NamedTuple):
+    memory_limit: str | None = None
+    cache: Path | None = None
+    scheduler: str | None = None
+    workers: int | None = None
+    device: str = "cpu"
 
 
 class TableOptions(NamedTuple):

@@ -2,15 +2,16 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 from sklearn.base import is_classifier
 
 from widekern._atomic import check_writable
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.cli import console
-from widekern.cli.options import TableOptions
-from widekern.cli.summary import load_model, steps
+from widekern.cli import console, resources
+from widekern.cli.options import Resources, TableOptions
+from widekern.cli.summary import load_model, note_approximation, steps
 from widekern.cli.tables import predict_table
 from widekern.io.datasets import Dataset
 from widekern.io.predictions import class_columns, write_predictions
@@ -40,12 +41,19 @@ def check_no_table_options(options: TableOptions) -> None:
 
 
 def run_predict(
-    path: Path, data: Path, out: Path | None, keep: list[str], memory_limit: str | None, options: TableOptions
+    path: Path, data: Path, out: Path | None, keep: list[str], options: TableOptions, where: Resources
 ) -> None:
     if out is not None:
         check_not_input(check_writable(out), path, data)
     model = load_model(path)
-    learner = steps(model)[-1].set_params(memory_limit=memory_limit)
+    with resources.place(where) as place:
+        steps(model)[-1].set_params(memory_limit=resources.room(where.memory_limit), **place)
+        _predict(model, data, out, keep, options)
+    note_approximation(model)
+
+
+def _predict(model: Any, data: Path, out: Path | None, keep: list[str], options: TableOptions) -> None:
+    learner = steps(model)[-1]
     if isinstance(model, TableModel) != is_table(data):
         wanted = "a table" if isinstance(model, TableModel) else "an .npz file or a folder of IDX files"
         raise InputError(f"this model needs {wanted}, like the data that it was fitted on")

@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from widekern._errors import InputError
+from widekern.cli import console
 from widekern.io.model_file import load
 from widekern.models.base import KernelModel
 from widekern.models.scaling import InputScaler
@@ -26,6 +27,22 @@ def load_model(path: Path) -> Any:
     return model
 
 
+def kernel_text(kernel: Any) -> str:
+    with np.printoptions(precision=3):
+        return re.sub(r"\d+\.\d{5,}", lambda number: f"{float(number[0]):.4g}", " ".join(str(kernel).split()))
+
+
+def scaling_text(scalers: list[Any]) -> str:
+    return ", ".join(s.method if isinstance(s, InputScaler) else type(s).__name__ for s in scalers) or "none"
+
+
+def note_approximation(model: Any) -> None:
+    """For output that has no report of its own."""
+    learner = model.model_ if isinstance(model, TableModel) else steps(model)[-1]
+    if "approximate" in learner.report_:
+        console.say(f"Approximate in this model: {learner.report_.approximate}. 'widekern info' gives the errors.")
+
+
 def describe(model: Any) -> dict[str, Any]:
     if isinstance(model, TableModel):
         summary = {"target": model.target} | describe(model.model_)
@@ -33,15 +50,11 @@ def describe(model: Any) -> dict[str, Any]:
         inputs = [f"{column.name} ({'log ' * column.log}{column.kind})" for column in model.columns_]
         return summary | {"inputs": inputs, "n_dropped": model.n_dropped_}
     *scalers, learner = steps(model)
-    with np.printoptions(precision=3):
-        kernel = re.sub(
-            r"\d+\.\d{5,}", lambda number: f"{float(number[0]):.4g}", " ".join(str(learner.kernel_).split())
-        )
     summary = {
         "model": type(learner).__name__,
         "task": "classification" if is_classifier(learner) else "regression",
-        "kernel": kernel,
-        "scaling": ", ".join(s.method if isinstance(s, InputScaler) else type(s).__name__ for s in scalers) or "none",
+        "kernel": kernel_text(learner.kernel_),
+        "scaling": scaling_text(scalers),
         "n_train": learner._n_train,
         "input_shape": list(learner.X_train_.shape[1:]),
     }

@@ -11,7 +11,7 @@ from widekern._atomic import atomic_write
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import hold_out, score_table
-from widekern.cli import console
+from widekern.cli import console, resources
 from widekern.cli.kernel_spec import make_kernel, read_spec
 from widekern.cli.options import FitOptions, TableOptions
 from widekern.cli.summary import describe
@@ -19,9 +19,11 @@ from widekern.io.datasets import Dataset
 from widekern.io.model_file import save
 from widekern.io.predictions import class_columns
 from widekern.io.tables import Dialect, is_table, read_batches, read_table
+from widekern.kernels import Kernel
 from widekern.models.tables.cells import Cells, label
 from widekern.models.tables.choice import SEARCH_ROWS
-from widekern.models.tables.frames import Table, find_all, length
+from widekern.models.tables.columns import features, fit_columns
+from widekern.models.tables.frames import Table, find, find_all, length
 from widekern.models.tables.model import TableModel
 
 _PICTURES = ("png", "pdf", "svg")
@@ -53,11 +55,34 @@ def _draw(figure: Any, path: Path) -> None:
     console.say(f"Drew {path}")
 
 
-def fit_table(
-    data: Path, test: Path | None, out: Path | None, options: FitOptions, columns: TableOptions
-) -> dict[str, Any]:
+def _check_no_scale(options: FitOptions) -> None:
     if options.scale != "auto":
         raise InputError("--scale is for arrays; a table's columns are standardised one by one, or see --log")
+
+
+def table_features(data: Path, options: FitOptions, columns: TableOptions) -> tuple[Kernel, Array]:
+    """The kernel, and the features of every row from all columns but the target and those ignored."""
+    _check_no_scale(options)
+    table = read_table(data, _dialect(columns))
+    if not length(table):
+        raise InputError(f"{data} has no rows below its header")
+    cells = Cells(table, columns.decimal, columns.date_format, columns.missing, 1)
+    unused = {*find_all(table, columns.ignore), *([] if columns.target is None else [find(table, columns.target)])}
+    names = [name for name in table if name not in unused]
+    fitted = fit_columns(cells, names, find_all(table, columns.log), find_all(table, columns.categorical), {})
+    return _kernel(options.kernel or ""), features(fitted, [column.read(cells) for column in fitted])
+
+
+def fit_table(
+    data: Path,
+    test: Path | None,
+    out: Path | None,
+    options: FitOptions,
+    columns: TableOptions,
+    limit: str | None,
+    place: dict[str, Any],
+) -> dict[str, Any]:
+    _check_no_scale(options)
     if not 0 <= columns.holdout < 1:
         raise InputError(f"--holdout is a share of the rows, from 0 to below 1; got {columns.holdout}")
     table, given = read_table(data, _dialect(columns)), options.learner_settings()
@@ -68,8 +93,9 @@ def fit_table(
         task=options.task,
         model=options.model,
         kernel=_kernel(options.kernel) if options.kernel else None,
-        memory_limit=given.pop("memory_limit", None),
+        memory_limit=resources.room(limit),
         settings=given or None,
+        **place,
     )
     start = time.perf_counter()
     with console.interruptible():
@@ -104,7 +130,7 @@ def compare_kernels(
         X, y = Dataset(data).split("train", need_targets=True)
         table = {f"x{k}": values for k, values in enumerate(X.reshape(len(X), -1).T)} | {"y": np.asarray(y)}
         columns = columns._replace(target="y")
-    model = _model(table, columns, task=task, memory_limit=memory_limit)
+    model = _model(table, columns, task=task, memory_limit=resources.room(memory_limit))
     if length(table) > SEARCH_ROWS:
         console.say(f"Comparing on a random sample of {SEARCH_ROWS:,} rows.")
     with console.interruptible():
@@ -133,7 +159,7 @@ def predict_table(model: TableModel, data: Path, keep: list[str], options: Table
         cells = Cells(table, options.decimal, options.date_format, [*model.missing, *options.missing], first_row)
         X, first_row = model._features(cells), first_row + length(table)
         if model._classifies:
-            columns = class_columns(model.model_.set_params(memory_limit=model.memory_limit), X)
+            columns = class_columns(model.model_.set_params(**model._resources()), X)
         else:
             columns = dict(zip(("prediction", "std"), model._predicted(X, std=True), strict=True))
         kept = {

@@ -55,7 +55,7 @@ def tangent_step(t: Any, slope: Any, r: Any, trainable: Any) -> Any:
 
 
 @subroutine
-def _careful_value(path: Array, stages: Array, fx: Array, fy: Array, i: int, j: int, ntk: bool) -> tuple[float, float]:
+def careful_value(path: Array, stages: Array, fx: Array, fy: Array, i: int, j: int, ntk: bool) -> tuple[float, float]:
     r = t = 0.0
     for s in range(len(stages)):
         kind, scale = stages[s, KIND], fx[s, SCALE, i] * fy[s, SCALE, j]
@@ -124,7 +124,7 @@ def _activate(
             for j in range(n if near else 0):
                 if marks[j] > 0:
                     trace_pair(path, stages, X, Y, fx, fy, i, start + j, rounding)
-                    r[j], t[j] = _careful_value(path, stages, fx, fy, i, start + j, ntk)
+                    r[j], t[j] = careful_value(path, stages, fx, fy, i, start + j, ntk)
             source = t if ntk else r
             for j in range(n):
                 result[j] = source[j]
@@ -139,9 +139,9 @@ def fill(
 
     If that is the NTK, the NNGP can go into `nngp` at no further cost.
     """
-    rounding = float(np.finfo(X.dtype).eps) / 2
+    rounding = rounding_of(X.dtype)
     targets = results = out, out[:0] if nngp is None else nngp
-    if out.dtype == np.float32 and not (_suits_float32(fx) and _suits_float32(fy)):
+    if working_precision(out.dtype, fx, fy) != out.dtype:
         X, Y, results = X.astype(np.float64), Y.astype(np.float64), (np.empty(out.shape), np.empty(targets[1].shape))
     np.matmul(X, Y.T, out=results[0])
     columns = fy.astype(X.dtype)
@@ -149,6 +149,14 @@ def fill(
     _activate(*results, stages, X, Y, fx, fy, columns, work, path, ntk, near_threshold(X.dtype), rounding)
     if results is not targets:
         targets[0][...], targets[1][...] = results
+
+
+def rounding_of(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype).eps) / 2
+
+
+def working_precision(dtype: np.dtype[Any], fx: Array, fy: Array) -> np.dtype[Any]:
+    return dtype if dtype == np.float32 and _suits_float32(fx) and _suits_float32(fy) else np.dtype(np.float64)
 
 
 def _suits_float32(factors: Array) -> bool:

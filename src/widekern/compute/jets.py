@@ -43,7 +43,7 @@ class Jet:
             return Jet(1 / np.sqrt(self.value))
         positive = self.value > 0
         base = np.where(positive, self.value, 1.0)
-        power = positive / np.sqrt(base) if exponent == -0.5 else base**exponent * positive
+        power = base**exponent * positive
         # Dividing the tangents by the base first keeps tiny variances from overflowing.
         return Jet(power, {name: exponent * power * (d / base) for name, d in self.tangents.items()})
 

@@ -18,7 +18,7 @@ _FAR = 1e6  # every profile is 0 beyond this squared distance; stopping here kee
 
 
 @inline
-def _profile(kind: int, square: Float) -> tuple[Float, Float]:
+def profile(kind: int, square: Float) -> tuple[Float, Float]:
     """A profile at a squared distance, and its derivative by that square."""
     real = type(square)
     if kind == GAUSSIAN:
@@ -39,14 +39,14 @@ def _profile(kind: int, square: Float) -> tuple[Float, Float]:
 def _sweep(kind: int, row: Pointer, n: int, slope: bool) -> None:
     if slope:
         for j in range(n):
-            row[j] = _profile(kind, row[j])[1]
+            row[j] = profile(kind, row[j])[1]
     else:
         for j in range(n):
-            row[j] = _profile(kind, row[j])[0]
+            row[j] = profile(kind, row[j])[0]
 
 
 @summation
-def _squared_distance(x: Pointer, y: Pointer, inverse_scale: Pointer, n: int) -> float:
+def squared_distance(x: Pointer, y: Pointer, inverse_scale: Pointer, n: int) -> float:
     total = 0.0
     for k in range(n):
         total += ((np.float64(x[k]) - y[k]) * inverse_scale[k]) ** 2
@@ -54,7 +54,7 @@ def _squared_distance(x: Pointer, y: Pointer, inverse_scale: Pointer, n: int) ->
 
 
 @subroutine
-def _expand(row: Pointer, own: Float, others: Pointer, n: int, threshold: Float) -> int:
+def expand(row: Pointer, own: Float, others: Pointer, n: int, threshold: Float) -> int:
     """Turn inner products into squared distances. Those lost to cancellation become -1, and are counted."""
     real = type(own)
     lost = 0
@@ -84,10 +84,10 @@ def _apply(
     n, d = out.shape[1], X.shape[1]
     for i in range(out.shape[0]):
         row = address(out, (i, 0))
-        if _expand(row, a[i], address(b, (0,)), n, threshold):
+        if expand(row, a[i], address(b, (0,)), n, threshold):
             for j in range(n):
                 if row[j] < 0:
-                    row[j] = _squared_distance(address(X, (i, 0)), address(Y, (j, 0)), address(inverse, (0,)), d)
+                    row[j] = squared_distance(address(X, (i, 0)), address(Y, (j, 0)), address(inverse, (0,)), d)
         if kind == GAUSSIAN:
             _sweep(GAUSSIAN, row, n, slope)
         elif kind == MATERN_1:
@@ -104,15 +104,20 @@ def centred(X: Array, Y: Array, length_scale: Array) -> tuple[Array, Array]:
     return (X - centre) * inverse, (Y - centre) * inverse
 
 
-def fill(out: Array, X: Array, Y: Array, length_scale: Array, kind: int, *, slope: bool = False) -> None:
-    """Write a profile, or its slope, at the squared distances |(x - y) / length_scale|^2 into `out`."""
-    inverse = np.ones(X.shape[1]) / length_scale
+def operands(X: Array, Y: Array, length_scale: Array) -> tuple[Array, Array, Array, Array, Array, Float]:
+    """The two factors of the product, their rows' squared lengths, the inverse scales, and `expand`'s threshold."""
     with np.errstate(over="ignore", invalid="ignore"):
         U, V = centred(X, Y, length_scale)
     a, b = squared_norms(U), squared_norms(V)
-    if a.max() + b.max() < np.finfo(out.dtype).max / 4:
-        np.matmul(U, V.T, out=out)
-    else:  # the products would overflow: mark every pair as lost, so that each is computed directly
-        out[...] = a[...] = b[...] = 0
-    threshold = 2.0**-6 if out.dtype == np.float32 else 2.0**-10
-    _apply(out, X, Y, a.astype(out.dtype), b.astype(out.dtype), inverse, kind, slope, threshold)
+    if not a.max() + b.max() < np.finfo(X.dtype).max / 4:
+        # The products would overflow: mark every pair as lost, so that each is computed directly.
+        U[...] = V[...] = a[...] = b[...] = 0
+    threshold = X.dtype.type(2.0**-6 if X.dtype == np.float32 else 2.0**-10)
+    return U, V, a.astype(X.dtype), b.astype(X.dtype), np.ones(X.shape[1]) / length_scale, threshold
+
+
+def fill(out: Array, X: Array, Y: Array, length_scale: Array, kind: int, *, slope: bool = False) -> None:
+    """Write a profile, or its slope, at the squared distances |(x - y) / length_scale|^2 into `out`."""
+    U, V, a, b, inverse, threshold = operands(X, Y, length_scale)
+    np.matmul(U, V.T, out=out)
+    _apply(out, X, Y, a, b, inverse, kind, slope, threshold)

@@ -126,7 +126,7 @@ def _window_sum(row: Pointer, first: int, size: int) -> Lanes:
 
 
 @inline
-def _activated(
+def activated(
     k: Lanes,
     t: Lanes,
     kind: int,
@@ -173,7 +173,7 @@ def _slide(
         k = t = weight * _window_sum(sums, column, size) + bias
         if ntk:
             t = weight * _window_sum(sums, plane + column, size) + trainable * k
-        k, t = _activated(k, t, RELU, fx, i + 2 * column, fy, j + 2 * column, 2, parameter, False, ntk)
+        k, t = activated(k, t, RELU, fx, i + 2 * column, fy, j + 2 * column, 2, parameter, False, ntk)
         store(target, column, k)
         if ntk:
             store(target, plane + column, t)
@@ -265,7 +265,7 @@ def _step(
                 )
             if kind != NO_ACTIVATION:
                 i, j = own + entry[PIXEL] * count, other + entry[OTHER_PIXEL] * count
-                k, t = _activated(k, t, kind, fx, i, fy, j, count, numbers[PARAMETER], paired, ntk)
+                k, t = activated(k, t, kind, fx, i, fy, j, count, numbers[PARAMETER], paired, ntk)
             elif adds:
                 k += load(target, position)
                 if ntk:

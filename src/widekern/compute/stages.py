@@ -9,6 +9,7 @@ The last r' is the NNGP kernel, and the last t' is the NTK. In between, r is a c
 overflows on the way.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,18 @@ def operand_types(real: Any) -> tuple[Any, ...]:
     return read(types.int64, 2), read(real, 2), read(real, 2), read(types.float64, 3), read(types.float64, 3)
 
 
+@inline
+def nearness(r: Any, own: Any, other: Any, threshold: Any) -> Any:
+    """Positive where r is nearly as far from 0 as the two rows' own r allow."""
+    return r * r - threshold * threshold * own * other
+
+
 @summation
 def count_parallel(r: Pointer, own: Any, others: Pointer, marks: Pointer, n: int, threshold: Any) -> int:
-    """Make marks[j] positive where r is nearly as far from 0 as the two rows' own r allow. Returns how many are."""
-    count, limit = 0, threshold * threshold * own
+    """Make marks[j] positive where the `nearness` is. Returns how many are."""
+    count = 0
     for j in range(n):
-        marks[j] = max(marks[j], r[j] * r[j] - limit * others[j])
+        marks[j] = max(marks[j], nearness(r[j], own, others[j], threshold))
         count += marks[j] > 0
     return count
 
@@ -63,8 +70,8 @@ def _drop(kind: int, own_x: float, own_y: float, r: float, gap: float) -> tuple[
     elif own_x == 1 and own_y == 1 and r > 0 and kind == RELU:
         drop = 0.5 * gap - shape_at(RELU, -r, gap)
     else:
-        drop = max((at_x if at_x == at_y else np.sqrt(at_x * at_y)) - shape_at(kind, r, gap), 0.0)
-    return np.sqrt(at_x), np.sqrt(at_y), drop
+        drop = max((at_x if at_x == at_y else math.sqrt(at_x * at_y)) - shape_at(kind, r, gap), 0.0)
+    return math.sqrt(at_x), math.sqrt(at_y), drop
 
 
 @subroutine

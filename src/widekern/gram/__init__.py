@@ -1,1 +1,1 @@
-"""Runs any tile function: memory budgets, threads, and whole, streamed or triangular Gram matrices."""
+"""Runs any tile function: within a memory budget, on threads, a cluster or a GPU, and through a cache."""

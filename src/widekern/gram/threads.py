@@ -8,7 +8,7 @@ is still in its cache. The number of threads is the BLAS library's, so `OMP_NUM_
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -25,7 +25,7 @@ _Result = TypeVar("_Result")
 _owner = threading.Lock()  # BLAS's thread count belongs to the whole process: one caller changes it at a time
 _local = threading.local()
 _CORES = os.cpu_count() or 1
-_AHEAD = 4 * _CORES
+_AHEAD = 4  # tasks for each thread, so that a slow one holds up no other
 
 
 @cache
@@ -48,7 +48,8 @@ def team() -> Iterator[ThreadPoolExecutor | None]:
         yield pool
         return
     ending = threading.Event()
-    _local.pool = pool = ThreadPoolExecutor(thread_count(), initializer=setattr, initargs=(_local, "ending", ending))
+    _local.size = thread_count()
+    _local.pool = pool = ThreadPoolExecutor(_local.size, initializer=setattr, initargs=(_local, "ending", ending))
     try:
         with _blas().limit(limits=1):
             yield pool
@@ -87,9 +88,25 @@ def run(
     """Run the tasks on all threads. `collect` gets the results in order, so that sums are reproducible."""
     with team() if len(tasks) > 1 else nullcontext() as pool:
         results = map(function, tasks) if pool is None else _in_order(pool, function, tasks)
-        for index, (task, result) in enumerate(zip(tasks, results, strict=True)):
-            collect(task, result)
-            update((index + 1) / len(tasks))
+        hand_over(tasks, results, collect, update)
+
+
+def in_turn(
+    function: Callable[[_Task], _Result],
+    tasks: Sequence[_Task],
+    collect: Callable[[_Task, _Result], None] = lambda task, result: None,
+    update: Update = lambda fraction: None,
+) -> None:
+    """`run` on the calling thread."""
+    hand_over(tasks, map(function, tasks), collect, update)
+
+
+def hand_over(
+    tasks: Sequence[_Task], results: Iterable[_Result], collect: Callable[[_Task, _Result], None], update: Update
+) -> None:
+    for done, (task, result) in enumerate(zip(tasks, results, strict=True), start=1):
+        collect(task, result)
+        update(done / len(tasks))
 
 
 def _in_order(
@@ -99,7 +116,7 @@ def _in_order(
     pending: deque[Future[_Result]] = deque()
     for task in tasks:
         pending.append(pool.submit(function, task))
-        if len(pending) > _AHEAD:
+        if len(pending) > _AHEAD * _local.size:
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()

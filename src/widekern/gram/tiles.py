@@ -1,13 +1,11 @@
-"""Gram matrices, and products with them, computed one tile at a time."""
+"""How a matrix is cut into tiles, and what is done with one of them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from widekern._progress import track
 from widekern._types import Array
 from widekern.gram import threads
 from widekern.gram.memory import require
@@ -21,6 +19,7 @@ _CACHED_EDGE = 768  # with few features, a tile that stays in cache matters more
 _SHORTEST_USEFUL_EDGE = 256  # below this, the interpreter's time per tile shows
 _WIDE_ROW = 128
 _ROUND = 32
+_BAND = 96
 _TEMPORARIES = 4  # copies of a tile, and of its rows, that a kernel may hold at once
 
 
@@ -72,7 +71,10 @@ class Footprint(NamedTuple):
     def choose_edge(self, n: int, dtype: DTypeLike, budget: int, held: int = 0) -> int:
         """The fastest tile edge that fits in `budget` beside `held` bytes, for a matrix of up to n rows."""
         edge = min(n, self.longest_edge, max(-(-n // (2 * threads.thread_count())), self.shortest_edge))
-        edge = round_edge(edge) if edge < n else edge
+        return self.fitting_edge(round_edge(edge) if edge < n else edge, dtype, budget, held)
+
+    def fitting_edge(self, edge: int, dtype: DTypeLike, budget: int, held: int = 0) -> int:
+        """This edge, halved until it fits."""
         while edge > 1 and held + self.scratch_bytes(edge, dtype) > budget:
             edge = round_edge(edge // 2)
         require(held + self.scratch_bytes(edge, dtype), budget, "this kernel matrix", "pass fewer or smaller examples")
@@ -88,47 +90,50 @@ def lower_tiles(n: int, edge: int) -> list[Tile]:
     return [(rows, columns) for rows, columns in all_tiles(n, n, edge) if columns.start <= rows.start]
 
 
+def shape(tile: Tile) -> tuple[int, int]:
+    return tile[0].stop - tile[0].start, tile[1].stop - tile[1].start
+
+
+def key(tile: Tile) -> tuple[int, int, int, int]:
+    """A tile as a dictionary's key."""
+    return tile[0].start, tile[0].stop, tile[1].start, tile[1].stop
+
+
+def shifted(tile: Tile, down: int, across: int) -> Tile:
+    return slice(tile[0].start + down, tile[0].stop + down), slice(tile[1].start + across, tile[1].stop + across)
+
+
+def within(tile: Tile, piece: Tile) -> Tile:
+    """Where a piece lies in a tile."""
+    return shifted(piece, -tile[0].start, -tile[1].start)
+
+
+def bands(block: Array) -> list[slice]:
+    """Runs of a block's rows that stay in the processor's cache. A GPU does best with all of them at once."""
+    return split(len(block), _BAND if isinstance(block, np.ndarray) else len(block))
+
+
 def mirror(out: Array, tile: Tile) -> None:
     """Copy one tile of a square matrix, on or below its diagonal, across the diagonal."""
     rows, columns = tile
     block = out[tile]
-    if rows == columns:
+    if rows != columns:
+        for band in bands(block):
+            out[columns, rows][:, band] = block[band].T
+    elif isinstance(block, np.ndarray):
         np.copyto(block, block.T.copy(), where=~np.tri(len(block), dtype=bool))
     else:
-        for band in split(len(block), 64):  # a band's transpose stays in cache
-            out[columns, rows][:, band] = block[band].T
+        block[...] = np.tril(block) + np.tril(block, -1).T
 
 
-def write(fill: Fill, X: Array, Y: Array, out: Array, tile: Tile) -> None:
-    """Compute one tile of `out`, the kernel between X and Y, in the precision of `out`."""
-    fill(X[tile[0]].astype(out.dtype, copy=False), Y[tile[1]].astype(out.dtype, copy=False), out[tile])
-
-
-def write_with_mirror(fill: Fill, X: Array, out: Array, tile: Tile) -> None:
-    """Compute one tile of a Gram matrix, on or below its diagonal, and copy it across the diagonal."""
-    write(fill, X, X, out, tile)
-    mirror(out, tile)
-
-
-def matrix(fill: Fill, X: Array, Y: Array, edge: int) -> Array:
-    """The kernel between X and Y."""
-    out = np.empty((len(X), len(Y)), X.dtype)
-    with track("Kernel matrix") as update:
-        threads.run(partial(write, fill, X, Y, out), all_tiles(len(X), len(Y), edge), update=update)
-    return out
-
-
-def symmetric_matrix(fill: Fill, X: Array, edge: int) -> Array:
-    """The kernel between X and itself. Only the lower triangle is computed."""
-    out = np.empty((len(X), len(X)), X.dtype)
-    with track("Kernel matrix") as update:
-        threads.run(partial(write_with_mirror, fill, X, out), lower_tiles(len(X), edge), update=update)
-    return out
+def write(fill: Fill, X: Array, Y: Array, out: Array) -> None:
+    """Compute the kernel between X and Y into `out`, in the precision of `out`."""
+    fill(np.ascontiguousarray(X, out.dtype), np.ascontiguousarray(Y, out.dtype), out)
 
 
 def computed_tile(fill: Fill, X: Array, Y: Array, dtype: DTypeLike) -> Array:
     out = np.empty((len(X), len(Y)), dtype)
-    write(fill, X, Y, out, (slice(None), slice(None)))
+    write(fill, X, Y, out)
     return out
 
 
@@ -136,20 +141,4 @@ def times(block: Array, vectors: Array) -> Array:
     """block @ vectors, summed in float64: a kernel's coefficients are large, and mostly cancel."""
     if block.dtype == np.float64:
         return block @ vectors
-    return np.concatenate([block[band].astype(np.float64) @ vectors for band in split(len(block), 64)])
-
-
-def product(fill: Fill, X: Array, Y: Array, vectors: Array, dtype: DTypeLike, edge: int) -> Array:
-    """K(X, Y) @ vectors, with K computed in `dtype` and never stored."""
-    out = np.zeros((len(X), vectors.shape[1]))
-
-    def compute(tile: Tile) -> Array:
-        rows, columns = tile
-        return times(computed_tile(fill, X[rows], Y[columns], dtype), vectors[columns])
-
-    def add(tile: Tile, part: Array) -> None:
-        out[tile[0]] += part
-
-    with track("Predicting") as update:
-        threads.run(compute, all_tiles(len(X), len(Y), edge), add, update)
-    return out
+    return np.concatenate([block[band].astype(np.float64) @ vectors for band in bands(block)])

@@ -1,17 +1,15 @@
 """A symmetric Gram matrix of any size, as the row panels of its lower triangle."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from widekern._progress import track
 from widekern._types import Array
-from widekern.gram import threads, tiles
-from widekern.gram.tiles import Fill, Tile
+from widekern.gram import tiles
+from widekern.gram.jobs import Job
+from widekern.gram.tiles import Tile
 
-_BAND = 96  # rows of a float32 tile that are widened to float64 at a time, so that they stay in cache
 _PIECE_ENTRIES = 2**22
 
 
@@ -20,76 +18,95 @@ def panel_sizes(n: int, edge: int) -> Iterator[int]:
     return ((block.stop - block.start) * block.stop for block in tiles.split(n, edge))
 
 
+def _times(block: Array, vectors: Array) -> Array:
+    return block @ vectors
+
+
+def _times_from_left(block: Array, vectors: Array) -> Array:
+    return vectors @ block
+
+
+def _times_sparse(block: Array, change: Array, chosen: Array | slice, transposed: bool) -> Array:
+    return (change.T @ block[chosen]).T if transposed else block[:, chosen] @ change
+
+
+def _both_ways(block: Array, by_rows: Array, by_columns: Array) -> tuple[Array, Array]:
+    down, across = np.empty_like(by_rows), np.zeros_like(by_columns.T, order="C")
+    for band in tiles.bands(block):
+        wide = block[band].astype(np.float64, copy=False)
+        down[band] = wide @ by_columns
+        across += by_rows[band].T @ wide
+    return down, across.T
+
+
 class Triangle:
     """The rows are cut into `blocks`. Panel i is block i's rows, from column 0 through its diagonal block.
 
-    The first panels are kept, as far as `room` bytes allow. The others are computed again at each use.
-    The kernel is never asked for a tile longer than `grain`.
-    No array is larger than a panel, so 32-bit indices in BLAS and LAPACK are never exceeded.
+    The job keeps the tiles, `room` bytes of them in memory. No array is larger than a panel, so 32-bit indices in
+    BLAS and LAPACK are never exceeded. Arrays are where `job.put` puts them, unless a method says otherwise.
     """
 
-    def __init__(self, fill: Fill, X: Array, dtype: DTypeLike, edge: int, room: int, grain: int) -> None:
-        self.fill, self.X, self.dtype, self.edge, self.grain = fill, X, np.dtype(dtype), edge, grain
-        self.blocks = tiles.split(len(X), edge)
-        count = int(np.sum(np.cumsum(list(panel_sizes(len(X), edge))) * self.dtype.itemsize <= room))
-        kept = self.blocks[:count]
-        self._kept = {block.start: np.empty((block.stop - block.start, block.stop), dtype) for block in kept}
-        with track("Kernel matrix") as update:
-            jobs = [job for rows in kept for job in self._jobs(rows, slice(0, rows.stop), self._kept[rows.start])]
-            threads.run(lambda job: job(), jobs, update=update)
+    def __init__(self, job: Job, edge: int, room: int) -> None:
+        self.job, self.dtype, self.edge = job, job.dtype, edge
+        self.blocks = tiles.split(len(job.X), edge)
+        job.keep([[(rows, columns) for columns in self.blocks[: i + 1]] for i, rows in enumerate(self.blocks)], room)
 
-    def _jobs(self, rows: slice, columns: slice, out: Array) -> Iterator[Callable[[], None]]:
-        """Calls that fill `out` with one block's rows in these columns, a grain at a time."""
-        for block in self.blocks:
-            if columns.start <= block.start < columns.stop:
-                part = out[:, block.start - columns.start : block.stop - columns.start]
-                if block == rows:
-                    for tile in tiles.lower_tiles(len(part), self.grain):
-                        yield partial(tiles.write_with_mirror, self.fill, self.X[rows], part, tile)
-                else:
-                    for tile in tiles.all_tiles(part.shape[0], part.shape[1], self.grain):
-                        yield partial(tiles.write, self.fill, self.X[rows], self.X[block], part, tile)
-
-    def tile(self, rows: slice, columns: slice, dtype: DTypeLike) -> Array:
-        """One block's rows in the columns of whole blocks up to its own, computed in `dtype`. Do not write to it.
-
-        In a panel that is kept, and in its precision, the columns may be any.
-        """
-        if rows.start in self._kept and dtype == self.dtype:
-            return self._kept[rows.start][:, columns]
-        out = np.empty((rows.stop - rows.start, columns.stop - columns.start), dtype)
-        threads.run(lambda job: job(), list(self._jobs(rows, columns, out)))
-        return out
+    def diagonal_block(self, rows: slice) -> Array:
+        """Do not write to it."""
+        return self.job.tile((rows, rows))
 
     def panel(self, rows: slice, stop: int) -> Array:
-        """One block's rows, up to the column `stop`, which ends a block. Do not write to it."""
-        return self.tile(rows, slice(0, stop), self.dtype)
+        """A copy of one block's rows, up to the column `stop`, which ends a block."""
+        out = self.job.empty((rows.stop - rows.start, stop), self.dtype)
+        for columns in self.blocks:
+            if columns.stop <= stop:
+                out[:, columns] = self.job.tile((rows, columns))
+        return out
 
-    def pieces(self, rows: slice, start: int) -> list[slice]:
-        """One block's columns from `start` up to its diagonal block, cut into tasks for threads."""
-        if rows.start not in self._kept:
-            return [block for block in self.blocks if start <= block.start < rows.start]
+    def _left_of_diagonal(self, rows: slice, start: int) -> list[Tile]:
+        if not self.job.in_memory(rows):
+            return [(rows, block) for block in self.blocks if start <= block.start < rows.start]
         width = max(_PIECE_ENTRIES // self.edge, self.edge)
-        return [slice(start + part.start, start + part.stop) for part in tiles.split(rows.start - start, width)]
+        return [(rows, slice(start + part.start, start + part.stop)) for part in tiles.split(rows.start - start, width)]
+
+    def left_times(self, rows: slice, start: int, vectors: Array) -> Array:
+        """One block's rows, in the columns from `start` up to its diagonal block, times those rows of `vectors`."""
+        total = np.zeros_like(vectors[rows])
+
+        def add(tile: Tile, part: Array) -> None:
+            total[...] += part
+
+        self.job.map(_times, self._left_of_diagonal(rows, start), lambda tile: (vectors[tile[1]],), collect=add)
+        return total
+
+    def add_from_left(self, rows: slice, start: int, vectors: Array, sums: Array) -> None:
+        """Add `vectors` times that same part of the matrix to those columns of `sums`."""
+
+        def add(tile: Tile, part: Array) -> None:
+            sums[:, tile[1]] += part
+
+        self.job.map(_times_from_left, self._left_of_diagonal(rows, start), lambda tile: (vectors,), collect=add)
+
+    def spread(self, rows: slice, chosen: Array | slice, change: Array, scores: Array) -> None:
+        """Add K[:, rows][:, chosen] @ change to `scores`, outside this block. The arrays are this process's."""
+        placed = self.job.put(change), chosen if isinstance(chosen, slice) else self.job.put(chosen)
+        work = [(rows, other) if other.start < rows.start else (other, rows) for other in self.blocks if other != rows]
+
+        def add(tile: Tile, part: Array) -> None:
+            scores[tile[1] if tile[0] == rows else tile[0]] += self.job.get(part)
+
+        self.job.map(_times_sparse, work, lambda tile: (*placed, tile[0] == rows), collect=add)
 
     def product(self, vectors: Array, dtype: DTypeLike) -> Array:
-        """K @ vectors, with K's entries in `dtype` and every sum in float64."""
-        out = np.zeros_like(vectors)
-
-        def compute(tile: Tile) -> tuple[Array, Array]:
-            rows, columns = tile
-            block = self.tile(rows, columns, dtype)
-            down, across = np.empty_like(vectors[rows]), np.zeros_like(vectors[columns].T, order="C")
-            for band in tiles.split(len(block), _BAND):
-                wide = block[band].astype(np.float64, copy=False)
-                down[band] = wide @ vectors[columns]
-                across += vectors[rows][band].T @ wide
-            return down, across.T
+        """K @ vectors, with K's entries in `dtype` and every sum in float64. Both arrays are this process's."""
+        placed = self.job.put(vectors)
+        out = np.zeros_like(placed)
 
         def add(tile: Tile, parts: tuple[Array, Array]) -> None:
             out[tile[0]] += parts[0]
             if tile[0] != tile[1]:
                 out[tile[1]] += parts[1]
 
-        threads.run(compute, tiles.lower_tiles(len(self.X), self.edge), add)
-        return out
+        work = tiles.lower_tiles(len(vectors), self.edge)
+        self.job.map(_both_ways, work, lambda tile: (placed[tile[0]], placed[tile[1]]), collect=add, dtype=dtype)
+        return self.job.get(out)

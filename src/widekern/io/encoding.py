@@ -15,13 +15,15 @@ from widekern import kernels, layers
 from widekern._errors import InputError, MissingCodeError
 from widekern._types import Array
 from widekern.io.schema import check_types
-from widekern.kernels.base import Kernel, Product, Sum
+from widekern.kernels.algebra import Product, Sum
+from widekern.kernels.base import Kernel
 from widekern.kernels.collapse import sample_rows
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.logistic import KernelLogisticClassifier
 from widekern.models.passive_aggressive import PassiveAggressiveClassifier
+from widekern.models.placed import PLACE
 from widekern.models.random_features import RandomFeatures
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
 from widekern.models.scaling import ZCA, InputScaler
@@ -62,18 +64,21 @@ _FOREIGN_STATE = {
     ),
 }
 _CLASSES = {kind.__name__: kind for kind in (*_KERNELS, *_RECORDS, *_MODELS, *_FOREIGN_STATE)}
-_OPTIONAL_STATE = ("feature_names_in_",)
 
 
 def _state_names(kind: type) -> tuple[str, ...]:
     return _FOREIGN_STATE.get(kind, getattr(kind, "_state", ()))
 
 
+def _optional_names(kind: type) -> tuple[str, ...]:
+    return ("feature_names_in_", *getattr(kind, "_occasional_state", ()))
+
+
 def _params(value: Any) -> dict[str, Any]:
     """The arguments that rebuild an object."""
     if type(value) in _RECORDS:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return dict(value.get_params(deep=False))
+    return {name: item for name, item in value.get_params(deep=False).items() if name not in PLACE}
 
 
 def _holds_code(value: object) -> bool:
@@ -155,7 +160,7 @@ def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
         raise InputError(f"a model file cannot hold a {kind.__name__}: only widekern's models and {steps}. Use pickle.")
     if not all(hasattr(value, name) for name in _state_names(kind)):
         raise InputError(f"this {kind.__name__} is not fitted")
-    state = {name: vars(value)[name] for name in (*_state_names(kind), *_OPTIONAL_STATE) if name in vars(value)}
+    state = {name: vars(value)[name] for name in (*_state_names(kind), *_optional_names(kind)) if name in vars(value)}
     return {
         "class": kind.__name__,
         "params": encode(_params(value), arrays),
@@ -228,9 +233,11 @@ class Decoder:
     def _object(name: str, settings: dict[str, Any], state: dict[str, Any]) -> Any:
         if name not in _CLASSES:
             raise ValueError(f"it holds an unknown class, {name!r}")
+        if placed := settings.keys() & PLACE:
+            raise ValueError(f"its {name} names a {min(placed)}")
         check_types(name, settings | state)
         model = _CLASSES[name](**settings)
-        if state.keys() - _OPTIONAL_STATE != set(_state_names(type(model))):
+        if state.keys() - _optional_names(type(model)) != set(_state_names(type(model))):
             raise ValueError(f"its {name} has the wrong attributes")
         vars(model).update(state)
         if type(model) in _MODELS:

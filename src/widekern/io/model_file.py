@@ -17,7 +17,7 @@ from widekern.io.encoding import Decoder, encode
 from widekern.kernels import Kernel
 
 FORMAT = "widekern-model"
-VERSION = 1
+VERSION = 2
 _HEADER = "model.json"
 _MAX_HEADER_BYTES = 16 * 2**20
 MAX_FILE_BYTES = 32 * 10**9

@@ -17,7 +17,7 @@ _BY_TYPE: dict[Any, str] = {
     list: "columns_ weights_ steps",
     dict: "report_ hyperparameters_ priors_ given_ history_",
     np.ndarray: "X_train_ dual_coef_ last_coef_ support_ labels_ shift_ whitening_ prior_mean_ y_mean_ y_scale_ "
-    "systematic_shifts_ systematic_shifts_std_ feature_names_in_",
+    "systematic_shifts_ systematic_shifts_std_ landmarks_ triangles_ feature_names_in_",
     np.ndarray | None: "classes_",
 }
 _TYPES = {name: kind for kind, names in _BY_TYPE.items() for name in names.split()}

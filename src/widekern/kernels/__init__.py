@@ -1,6 +1,7 @@
 """Kernels. `k(X)` is a Gram matrix, `k(X, Y)` a cross matrix and `k.diag(X)` a diagonal; `+` and `*` combine them."""
 
-from widekern.kernels.base import Constant, Kernel
+from widekern.kernels.algebra import Constant
+from widekern.kernels.base import Kernel
 from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
 from widekern.kernels.learned import Hermite

@@ -1,4 +1,4 @@
-"""What a kernel is, and the sums and products of kernels."""
+"""What a kernel is."""
 
 from __future__ import annotations
 
@@ -12,14 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
 
-from widekern._checks import check_positive, finite_array
+from widekern._checks import finite_array
 from widekern._errors import InputError
-from widekern._types import Array, MemoryLimit
+from widekern._types import Array, Folder, MemoryLimit
 from widekern.gram import memory, threads, tiles
+from widekern.gram.gpu import from_processor
+from widekern.gram.jobs import TileMaker
+from widekern.gram.site import Site
 from widekern.kernels import collapse
 from widekern.kernels.gradients import Gradient, Guess, differences, nested, row_differences, within
+from widekern.kernels.identity import identity
 
-_AMPLITUDE_SPREAD = 2.5
+_NUMBERS_AT_A_TIME = 2**22
 
 
 def as_rows(name: str, values: ArrayLike) -> Array:
@@ -31,6 +35,11 @@ def as_rows(name: str, values: ArrayLike) -> Array:
             f"If each number is one example, pass {name}.reshape(-1, 1)."
         )
     return rows
+
+
+def floats(X: Array) -> Array:
+    """Rows in this process's memory, in C order: float32 stays float32, and everything else becomes float64."""
+    return np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64)
 
 
 def flat(X: Array) -> Array:
@@ -58,20 +67,31 @@ class Kernel(BaseEstimator, ABC):
     def diag(self, X: Array) -> Array:
         """k(x, x) for each row of X."""
 
-    def __call__(self, X: ArrayLike, Y: ArrayLike | None = None, *, memory_limit: MemoryLimit = None) -> Array:
+    def __call__(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        *,
+        memory_limit: MemoryLimit = None,
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
+    ) -> Array:
         """The Gram matrix of X, or the kernel between X and Y, on all cores.
 
         The result is float32 if all inputs are, and otherwise float64. `memory_limit` covers the result and
-        the work space; by default it is most of the free memory.
+        the work space; by default it is most of the free memory. `cache` is a folder in which finished tiles survive
+        an interruption. `client` is a Dask client whose workers do the work; with `device="cuda"`, a GPU does.
         """
-        rows, columns, edge = self._planned(X, Y, memory_limit)
-        if Y is None:
-            gram = tiles.symmetric_matrix(self._fill, rows, edge)
-            if self._is_network:
-                sample = collapse.sample_rows(len(rows))
-                collapse.warn_if_constant(rows[sample], gram[np.ix_(sample, sample)])
-            return gram
-        return tiles.matrix(self._fill, rows, columns, edge)
+        return self._matrix(X, Y, Site(memory_limit, cache, client, device))
+
+    def _matrix(self, X: ArrayLike, Y: ArrayLike | None, site: Site) -> Array:
+        rows, columns, edge = self._planned(X, Y, site.budget)
+        matrix = site.matrix(self, rows, None if Y is None else columns, edge)
+        if Y is None and self._is_network:
+            sample = collapse.sample_rows(len(rows))
+            collapse.warn_if_constant(rows[sample], matrix[np.ix_(sample, sample)])
+        return matrix
 
     def gradient(self, X: ArrayLike, Y: ArrayLike | None = None, weights: ArrayLike = 1.0) -> dict[str, Any]:
         """The derivative of sum_ij weights_ij k(x_i, y_j) by each hyperparameter, under its nested name."""
@@ -118,18 +138,17 @@ class Kernel(BaseEstimator, ABC):
         return total
 
     def __add__(self, other: Kernel | float) -> Kernel:
-        return Sum(self, _as_kernel(other)) if isinstance(other, Kernel | Real) else NotImplemented
+        return _combined("+", self, other)
 
     def __radd__(self, other: float) -> Kernel:
-        if not isinstance(other, Real):
-            return NotImplemented
-        return self if other == 0 else Sum(Constant(other), self)  # `sum(kernels)` starts from 0
+        starts_a_sum = isinstance(other, Real) and other == 0  # as in `sum(kernels)`
+        return self if starts_a_sum else _combined("+", other, self)
 
     def __mul__(self, other: Kernel | float) -> Kernel:
-        return Product(self, _as_kernel(other)) if isinstance(other, Kernel | Real) else NotImplemented
+        return _combined("*", self, other)
 
     def __rmul__(self, other: float) -> Kernel:
-        return Product(Constant(other), self) if isinstance(other, Real) else NotImplemented
+        return _combined("*", other, self)
 
     def _check(self) -> None:
         """Refuse invalid parameters. It runs again before each use, since `set_params` may intervene."""
@@ -144,6 +163,12 @@ class Kernel(BaseEstimator, ABC):
 
     def _footprint(self, X: Array) -> tiles.Footprint:
         return tiles.Footprint.of_rows(X)
+
+    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
+        return from_processor(self._fill, X, Y)
+
+    def _identity(self, X: Array) -> bytes:
+        return identity(self, X)
 
     def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
         """Derivatives of sum(weights * tile(X, Y)), in float64. Without formulas, they are central differences."""
@@ -210,7 +235,10 @@ class Kernel(BaseEstimator, ABC):
         """
         self._check()
         with np.errstate(over="ignore", invalid="ignore"):
-            diagonal = np.array(self._diag(X), dtype=X.dtype if dtype is None else dtype)
+            bands = tiles.split(len(X), max(_NUMBERS_AT_A_TIME // max(X[0].size, 1), 1))  # X may be a file's mapping
+            diagonal = np.concatenate(
+                [self._diag(floats(X[band])) for band in bands], dtype=X.dtype if dtype is None else dtype
+            )
         if not np.isfinite(diagonal).all():
             remedy = "Use float64, scale them down," if diagonal.dtype == np.float32 else "Scale them down,"
             raise InputError(f"{self!r} overflows {diagonal.dtype} on these inputs. {remedy} or lower its parameters.")
@@ -267,114 +295,7 @@ def _plain(value: Any) -> Any:
     return value if np.ndim(value) else float(value)
 
 
-def _as_kernel(value: Kernel | float) -> Kernel:
-    return value if isinstance(value, Kernel) else Constant(value)
+def _combined(symbol: str, first: object, second: object) -> Any:
+    from widekern.kernels.algebra import combined
 
-
-class Constant(BuiltIn):
-    """k(x, y) = value. A number in a sum or product of kernels becomes one of these."""
-
-    hyperparameters = ("value",)
-
-    def __init__(self, value: float = 1.0) -> None:
-        self.value = value
-        self._check()
-
-    def _check(self) -> None:
-        check_positive("a kernel's constant", self.value, zero=True)
-
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
-        out[...] = self.value
-
-    def _diag(self, X: Array) -> Array:
-        return np.full(len(X), float(self.value))
-
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
-        return Gradient({"value": weights.sum()}, np.zeros_like(X), np.zeros_like(Y))
-
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        return {"value": Guess(variance or 1.0, _AMPLITUDE_SPREAD)}
-
-
-class _Pair(BuiltIn):
-    _operation: ClassVar[np.ufunc]
-
-    def __init__(self, k1: Kernel, k2: Kernel) -> None:
-        self.k1 = k1
-        self.k2 = k2
-        self._check()
-
-    def _check(self) -> None:
-        check_kernel("k1", self.k1)
-        check_kernel("k2", self.k2)
-
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
-        first, second = (self.k2, self.k1) if isinstance(self.k1, Constant) else (self.k1, self.k2)
-        first._fill(X, Y, out)
-        self._operation(out, _values(second, X, Y), out=out)
-
-    def _diag(self, X: Array) -> Array:
-        return self._operation(self.k1._diag(X), self.k2._diag(X), dtype=np.float64)
-
-    def _footprint(self, X: Array) -> tiles.Footprint:
-        return self.k1._footprint(X).either(self.k2._footprint(X))
-
-    def _joined(self, first: Gradient, second: Gradient) -> Gradient:
-        parameters = nested("k1", first.parameters) | nested("k2", second.parameters)
-        return Gradient(parameters, first.x + second.x, first.y + second.y)
-
-
-def _values(kernel: Kernel, X: Array, Y: Array) -> Array | float:
-    """A kernel's tile, or the one number that fills it."""
-    return float(kernel.value) if isinstance(kernel, Constant) else tiles.computed_tile(kernel._fill, X, Y, X.dtype)
-
-
-class Sum(_Pair):
-    """k1 + k2."""
-
-    _operation = np.add
-
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
-        return self._joined(self.k1._contract(X, Y, weights, inputs), self.k2._contract(X, Y, weights, inputs))
-
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        half = None if variance is None else variance / 2
-        return nested("k1", self.k1._guess(X, half)) | nested("k2", self.k2._guess(X, half))
-
-    def __repr__(self) -> str:
-        return f"{_term(self.k1)} + {_term(self.k2)}"
-
-
-class Product(_Pair):
-    """k1 * k2."""
-
-    _operation = np.multiply
-
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
-        first = self.k1._contract(X, Y, weights * _values(self.k2, X, Y), inputs)
-        return self._joined(first, self.k2._contract(X, Y, weights * _values(self.k1, X, Y), inputs))
-
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        """One factor, the one with a constant if there is one, makes up the size that the other leaves."""
-        shape, size = ("k1", "k2") if _has_constant(self.k2) and not _has_constant(self.k1) else ("k2", "k1")
-        kernel = getattr(self, shape)
-        guesses = kernel._guess(X, None)
-        if variance is not None:
-            variance /= mean_diagonal(kernel._with({name: guess.centre for name, guess in guesses.items()}), X)
-        return nested(shape, guesses) | nested(size, getattr(self, size)._guess(X, variance))
-
-    def __repr__(self) -> str:
-        return " * ".join(f"({k!r})" if isinstance(k, Sum) else _term(k) for k in (self.k1, self.k2))
-
-
-def _has_constant(kernel: Kernel) -> bool:
-    return isinstance(kernel, Constant) or any(map(_has_constant, kernel._children().values()))
-
-
-def mean_diagonal(kernel: Kernel, X: Array) -> float:
-    """The size of a kernel on a sample of these rows, or 1 if it is zero there."""
-    return float(kernel._checked_diag(X[:: max(len(X) // 200, 1)]).mean()) or 1.0
-
-
-def _term(kernel: Kernel) -> str:
-    return f"{kernel.value:.4g}" if isinstance(kernel, Constant) else repr(kernel)
+    return combined(symbol, first, second)

@@ -1,7 +1,6 @@
 """The classic kernels."""
 
 import math
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute import radial
 from widekern.compute.dense import squared_norms
+from widekern.gram.jobs import TileMaker
 from widekern.kernels.base import BuiltIn, flat
 from widekern.kernels.gradients import Gradient, Guess, like
 
@@ -50,15 +50,26 @@ class Radial(BuiltIn):
     hyperparameters = ("length_scale",)
     length_scale: ArrayLike
 
-    @abstractmethod
     def _profile(self, X: Array, Y: Array, out: Array, *, slope: bool) -> None:
         """Write the kernel, or its derivative by the squared distance, into `out`."""
+        radial.fill(out, X, Y, np.asarray(self.length_scale, float), self._kind(), slope=slope)
 
     def _check(self) -> None:
         scales("length_scale", self.length_scale)
 
     def _fill(self, X: Array, Y: Array, out: Array) -> None:
         self._profile(flat(X), flat(Y), out, slope=False)
+
+    def _kind(self) -> int:
+        """The compiled profile; the squared distance itself if there is none."""
+        return radial.GAUSSIAN
+
+    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
+        from widekern.kernels import fused
+
+        if self._kind() == radial.SQUARED_DISTANCE:
+            return super()._on_gpu(X, Y)
+        return fused.radial_profile(flat(X), flat(Y), np.asarray(self.length_scale, float), self._kind())
 
     def _diag(self, X: Array) -> Array:
         scales("length_scale", self.length_scale, X)
@@ -87,9 +98,6 @@ class RBF(Radial):
         self.length_scale = length_scale
         self._check()
 
-    def _profile(self, X: Array, Y: Array, out: Array, *, slope: bool) -> None:
-        radial.fill(out, X, Y, np.asarray(self.length_scale, float), radial.GAUSSIAN, slope=slope)
-
 
 class Matern(Radial):
     """The Matern kernel of smoothness `nu`, in the distance |(x - y) / length_scale|.
@@ -109,10 +117,12 @@ class Matern(Radial):
         if _MAX_SMOOTHNESS < self.nu < math.inf:
             raise InputError(f"nu must be at most {_MAX_SMOOTHNESS}, or infinite; got {self.nu}")
 
+    def _kind(self) -> int:
+        return _MATERN_PROFILES.get(self.nu, radial.SQUARED_DISTANCE)
+
     def _profile(self, X: Array, Y: Array, out: Array, *, slope: bool) -> None:
-        kind = _MATERN_PROFILES.get(self.nu, radial.SQUARED_DISTANCE)
-        radial.fill(out, X, Y, np.asarray(self.length_scale, float), kind, slope=slope)
-        if kind == radial.SQUARED_DISTANCE:
+        super()._profile(X, Y, out, slope=slope)
+        if self._kind() == radial.SQUARED_DISTANCE:
             z = np.sqrt(2 * self.nu * np.minimum(out, 1e8, dtype=np.float64))
             order, factor = (self.nu - 1, -self.nu) if slope else (self.nu, 1.0)
             with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute import dense, dense_adjoint
 from widekern.compute.jets import Jet
+from widekern.gram.jobs import TileMaker
 from widekern.kernels.base import BuiltIn, flat
 from widekern.kernels.gradients import Gradient, Guess
 from widekern.layers.activations import BY_NAME, Coupled, Relu, ReluSquared, Step
@@ -47,10 +48,19 @@ class DenseNetwork(BuiltIn):
 
     def _fill(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
         """With `nngp`, an NTK also writes the NNGP that it passes through."""
+        dense.fill(out, *self._operands(X, Y), ntk=self._ntk, nngp=nngp)
+
+    def _operands(self, X: Array, Y: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """The stage table, both sets as vectors, and their factors."""
         X, Y = flat(X), flat(Y)
         trace = self._trace(X, Y)
         fx, fy = np.split(trace.factors(), [len(X)], axis=2)
-        dense.fill(out, trace.stages(), X, Y, fx, fy, ntk=self._ntk, nngp=nngp)
+        return trace.stages(), X, Y, fx, fy
+
+    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
+        from widekern.kernels import fused
+
+        return fused.dense_network(*self._operands(X, Y), ntk=self._ntk)
 
     def _diag(self, X: Array) -> Array:
         return self._trace(flat(X)).diagonal()

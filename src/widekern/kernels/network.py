@@ -18,6 +18,7 @@ from widekern.compute import lane_duals
 from widekern.compute.jets import Jet
 from widekern.compute.vectors import lane_count
 from widekern.gram import memory, threads, tiles
+from widekern.gram.jobs import TileMaker
 from widekern.kernels.base import BuiltIn, as_rows, flat
 from widekern.kernels.dense import DenseNetwork
 from widekern.kernels.gradients import Gradient
@@ -156,6 +157,13 @@ class Network(BuiltIn):
         else:
             out[...] = self._general_tile(X, Y, self._planes)[-1]
 
+    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
+        from widekern.kernels import fused
+
+        if chain := self._chain(ntk=self.kind == "ntk"):
+            return chain._on_gpu(X, Y)
+        return fused.any_network(self._limit(X), flat(X), flat(Y), self._planes)
+
     def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
         chain = self._chain(ntk=self.kind == "ntk")
         return (chain._contract if chain and inputs else super()._contract)(X, Y, weights, inputs)
@@ -190,7 +198,7 @@ class Network(BuiltIn):
     def nngp_and_ntk(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, memory_limit: MemoryLimit = None
     ) -> tuple[Array, Array]:
-        """Both kernels, from one pass. It takes the arguments of a call to the network."""
+        """Both kernels, from one pass. It takes the inputs of a call to the network."""
         tangent = Network(self.layers, "ntk")
         rows, columns, edge = tangent._planned(X, Y, memory_limit, results=2)
         out = np.empty((2, len(rows), len(columns)), rows.dtype)

@@ -1,10 +1,11 @@
-"""A Gram matrix that the caller computed, dressed as a kernel so that every solver can use it."""
+"""A matrix that has been computed already, dressed as a kernel so that every solver can use it."""
 
 import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import tiles
+from widekern.gram.cache import Entry
 from widekern.kernels.base import BuiltIn
 
 
@@ -31,9 +32,26 @@ class Precomputed(BuiltIn):
         self.matrix = matrix
 
     def _fill(self, X: Array, Y: Array, out: Array) -> None:
-        out[...] = self.matrix[np.ix_(X[:, 0].astype(np.intp), Y[:, 0].astype(np.intp))]
+        out[...] = self.matrix[np.ix_(_positions(X), _positions(Y))]
 
     def _diag(self, X: Array) -> Array:
         if not self.matrix.size:
             raise InputError("this needs the precomputed matrix, which a model file does not keep; fit again")
-        return np.diagonal(self.matrix)[X[:, 0].astype(np.intp)]
+        return np.diagonal(self.matrix)[_positions(X)]
+
+
+class Stored(BuiltIn):
+    """The same, for a matrix in a tile cache."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+        out[...] = self.entry.take(_positions(X), _positions(Y))
+
+    def _diag(self, X: Array) -> Array:
+        return self.entry.diagonal(_positions(X))
+
+
+def _positions(X: Array) -> Array:
+    return X[:, 0].astype(np.intp)

@@ -12,6 +12,7 @@ from widekern._checks import check_choice, check_integer, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import tiles
+from widekern.gram.jobs import TileMaker
 from widekern.kernels.base import BuiltIn, Kernel, check_kernel, flat
 from widekern.kernels.classic import RBF, scales, spreads
 from widekern.kernels.gradients import Gradient, Guess, like, nested, row_differences
@@ -51,6 +52,9 @@ class _Mapped(BuiltIn):
 
     def _fill(self, X: Array, Y: Array, out: Array) -> None:
         self._inner()._fill(self._mapped(X), self._mapped(Y), out)
+
+    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
+        return self._inner()._on_gpu(self._mapped(X), self._mapped(Y))
 
     def _diag(self, X: Array) -> Array:
         mapped = self._mapped(X)

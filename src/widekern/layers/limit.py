@@ -27,8 +27,8 @@ class Limit:
     """Computes a graph's NNGP and NTK for inputs of shape (n, pixels * channels)."""
 
     def __init__(self, graph: Graph, channels: int) -> None:
-        self._graph, self._channels = graph, channels
-        self._flat = graph.shapes[0] == (1, 1)
+        self._graph, self.channels = graph, channels
+        self.is_flat = graph.shapes[0] == (1, 1)
         self._program = compile_program(graph.shapes, graph.operations)
         # A pixel's variance after pooling needs the covariances of its window: a program of its own.
         self._poolings = {
@@ -43,7 +43,7 @@ class Limit:
             for operation in graph.operations
             if not operation.pooled
         }
-        self.cost = self._program.cost
+        self.cost, self.positions = self._program.cost, self._program.vectors
         self.factors_per_row = sum(
             np.prod(graph.shapes[op.target]).item() * op.activation.most_factors
             for op in graph.operations
@@ -54,15 +54,15 @@ class Limit:
         """The work space, and the temporaries of one vector of inputs."""
         vectors = max(program.vectors for program in (self._program, *self._poolings.values()))
         pixels = max(height * width for height, width in self._graph.shapes)
-        return VECTOR_BYTES * (planes * vectors + 2 * self.factors_per_row + (24 + 3 * self._channels) * pixels)
+        return VECTOR_BYTES * (planes * vectors + 2 * self.factors_per_row + (24 + 3 * self.channels) * pixels)
 
     def _batch(self, rows: Array) -> _Batch:
         """Follow the variances of up to one vector of inputs through the graph, to find their factors."""
         lanes = lane_count(rows.dtype)
         batch = _Batch(aligned((rows.shape[1], lanes), rows.dtype), [])
         batch.pixels[...] = rows[np.arange(lanes) % len(rows)].T
-        images = batch.pixels.reshape(*self._graph.shapes[0], self._channels, lanes)
-        variances = {0: np.einsum("hwcn,hwcn->hwn", images, images, dtype=np.float64) / self._channels}
+        images = batch.pixels.reshape(*self._graph.shapes[0], self.channels, lanes)
+        variances = {0: np.einsum("hwcn,hwcn->hwn", images, images, dtype=np.float64) / self.channels}
         remaining = sum(operation.activation is not None for operation in self._graph.operations)
         last_use = {operation.source: operation for operation in self._graph.operations}
         for operation in self._graph.operations:
@@ -96,24 +96,29 @@ class Limit:
         summed += operation.bias
         return summed
 
-    def _runner(self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int]) -> Callable[..., None]:
-        """`spatial.run`, with a work space and everything that does not depend on the inputs."""
-        work, numbers = (
-            aligned((planes, program.vectors, lane_count(dtype)), dtype),
-            program.tables.numbers.astype(dtype),
-        )
-        numbers[0, spatial.WEIGHT] = 1 / self._channels
+    def _tables(self, program: Program, dtype: np.dtype, counts: Sequence[int]) -> list[Array]:
+        """A program's tables in this precision, and then the layouts of factors with these counts."""
+        numbers = program.tables.numbers.astype(dtype)
+        numbers[0, spatial.WEIGHT] = 1 / self.channels
         pixels = [np.prod(self._graph.shapes[op.target]) for op in self._graph.operations if op.activation]
         starts = np.cumsum([0, *(n * count for n, count in zip(pixels, counts, strict=False))])
-        layouts = np.column_stack([starts, [*counts, 0]]).astype(np.int64)
-        return lambda out, *inputs: spatial.run(out, work, *program.tables[:-1], numbers, layouts, *inputs)
+        return [*program.tables[:-1], numbers, np.column_stack([starts, [*counts, 0]]).astype(np.int64)]
+
+    def _runner(self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int]) -> Callable[..., None]:
+        """`spatial.run`, with a work space and everything that does not depend on the inputs."""
+        work, tables = (
+            aligned((planes, program.vectors, lane_count(dtype)), dtype),
+            self._tables(program, dtype, counts),
+        )
+        run: Callable[..., None] = spatial.run
+        return lambda out, *inputs: run(out, work, *tables, *inputs)
 
     def _paired(self, program: Program, batch: _Batch, shape: tuple[int, int], planes: int) -> Array:
         """A program's result between each input and itself, indexed [plane, row, column, lane]."""
         counts = [table.shape[1] for table in batch.factors]
         pixels, factors = batch.pixels.reshape(1, -1), _joined(batch, counts).reshape(1, -1)
         out = np.empty((planes, 1, shape[0] * shape[1], batch.pixels.shape[1]), pixels.dtype)
-        self._runner(program, pixels.dtype, planes, counts)(out, pixels, pixels, factors, factors, self._channels, True)
+        self._runner(program, pixels.dtype, planes, counts)(out, pixels, pixels, factors, factors, self.channels, True)
         return out.reshape(planes, *shape, -1)
 
     def diagonal(self, X: Array, planes: int) -> Array:
@@ -122,6 +127,17 @@ class Limit:
         batches = (self._batch(X[start : start + lanes]) for start in range(0, len(X), lanes))
         parts = [self._paired(self._program, batch, (1, 1), planes).reshape(planes, -1) for batch in batches]
         return np.concatenate(parts, axis=1)[:, : len(X)]
+
+    def factors_and_tables(self, X: Array, run: Callable[..., None]) -> tuple[Array, list[Array]]:
+        """Each row's factors, and the tables that go with them. `run` shares the rows out among threads."""
+        lanes, batches = lane_count(X.dtype), list[_Batch]()
+        run(
+            lambda start: self._batch(X[start : start + lanes]),
+            range(0, len(X), lanes),
+            lambda _, batch: batches.append(batch),
+        )
+        counts = _most_factors(batches)
+        return _by_row(batches, len(X), counts), self._tables(self._program, X.dtype, counts)
 
     def tile(self, X: Array, Y: Array, planes: int, checkpoint: Callable[[], None]) -> Array:
         """The NNGP, and with two planes the NTK, between the rows of X and Y, indexed [plane, x, y]."""
@@ -133,12 +149,10 @@ class Limit:
             for start in range(0, len(rows), lanes):
                 checkpoint()
                 batches.append(self._batch(rows[start : start + lanes]))
-        counts = [max(table.shape[1] for table in tables) for tables in zip(*(b.factors for b in batches), strict=True)]
-        fx = np.empty((len(X) + lanes, len(_joined(batches[0], counts))), X.dtype)
-        for start in range(0, len(X), lanes):
-            fx[start : start + lanes] = _joined(batches.pop(0), counts).T
+        counts = _most_factors(batches)
+        fx = _by_row(batches, len(X), counts)
         out = np.zeros((planes, len(X), len(batches), lanes), X.dtype)
-        if self._flat:
+        if self.is_flat:
             products = np.zeros((len(X), len(batches) * lanes), X.dtype)
             np.matmul(X, Y.T, out=products[:, : len(Y)])
         run, step = self._runner(self._program, X.dtype, planes, counts), max(_PAIRS_PER_CALL // (lanes * self.cost), 1)
@@ -147,8 +161,8 @@ class Limit:
             for start in range(0, len(X), step):
                 checkpoint()
                 part = slice(start, start + step)
-                others = products[part, b * lanes :] if self._flat else batch.pixels.reshape(1, -1)
-                run(out[:, part, b : b + 1], X[part], others, fx[part], fy, 0 if self._flat else self._channels, False)
+                others = products[part, b * lanes :] if self.is_flat else batch.pixels.reshape(1, -1)
+                run(out[:, part, b : b + 1], X[part], others, fx[part], fy, 0 if self.is_flat else self.channels, False)
         return out.reshape(planes, len(X), -1)[:, :, : len(Y)]
 
 
@@ -157,6 +171,19 @@ def _counts(window: Array, length: int) -> Array:
     counts = np.zeros((len(window), length + 1))
     np.add.at(counts, (np.arange(len(window))[:, None], window), 1)
     return counts[:, :length].copy()
+
+
+def _most_factors(batches: list[_Batch]) -> list[int]:
+    return [max(table.shape[1] for table in tables) for tables in zip(*(b.factors for b in batches), strict=True)]
+
+
+def _by_row(batches: list[_Batch], n: int, counts: Sequence[int]) -> Array:
+    """The factors of the first n rows, indexed [row, place]. Their batches leave the list."""
+    places, lanes = _joined(batches[0], counts).shape
+    out = np.empty((n + lanes, places), batches[0].pixels.dtype)
+    for start in range(0, n, lanes):
+        out[start : start + lanes] = _joined(batches.pop(0), counts).T
+    return out[:n]
 
 
 def _joined(batch: _Batch, counts: Sequence[int]) -> Array:

@@ -4,22 +4,36 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widekern._checks import check_choice
 from widekern._errors import InputError
-from widekern._types import Array, MemoryLimit
-from widekern.gram import memory, tiles
+from widekern._types import Array
 from widekern.kernels import Kernel, Matern
-from widekern.kernels.base import check_kernel, flat
+from widekern.kernels.base import check_kernel, flat, floats
 from widekern.kernels.collapse import sample_rows
 from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
+from widekern.models.placed import Placed
+from widekern.solvers.plan import DTYPES
+from widekern.solvers.problem import Problem, cross_job
 from widekern.solvers.report import Report
 
 PRECOMPUTED = "precomputed"
 MAX_CLASSES = 10_000
 _ARRAYS: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C", "allow_nd": True}
+_MAPPED: dict[str, Any] = {"allow_nd": True}  # a file's mapping is read where it lies, in its own type and order
+_SAMPLE_ROWS = 100_000
+
+
+def sample_of(X: Array) -> Array:
+    """Enough rows, evenly spread, to tell the scale of the features."""
+    return floats(X[:: -(-len(X) // _SAMPLE_ROWS)])
+
+
+def _options(X: object) -> dict[str, Any]:
+    return _MAPPED if isinstance(X, np.memmap) and X.dtype.kind in "iuf" else _ARRAYS
 
 
 def encode_labels(y: Array) -> tuple[Array, Array]:
@@ -41,14 +55,20 @@ def check_example_shape(shape: tuple[int, ...], X: Array) -> None:
         raise InputError(f"the model was fitted on examples of shape {shape}, but these have {X.shape[1:]}")
 
 
-class KernelModel(BaseEstimator):
+def _own_copy(rows: Array) -> Array:
+    converted = floats(rows)
+    return converted.copy() if np.may_share_memory(converted, rows) else converted
+
+
+class KernelModel(Placed):
     """A model whose predictions are sums of a kernel over training rows."""
 
     _state: ClassVar[tuple[str, ...]] = ("kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_")
     """The fitted attributes that a model file holds."""
+    _occasional_state: ClassVar[tuple[str, ...]] = ()
+    """Those that only some fits have."""
 
     kernel: Kernel | str | None
-    memory_limit: MemoryLimit
     kernel_: Kernel | str
     X_train_: Array
     dual_coef_: Array
@@ -74,16 +94,16 @@ class KernelModel(BaseEstimator):
 
     def _default_kernel(self, X: Array) -> Kernel:
         """Matern 5/2 at the typical distance between rows, which suits inputs in any one unit."""
-        return Matern(float(np.sqrt(2 * flat(X).var(axis=0, dtype=np.float64).sum())) or 1.0)
+        return Matern(float(np.sqrt(2 * flat(sample_of(X)).var(axis=0, dtype=np.float64).sum())) or 1.0)
 
     def _training_rows(self, X: ArrayLike, *targets: ArrayLike, **options: Any) -> Any:
         """X checked, and with it y if that is given."""
-        for name in self._state:  # a fit that fails must not leave halves of two models
+        for name in self._state + self._occasional_state:  # a fit that fails must not leave halves of two models
             self.__dict__.pop(name, None)
-        return validate_data(self, X, *targets, **_ARRAYS, **options)
+        return validate_data(self, X, *targets, **_options(X), **options)
 
-    def _fitting_kernel(self, rows: Array) -> Kernel:
-        """The kernel to fit with. Sets `kernel_`, and `X_train_` to its inputs."""
+    def _fitting_kernel(self, rows: Array, *, keep: bool = True) -> Kernel:
+        """The kernel to fit with. Sets `kernel_`, and `X_train_` to its inputs: a copy, if they are to be kept."""
         if self._precomputed:
             check_symmetric("a precomputed kernel", rows)
             self.kernel_, self.X_train_ = PRECOMPUTED, indices(len(rows))
@@ -93,7 +113,7 @@ class KernelModel(BaseEstimator):
         if self.kernel is not None:
             check_kernel("kernel", self.kernel)
         self.kernel_ = kernel = self._default_kernel(rows) if self.kernel is None else clone(self.kernel)
-        self.X_train_ = rows.copy()
+        self.X_train_ = _own_copy(rows) if keep else rows
         if kernel._is_network:  # a kernel that has become constant warns here
             kernel(rows[sample_rows(len(rows))].astype(np.float64))
         return kernel
@@ -103,9 +123,18 @@ class KernelModel(BaseEstimator):
         rows, targets = self._training_rows(X, y, **options)
         return self._fitting_kernel(rows), self.X_train_, targets
 
+    def _problem(self, kernel: Kernel, dtype: str) -> tuple[Problem, str]:
+        """The training rows' Gram matrix, and its precision. A cache holds it in that of the rows, unless told."""
+        check_choice("dtype", dtype, DTYPES)
+        problem = Problem.of(kernel, self.X_train_, self._site().less(self.X_train_.nbytes))
+        if problem.site.cache is not None:
+            dtype = self.X_train_.dtype.name if dtype == "auto" else dtype
+            kernel._checked_diag(problem.X, dtype)
+        return problem.cached(dtype), dtype
+
     def _test_rows(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        rows = validate_data(self, X, reset=False, **_ARRAYS)
+        rows = validate_data(self, X, reset=False, **_options(X))
         check_example_shape((self.n_features_in_,) if self._precomputed else self.X_train_.shape[1:], rows)
         return rows
 
@@ -119,9 +148,7 @@ class KernelModel(BaseEstimator):
 
     def _product(self, kernel: Kernel, X: Array, Y: Array, vectors: Array, dtype: str) -> Array:
         """K(X, Y) @ vectors, tile by tile within the memory limit."""
-        held, budget = 8 * len(X) * vectors.shape[1], memory.budget(self.memory_limit)
-        edge = kernel._footprint(X).choose_edge(max(len(X), len(Y)), dtype, budget, held)
-        return tiles.product(kernel._fill, X, Y, vectors, dtype, edge)
+        return cross_job(kernel, X, Y, dtype, self._site(), held=8 * len(X) * vectors.shape[1]).product(vectors)
 
     def _weighted_sum(self, X: ArrayLike, dtype: str) -> Array:
         """K(X, training rows) @ dual_coef_."""
@@ -143,4 +170,8 @@ class KernelModel(BaseEstimator):
             raise InputError("the coefficients do not match the training rows")
         if not self._precomputed and self.n_features_in_ != self.X_train_.shape[1]:
             raise InputError("the number of features does not match the training rows")
+        if "landmarks_" in vars(self):
+            positions = vars(self)["landmarks_"]
+            if positions.shape != (len(self.X_train_),) or not 0 <= positions.min() <= positions.max() < self._n_train:
+                raise InputError("the landmarks do not match the training rows")
         self.X_train_, self.report_ = np.ascontiguousarray(self.X_train_), Report(**self.report_)

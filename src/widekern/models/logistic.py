@@ -12,11 +12,10 @@ from sklearn.utils import check_random_state, compute_class_weight
 from widekern._checks import check_choice, check_integer, check_positive, finite_array
 from widekern._errors import InputError
 from widekern._progress import track
-from widekern._types import Array, MemoryLimit
+from widekern._types import Array, Folder, MemoryLimit
 from widekern.compute import learners
-from widekern.gram import memory
 from widekern.kernels import Kernel
-from widekern.kernels.base import flat
+from widekern.kernels.base import flat, floats
 from widekern.models.base import encode_labels
 from widekern.models.classifier import ScoringClassifier, columns_of, margins
 from widekern.solvers.blockwise import Blockwise
@@ -32,7 +31,7 @@ class KernelLogisticClassifier(ScoringClassifier):
 
     Parameters
     ----------
-    kernel, memory_limit, dtype : as for `KernelRidgeClassifier`.
+    kernel, memory_limit, dtype, cache, client, device : as for `KernelRidgeClassifier`.
     C : 1 / (m lambda) for m examples, as in scikit-learn. With two classes it also follows scikit-learn, which
         penalises the one function v_2 - v_1: then C = 2 / (m lambda).
     solver : "exponentiated-gradient" (Collins et al. 2008), the paper's method and the faster on MNIST; or
@@ -70,6 +69,10 @@ class KernelLogisticClassifier(ScoringClassifier):
         random_state: Any = 0,
         memory_limit: MemoryLimit = None,
         dtype: str = "auto",
+        *,
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel = kernel
         self.C = C
@@ -83,6 +86,9 @@ class KernelLogisticClassifier(ScoringClassifier):
         self.random_state = random_state
         self.memory_limit = memory_limit
         self.dtype = dtype
+        self.cache = cache
+        self.client = client
+        self.device = device
 
     def _check_settings(self) -> None:
         check_positive("C", self.C)
@@ -119,22 +125,30 @@ class KernelLogisticClassifier(ScoringClassifier):
         order = random.permutation(len(kept))
         kept, weights = kept[order], weights[order]
         kernel = self._fitting_kernel(rows if self._precomputed else rows[kept])
-        if self._precomputed:
-            self.X_train_ = self.X_train_[kept]
+        if not self._precomputed:
+            self.X_train_ = floats(rows)  # a cache knows the rows in their own order
+        problem, dtype = self._problem(kernel, self.dtype)
+        problem = problem.rows(kept)
+        self.X_train_ = problem.examples
         held_out = np.zeros_like(weights)
         if self.early_stopping:
             count = min(max(round(self.validation_fraction * len(kept)), 1), len(kept) - 1)
             held_out[:count], weights[:count] = weights[:count], 0
-        self._ascend(kernel, labels[kept], weights, held_out, random)
+        self._ascend(
+            Blockwise(problem, np.zeros((len(kept), len(self.classes_))), dtype),
+            labels[kept],
+            weights,
+            held_out,
+            random,
+        )
         return self
 
     def _ascend(
-        self, kernel: Kernel, labels: Array, weights: Array, held_out: Array, random: np.random.RandomState
+        self, learner: Blockwise, labels: Array, weights: Array, held_out: Array, random: np.random.RandomState
     ) -> None:
         n, classes = len(labels), len(self.classes_)
         C = self.C / 2 if classes == 2 else self.C
         tol = (1e-6 if n <= DIRECT_ROWS else 1e-3) if self.tol == "auto" else float(self.tol)
-        learner = Blockwise(kernel, self.X_train_, np.zeros((n, classes)), self.dtype, memory.budget(self.memory_limit))
         own, costs = labels[:, None] == np.arange(classes), C * weights
         logs = special.log_softmax(own * np.log(2 + classes * costs * learner.diagonal)[:, None], axis=1)
         rates, exact = np.ones(n), self.solver == "coordinate-ascent"

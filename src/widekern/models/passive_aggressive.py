@@ -10,16 +10,18 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import column_or_1d
 
-from widekern._checks import check_integer, check_positive
+from widekern._checks import check_choice, check_integer, check_positive
 from widekern._errors import InputError
 from widekern._progress import track
-from widekern._types import Array, MemoryLimit
+from widekern._types import Array, Folder, MemoryLimit
 from widekern.compute import learners
-from widekern.gram import memory
 from widekern.kernels import Kernel
+from widekern.kernels.base import floats
 from widekern.models.base import encode_labels
 from widekern.models.classifier import ScoringClassifier, columns_of, margins
 from widekern.solvers.blockwise import Blockwise
+from widekern.solvers.plan import DTYPES
+from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
 
 
@@ -31,7 +33,7 @@ class PassiveAggressiveClassifier(ScoringClassifier):
 
     Parameters
     ----------
-    kernel, memory_limit, dtype : as for `KernelRidgeClassifier`.
+    kernel, memory_limit, dtype, cache, client, device : as for `KernelRidgeClassifier`.
     C : the largest step (PA-I). A finite one is more robust to wrong labels.
     max_iter : the most passes.
     average : whether to predict with the mean of the learner's states after each pass, rather than the last.
@@ -66,6 +68,10 @@ class PassiveAggressiveClassifier(ScoringClassifier):
         random_state: Any = 0,
         memory_limit: MemoryLimit = None,
         dtype: str = "auto",
+        *,
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel = kernel
         self.C = C
@@ -74,11 +80,14 @@ class PassiveAggressiveClassifier(ScoringClassifier):
         self.random_state = random_state
         self.memory_limit = memory_limit
         self.dtype = dtype
+        self.cache = cache
+        self.client = client
+        self.device = device
 
-    def _learner(self, kernel: Kernel, X: Array, scores: Array) -> Blockwise:
+    def _check_settings(self) -> None:
         check_positive("C", self.C, infinite=True)
         check_integer("max_iter", self.max_iter, 1)
-        return Blockwise(kernel, X, scores, self.dtype, memory.budget(self.memory_limit))
+        check_choice("dtype", self.dtype, DTYPES)
 
     def _pass(self, learner: Blockwise, labels: Array, random: np.random.RandomState | None) -> dict[str, float]:
         counts = []
@@ -102,14 +111,17 @@ class PassiveAggressiveClassifier(ScoringClassifier):
         self.report_ = Report.of("passive-aggressive", learner.dtype, error == 0, error, self.n_iter_)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        self._check_settings()
         kernel, rows, targets = self._training_data(X, y)
         self.classes_, labels = encode_labels(targets)
         random = check_random_state(self.random_state)
         order = random.permutation(len(rows))
-        self.X_train_ = rows = rows[order]
+        problem, dtype = self._problem(kernel, self.dtype)
+        problem = problem.rows(order)
+        self.X_train_ = rows = problem.examples
         labels = labels[order]
         records: list[dict[str, float]] = []
-        learner = self._learner(kernel, rows, np.zeros((len(rows), len(self.classes_))))
+        learner = Blockwise(problem, np.zeros((len(rows), len(self.classes_))), dtype)
         total = np.zeros_like(learner.coefficients)
         with track("Learning") as update:
             while len(records) < self.max_iter and (not records or records[-1]["training_error"] > 0):
@@ -134,6 +146,7 @@ class PassiveAggressiveClassifier(ScoringClassifier):
         """One pass over these examples, in their order. The first call needs all the `classes`."""
         if self._precomputed:
             raise InputError("partial_fit needs a kernel, not a precomputed matrix")
+        self._check_settings()
         fitted = self.__sklearn_is_fitted__()
         if not fitted and classes is None:
             raise InputError("classes must be passed on the first call to partial_fit")
@@ -150,7 +163,8 @@ class PassiveAggressiveClassifier(ScoringClassifier):
             if fitted
             else np.zeros((len(rows), len(known)))
         )
-        learner = self._learner(kernel, rows, scores)
+        rows = floats(rows)
+        learner = Blockwise(Problem.of(kernel, rows, self._site()), scores, self.dtype)
         history = columns_of([self._pass(learner, np.searchsorted(known, targets).astype(np.int64), None)])
         if fitted:
             history = {name: np.append(self.history_[name], values) for name, values in history.items()}

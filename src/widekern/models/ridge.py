@@ -9,21 +9,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_choice, check_integer, check_positive, finite_array
 from widekern._errors import InputError
-from widekern._types import Array, MemoryLimit
-from widekern.gram import memory
+from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
-from widekern.kernels.precomputed import Precomputed, indices
 from widekern.models.base import KernelModel, encode_labels
-from widekern.solvers import leave_one_out
-from widekern.solvers.plan import DIRECT_ROWS, DTYPES, SOLVERS, Plan, choose_plan, float32_ridge
+from widekern.solvers import leave_one_out, low_rank
+from widekern.solvers.plan import DIRECT_ROWS, DTYPES, SOLVERS, choose_plan, float32_ridge, is_low_rank
+from widekern.solvers.problem import Problem
+from widekern.solvers.report import Report
 from widekern.solvers.system import System, warn_if_short
 
 _TIGHT_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
+_LOW_RANK_TOLERANCE = 1e-4  # nearly dependent landmarks leave rounding errors that a tighter one would meet
 _LARGEST_FLOAT32 = 1e25  # diagonal that leaves room for sums and coefficients
 
 
 class _KernelRidge(KernelModel):
     _state = (*KernelModel._state, "ridge_", "dtype_", "n_iter_")
+    _occasional_state = ("landmarks_", "n_seen_")
     _large_job_tolerance: float
 
     def __init__(
@@ -35,6 +37,11 @@ class _KernelRidge(KernelModel):
         memory_limit: MemoryLimit = None,
         dtype: str = "auto",
         max_iter: int = 500,
+        *,
+        n_landmarks: int | str = "auto",
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel = kernel
         self.ridge = ridge
@@ -43,6 +50,10 @@ class _KernelRidge(KernelModel):
         self.memory_limit = memory_limit
         self.dtype = dtype
         self.max_iter = max_iter
+        self.n_landmarks = n_landmarks
+        self.cache = cache
+        self.client = client
+        self.device = device
 
     def _check_settings(self) -> None:
         if self.ridge != "auto":
@@ -55,45 +66,63 @@ class _KernelRidge(KernelModel):
         check_choice("dtype", self.dtype, DTYPES)
         check_integer("max_iter", self.max_iter, 1)
 
-    def _solve(self, kernel: Kernel, X: Array, targets: Array) -> None:
+    def _fit(self, rows: Array, targets: Array) -> None:
         self._check_settings()
-        n, budget = len(X), memory.budget(self.memory_limit)
-        columns = targets.reshape(n, -1)
-        outputs = columns.shape[1]
-        ridge = leave_one_out.LARGE_JOB_RIDGE if self.ridge == "auto" else float(self.ridge)
-        diagonal = kernel._checked_diag(X, "float32" if self.dtype == "float32" else "float64").astype(np.float64)
-        plan = choose_plan(kernel, X, outputs, ridge, self.solver, self.dtype, budget)
-        if self.ridge == "auto":
-            if (n <= DIRECT_ROWS or plan.solver == "cholesky") and leave_one_out.bytes_needed(n, outputs) <= budget:
+        columns = targets.reshape(len(targets), -1)
+        approximate = is_low_rank(self.solver, len(rows))
+        kernel = self._fitting_kernel(rows, keep=not approximate)
+        solution, self.report_ = (self._solve_low_rank if approximate else self._solve)(kernel, columns)
+        self.n_iter_, self.dual_coef_ = self.report_.iterations, solution.reshape(-1, *targets.shape[1:])
+
+    def _solve(self, kernel: Kernel, targets: Array) -> tuple[Array, Report]:
+        (n, outputs), automatic = targets.shape, self.ridge == "auto"
+        ridge = leave_one_out.LARGE_JOB_RIDGE if automatic else float(self.ridge)
+        problem, wanted = self._problem(kernel, self.dtype)
+        diagonal = problem.kernel._checked_diag(problem.X, "float32" if wanted == "float32" else "float64")
+        plan = choose_plan(problem, outputs, ridge, self.solver, wanted)
+        if automatic:
+            affordable = leave_one_out.bytes_needed(n, outputs) <= problem.site.budget
+            if affordable and (n <= DIRECT_ROWS or plan.solver == "cholesky"):
                 # The matrix is needed twice, and for convolutional kernels it is nearly all of the work.
-                gram = kernel(X.astype(plan.dtype, copy=False), memory_limit=budget)
-                kernel, X, budget = Precomputed(gram), indices(n), budget - gram.nbytes
-                ridge = leave_one_out.best_ridge(kernel, X, columns, budget)
+                problem = problem.in_memory(plan.dtype)
+                ridge = leave_one_out.best_ridge(problem, targets)
             else:
-                ridge = leave_one_out.ridge_from_sample(kernel, X, columns, budget)
-            ridge = max(ridge, float32_ridge(n)) if self.dtype == "float32" else ridge
-        for dtype in self.dtype, "float64":  # an automatic float32 that stalls gets a second try in float64
+                ridge = leave_one_out.ridge_from_sample(problem, targets)
+            ridge = max(ridge, float32_ridge(n)) if wanted == "float32" else ridge
+        for dtype in wanted, "float64":  # an automatic float32 that stalls gets a second try in float64
             if dtype == "auto" and diagonal.max() > _LARGEST_FLOAT32:
                 continue
-            plan = choose_plan(kernel, X, outputs, ridge, self.solver, dtype, budget)
-            system = System(kernel._fill, X, diagonal, ridge * (diagonal.mean() or 1.0), plan)
-            solution, report = system.solve(columns, self._tolerance(n, plan), self.max_iter)
-            precision = system.dtype
+            plan = choose_plan(problem, outputs, ridge, self.solver, dtype)
+            tol = self._tolerance(n, plan.solver, plan.dtype)
+            system = System(problem, diagonal, ridge * (diagonal.mean(dtype=np.float64) or 1.0), plan)
+            solution, report = system.solve(targets, tol, self.max_iter)
+            self.ridge_, self.dtype_ = ridge, system.dtype
             del system
             if report.converged or report.iterations >= self.max_iter or (dtype, plan.dtype) != ("auto", "float32"):
                 break
-        warn_if_short(report, self._tolerance(n, plan), self.max_iter)
-        self.dual_coef_, self.report_ = solution.reshape(targets.shape), report
-        self.ridge_, self.dtype_, self.n_iter_ = ridge, precision, report.iterations
+        warn_if_short(report, tol, self.max_iter)
+        return solution, report
 
-    def _tolerance(self, n: int, plan: Plan) -> float:
+    def _solve_low_rank(self, kernel: Kernel, targets: Array) -> tuple[Array, Report]:
+        (n, outputs), problem = targets.shape, Problem.of(kernel, self.X_train_, self._site())
+        count = low_rank.landmark_count(self.n_landmarks, n, outputs, problem.site.budget)
+        diagonal, weights = kernel._checked_diag(problem.X, np.float64), np.ones(n)
+        ridge = leave_one_out.ridge_from_sample(problem, targets) if self.ridge == "auto" else float(self.ridge)
+        model, shift = low_rank.LowRank(problem, diagonal, count, outputs), ridge * (diagonal.mean() or 1.0)
+        factor = low_rank.shifted_factor(model.estimated_precision(weights), shift)
+        tol = self._tolerance(n, "low-rank", "float64")
+        solution, report = model.solve(targets, weights, shift, factor, tol, self.max_iter)
+        warn_if_short(report, tol, self.max_iter)
+        self.X_train_, self.landmarks_, self.n_seen_ = model.basis.landmarks, model.choice.rows, n
+        self.ridge_, self.dtype_ = ridge, "float64"
+        return model.coefficients(solution), report
+
+    def _tolerance(self, n: int, solver: str, dtype: str) -> float:
         if self.tol != "auto":
             return float(self.tol)
-        return (
-            self._large_job_tolerance
-            if n > DIRECT_ROWS and plan.solver == "iterative"
-            else _TIGHT_TOLERANCE[plan.dtype]
-        )
+        if n > DIRECT_ROWS and solver != "cholesky":
+            return self._large_job_tolerance
+        return _LOW_RANK_TOLERANCE if solver == "low-rank" else _TIGHT_TOLERANCE[dtype]
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -108,17 +137,23 @@ class KernelRidgeRegressor(RegressorMixin, _KernelRidge):
     kernel : a kernel; "precomputed"; or None, for Matern 5/2 at the typical distance between training rows.
     ridge : relative to the mean of the Gram matrix's diagonal. "auto" minimises the exact leave-one-out
         error: on all rows where a direct solve is affordable, and otherwise on a sample of 2,000.
-    solver : "cholesky", "iterative", or "auto", which is Cholesky up to 5,000 rows.
-    tol : the true relative residual to reach; a fit that misses it warns. "auto" is 1e-6 (1e-3 in float32),
-        except for the iterative solver beyond 5,000 rows: 1e-4 in regression and 1e-2 in classification.
+    solver : "cholesky" and "iterative" are exact, and "low-rank" approximates the kernel. "auto" is Cholesky up to
+        5,000 rows and iterative up to 200,000; beyond that it is low-rank, with a warning.
+    tol : the true relative residual to reach; a fit that misses it warns. "auto" is 1e-6 (1e-3 in float32, 1e-4
+        at low rank). When iterating on more than 5,000 rows it is 1e-4 in regression and 1e-2 in classification.
     memory_limit : bytes, or a size such as "2GB". By default, most of the free memory.
     dtype : the precision in which the Gram matrix is held. "auto" is float64 unless the job is large.
     max_iter : the most iterations to run.
     center_y : whether to subtract the mean of y first, as `intercept_`. Use it when y is far from zero.
+    n_landmarks : the low-rank solver's rank. "auto" is 2,000, or as many as memory allows.
+    cache : a folder in which the kernel's tiles survive an interruption, and serve later fits.
+    client : a Dask client. Its workers compute and keep the tiles.
+    device : "cpu" or "cuda".
 
     Attributes
     ----------
     kernel_, ridge_, dual_coef_, X_train_, n_iter_
+    landmarks_ : after a low-rank fit, the positions of the training rows that `X_train_` keeps.
     dtype_ : the precision in which predictions compute the kernel.
     report_ : solver, dtype, exact, converged, residual, iterations and jitter.
     """
@@ -136,8 +171,14 @@ class KernelRidgeRegressor(RegressorMixin, _KernelRidge):
         dtype: str = "auto",
         max_iter: int = 500,
         center_y: bool = False,
+        *,
+        n_landmarks: int | str = "auto",
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
     ) -> None:
-        super().__init__(kernel, ridge, solver, tol, memory_limit, dtype, max_iter)
+        later: dict[str, Any] = {"n_landmarks": n_landmarks, "cache": cache, "client": client, "device": device}
+        super().__init__(kernel, ridge, solver, tol, memory_limit, dtype, max_iter, **later)
         self.center_y = center_y
 
     def __sklearn_tags__(self) -> Any:
@@ -146,10 +187,10 @@ class KernelRidgeRegressor(RegressorMixin, _KernelRidge):
         return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        kernel, rows, targets = self._training_data(X, y, multi_output=True, y_numeric=True)
+        rows, targets = self._training_rows(X, y, multi_output=True, y_numeric=True)
         targets = finite_array("y", targets)
         self.intercept_ = targets.mean(axis=0) if self.center_y else np.zeros(targets.shape[1:])
-        self._solve(kernel, rows, targets - self.intercept_)
+        self._fit(rows, targets - self.intercept_)
         return self
 
     def predict(self, X: ArrayLike) -> Array:
@@ -174,14 +215,10 @@ class KernelRidgeClassifier(ClassifierMixin, _KernelRidge):
     _large_job_tolerance = 1e-2
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        kernel, rows, targets = self._training_data(X, y)
+        rows, targets = self._training_rows(X, y)
         self.classes_, labels = encode_labels(targets)
         count = len(self.classes_)
-        self._solve(
-            kernel,
-            rows,
-            2.0 * labels - 1 if count == 2 else (labels[:, None] == np.arange(count)) - 1 / count,
-        )
+        self._fit(rows, 2.0 * labels - 1 if count == 2 else (labels[:, None] == np.arange(count)) - 1 / count)
         return self
 
     def decision_function(self, X: ArrayLike) -> Array:

@@ -1,28 +1,37 @@
-"""Cholesky factors of single blocks, and the one policy for matrices that rounding has made indefinite."""
+"""Cholesky factors of single blocks, and the one policy for matrices that rounding has made indefinite.
+
+Each function works where its matrix is: in this process, or on the GPU.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import LinAlgError, get_lapack_funcs
+from scipy.linalg import LinAlgError, get_blas_funcs, get_lapack_funcs, lapack, solve_triangular
 
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.gram.gpu import gpu
 
 _Factor = TypeVar("_Factor")
 
 
 def cholesky(block: Array, rounding: Array | float = 0.0) -> Array:
-    """Overwrite a C-ordered matrix, of which only the lower triangle is read, with its lower factor.
+    """The lower factor of a C-ordered matrix, of which only the lower triangle is read. It may be overwritten.
 
     A squared pivot at or below `rounding` is no more than rounding error, and counts as a failure.
     """
-    (potrf,) = get_lapack_funcs(["potrf"], [block])
-    upper, info = potrf(block.T, lower=False, overwrite_a=True, clean=True)
-    if info != 0 or not np.all(np.diagonal(upper) ** 2 > rounding):
+    if isinstance(block, np.ndarray):
+        (potrf,) = get_lapack_funcs(["potrf"], [block])
+        upper, info = potrf(block.T, lower=False, overwrite_a=True, clean=True)
+        lower, pivots = upper.T, np.diagonal(upper)
+    else:
+        lower, info = gpu().cholesky(block), 0
+        pivots = gpu().get(lower.diagonal())
+    if info != 0 or not np.all(pivots**2 > rounding):
         raise LinAlgError("the matrix is not numerically positive definite")
-    return upper.T
+    return lower
 
 
 def pivot_rounding(diagonal: Array, dtype: np.dtype[Any]) -> Array:
@@ -30,10 +39,43 @@ def pivot_rounding(diagonal: Array, dtype: np.dtype[Any]) -> Array:
     return (4 + np.sqrt(len(diagonal)) / 4) * float(np.finfo(dtype).eps) * diagonal
 
 
+def solve_lower(lower: Array, right: Array, trans: str = "N") -> Array:
+    """lower^-1 right, or with trans="T", lower'^-1 right."""
+    if isinstance(lower, np.ndarray):
+        return solve_triangular(lower, right, lower=True, trans=trans, check_finite=False)
+    return gpu().solve_triangular(lower, right, trans)
+
+
 def inverse_factor(lower: Array) -> Array:
-    """Overwrite a C-ordered lower triangular matrix with its inverse."""
+    """The inverse of a C-ordered lower triangular matrix, which may be overwritten."""
+    if not isinstance(lower, np.ndarray):
+        return solve_lower(lower, gpu().arrays.eye(len(lower), dtype=lower.dtype))
     (trtri,) = get_lapack_funcs(["trtri"], [lower])
     return trtri(lower.T, lower=False, overwrite_c=True)[0].T
+
+
+def inverse_from_factor(lower: Array) -> Array:
+    """At least the lower triangle of (lower lower')^-1. The factor may be overwritten."""
+    if not isinstance(lower, np.ndarray):
+        return square(inverse_factor(lower).T)
+    return lapack.dpotri(lower.T, lower=False, overwrite_c=True)[0].T
+
+
+def square(rows: Array) -> Array:
+    """At least the lower triangle of rows rows'."""
+    if not isinstance(rows, np.ndarray):
+        return rows @ rows.T
+    (syrk,) = get_blas_funcs(["syrk"], [rows])
+    return (syrk(1.0, rows) if rows.flags.f_contiguous else syrk(1.0, rows.T, trans=True)).T
+
+
+def add_to_diagonal(matrix: Array, values: Array | float) -> None:
+    matrix.flat[:: len(matrix) + 1] += values
+
+
+def log_determinant(lower: Array) -> float:
+    """Of lower lower'."""
+    return 2 * float(np.log(lower.diagonal().astype(np.float64)).sum())
 
 
 def with_jitter(factorise: Callable[[float], _Factor], dtype: DTypeLike, above: float = -1) -> tuple[_Factor, float]:

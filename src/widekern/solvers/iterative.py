@@ -11,20 +11,32 @@ whose product with a vector is one sweep up the triangle and one down (Eisenstat
 iteration with no preconditioner at all.
 """
 
+import math
 from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
-from scipy.linalg import LinAlgError, get_blas_funcs, solve_triangular
 
 from widekern._progress import track
 from widekern._types import Array
 from widekern.gram import threads, tiles
 from widekern.gram.triangle import Triangle
-from widekern.solvers.factor import cholesky, inverse_factor, pivot_rounding
+from widekern.solvers import krylov
+from widekern.solvers.factor import (
+    add_to_diagonal,
+    cholesky,
+    inverse_factor,
+    log_determinant,
+    pivot_rounding,
+    solve_lower,
+    square,
+)
 
 LANDMARK_BLOCKS = 2
 _OMEGA = 0.6
 _LEADING = 128
+_SHARED_ENTRIES = 2**21
+_QUADRATURE_RESIDUAL = 5e-3  # the quadrature's error goes as its square
 
 
 def row_order(X: Array, edge: int) -> Array:
@@ -44,22 +56,23 @@ class SchurConjugateGradients:
     """Solves (K + diag(shift)) x = y. The rows should be in `row_order`."""
 
     def __init__(self, gram: Triangle, diagonal: Array, shift: Array) -> None:
-        self._gram = gram
+        self._gram, self._job = gram, gram.job
         landmarks, self._blocks = gram.blocks[:LANDMARK_BLOCKS], gram.blocks[LANDMARK_BLOCKS:]
         self._m = m = landmarks[-1].stop
-        rounding = pivot_rounding(diagonal + shift, gram.dtype)
+        rounding, shift = pivot_rounding(diagonal + shift, gram.dtype), gram.job.put(shift)
         with track("Preconditioner") as update:
-            corner = np.zeros((m, m))
+            corner = gram.job.put(np.zeros((m, m)))
             for rows in landmarks:
                 corner[rows, : rows.stop] = gram.panel(rows, rows.stop)
-            corner[np.diag_indices(m)] += shift[:m]
+            add_to_diagonal(corner, shift[:m])
             self._root = cholesky(corner, rounding[:m]).astype(gram.dtype, copy=False)
+            del corner
             self._features: list[Array] = []
             self._whiteners: list[Array] = []
             for rows in self._blocks:
-                features = solve_triangular(self._root, gram.panel(rows, m).T, lower=True, check_finite=False).T
-                block = _less_square(gram.tile(rows, rows, gram.dtype), features)
-                block[np.diag_indices_from(block)] += shift[rows]
+                features = solve_lower(self._root, gram.panel(rows, m).T).T
+                block = _less_square(gram.diagonal_block(rows), features)
+                add_to_diagonal(block, shift[rows])
                 self._features.append(features)
                 self._whiteners.append(inverse_factor(cholesky(block, rounding[rows])).astype(gram.dtype, copy=False))
                 update(rows.stop / len(shift))
@@ -67,38 +80,23 @@ class SchurConjugateGradients:
     def _parts(self) -> list[tuple[slice, Array, Array]]:
         return list(zip(self._blocks, self._features, self._whiteners, strict=True))
 
-    def _left_times(self, rows: slice, features: Array, vectors: Array) -> Array:
-        """One block's rows of S, left of the diagonal, times `vectors`, whose landmark rows hold E' times the rest."""
-        total = np.zeros_like(vectors[rows])
-
-        def multiply(columns: slice) -> Array:
-            if columns.start == 0:
-                return -(features @ vectors[columns])
-            return self._gram.tile(rows, columns, vectors.dtype) @ vectors[columns]
-
-        def add(columns: slice, part: Array) -> None:
-            total[...] += part
-
-        threads.run(multiply, [slice(0, self._m), *self._gram.pieces(rows, self._m)], add)
-        return total
-
-    def _add_transposed(self, rows: slice, features: Array, part: Array, sums: Array) -> None:
-        """Add `part` times one block's rows of K to `sums`; in the landmarks' columns, times its rows of E."""
-
-        def add(columns: slice) -> None:
-            sums[:, columns] += part @ (self._gram.tile(rows, columns, part.dtype) if columns.start else features)
-
-        threads.run(add, [slice(0, self._m), *self._gram.pieces(rows, self._m)])
+    def _times(self, matrix: Array, vectors: Array) -> Array:
+        """matrix @ vectors, on the threads that share a sweep."""
+        parts: list[Array] = []
+        bands = tiles.split(len(matrix), max(_SHARED_ENTRIES // matrix.shape[1], 1))
+        self._job.run(lambda band: matrix[band] @ vectors, bands, lambda band, part: parts.append(part))
+        return np.concatenate(parts)
 
     def _down(self, right: Array) -> Array:
         """(I / omega + L)^-1 right. Vectors have a row for every example, with zeros for the landmarks."""
-        out, unscaled = np.zeros_like(right), np.zeros_like(right)
+        m, out, unscaled = self._m, np.zeros_like(right), np.zeros_like(right)
         with threads.team():
-            for rows, features, whitener in self._parts():
-                out[rows] = _OMEGA * (right[rows] - whitener @ self._left_times(rows, features, unscaled))
+            for rows, features, whitener in self._parts():  # the landmarks' rows gather E' times the others
+                left = self._gram.left_times(rows, m, unscaled) - self._times(features, unscaled[:m])
+                out[rows] = _OMEGA * (right[rows] - whitener @ left)
                 part = out[rows].T @ whitener
                 unscaled[rows] = part.T
-                unscaled[: self._m] += (part @ features).T
+                unscaled[:m] += (part @ features).T
         return out
 
     def _up(self, right: Array) -> tuple[Array, Array]:
@@ -107,40 +105,53 @@ class SchurConjugateGradients:
         sums = np.zeros_like(right.T, order="C")
         with threads.team():
             for rows, features, whitener in reversed(self._parts()):
-                out[rows] = _OMEGA * (right[rows] - whitener @ (sums[:, rows].T - features @ sums[:, :m].T))
+                below = sums[:, rows].T - self._times(features, sums[:, :m].T)
+                out[rows] = _OMEGA * (right[rows] - whitener @ below)
                 part = out[rows].T @ whitener
                 unscaled[rows] = part.T
-                self._add_transposed(rows, features, part, sums)
+                sums[:, :m] += part @ features
+                self._gram.add_from_left(rows, m, part, sums)
         return out, unscaled
+
+    def _apply(self, direction: Array) -> tuple[Array, Array]:
+        lifted, unscaled = self._up(direction.astype(self._gram.dtype))
+        return lifted + self._down((direction + (1 - 2 / _OMEGA) * lifted).astype(self._gram.dtype)), unscaled
 
     def solve(self, right: Array, enough: Callable[[float], bool]) -> Array:
         """Iterate until `enough` accepts the estimate of the relative residual."""
-        m, dtype = self._m, self._gram.dtype
-        head = solve_triangular(self._root, right[:m], lower=True, check_finite=False)
-        reduced = np.zeros(right.shape, dtype)
+        m, dtype, right = self._m, self._gram.dtype, self._job.put(right)
+        head = solve_lower(self._root, right[:m])
+        reduced, solution = np.zeros_like(right, dtype), np.zeros_like(right)
         for rows, features, whitener in self._parts():
             reduced[rows] = whitener @ (right[rows] - features @ head.astype(dtype)).astype(dtype)
-        residual = self._down(reduced).astype(np.float64)
-        direction, solution = residual.copy(), np.zeros(right.shape)
-        squares = _dots(residual, residual)
-        start = squares.sum()
-        while True:
-            lifted, unscaled = self._up(direction.astype(dtype))
-            image = lifted + self._down((direction + (1 - 2 / _OMEGA) * lifted).astype(dtype))
-            curvature = _dots(direction, image)
-            if not np.all(curvature >= 0):
-                raise LinAlgError("the matrix is not numerically positive definite")
-            length = _ratio(squares, curvature)
-            solution += length * unscaled
-            residual -= length * image
-            previous, squares = squares, _dots(residual, residual)
-            direction = residual + _ratio(squares, previous) * direction
-            if enough(float(np.sqrt(_ratio(squares.sum(), start)))):
+        for step in krylov.steps(self._apply, self._down(reduced).astype(np.float64)):
+            solution += step.move
+            if enough(step.estimate):
                 break
         for rows, features, _ in self._parts():  # in float64: the largest eigenvalues magnify any error here
             head -= features.T @ solution[rows]
-        solution[:m] = solve_triangular(self._root, head, lower=True, trans="T", check_finite=False)
-        return solution
+        solution[:m] = solve_lower(self._root, head, "T")
+        return self._job.get(solution)
+
+    def log_determinant(self, probes: int, max_iter: int) -> tuple[float, float]:
+        """An estimate, and its standard error.
+
+        The landmarks, the diagonal blocks and the sweeps have determinants that are known. What is left is that of the
+        preconditioned matrix, whose logarithm's trace is the mean of z' log(A) z over random signs z.
+        """
+        rest = self._gram.blocks[-1].stop - self._m
+        known = log_determinant(self._root) - sum(map(log_determinant, self._whiteners)) - 2 * rest * math.log(_OMEGA)
+        if not rest:
+            return known, 0.0
+        signs = np.zeros((self._m + rest, probes))
+        signs[self._m :] = np.random.default_rng(0).choice([-1.0, 1.0], (rest, probes))
+        coefficients = []
+        for step in islice(krylov.steps(self._apply, self._job.put(signs)), max_iter):
+            coefficients.append((self._job.get(step.length), self._job.get(step.turn)))
+            if step.estimate < _QUADRATURE_RESIDUAL:
+                break
+        traces = [rest * krylov.log_quadrature(*column) for column in np.array(coefficients).transpose(2, 1, 0)]
+        return known + float(np.mean(traces)), float(np.std(traces, ddof=1)) / math.sqrt(probes)
 
 
 def _less_square(block: Array, features: Array) -> Array:
@@ -150,15 +161,5 @@ def _less_square(block: Array, features: Array) -> Array:
     """
     leading, rest = features[:, :_LEADING].astype(np.float64), features[:, _LEADING:]
     for part in (leading, rest) if rest.size else (leading,):
-        (syrk,) = get_blas_funcs(["syrk"], [part])
-        block = block - syrk(1.0, part.T, trans=True).T
+        block = block - square(part)
     return block
-
-
-def _dots(first: Array, second: Array) -> Array:
-    return np.einsum("ij,ij->j", first, second)
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    """top / bottom, and 0 for an output that is already solved."""
-    return top / np.where(bottom > 0, bottom, np.inf)

@@ -8,8 +8,8 @@ from scipy.linalg import eigh
 from widekern._progress import track
 from widekern._types import Array
 from widekern.gram.memory import require
-from widekern.kernels import Kernel
 from widekern.solvers.plan import float32_ridge
+from widekern.solvers.problem import Problem
 
 RIDGES = np.array([float(f"{ridge:.3g}") for ridge in np.logspace(-9, 3, 97)])
 """The candidates, relative to the mean of the diagonal."""
@@ -41,22 +41,23 @@ def squared_errors(gram: Array, targets: Array, ridges: Array) -> Array:
     return total / targets.size
 
 
-def _errors(kernel: Kernel, X: Array, targets: Array, budget: int) -> Array:
+def _errors(problem: Problem, targets: Array) -> Array:
     with track("Choosing the ridge"):
-        gram = kernel(X.astype(np.float64, copy=False), memory_limit=budget)
+        gram = problem.kernel._matrix(problem.X.astype(np.float64, copy=False), None, problem.site)
         return squared_errors(gram, targets / (np.abs(targets).max() or 1.0), RIDGES)
 
 
-def best_ridge(kernel: Kernel, X: Array, targets: Array, budget: int) -> float:
+def best_ridge(problem: Problem, targets: Array) -> float:
     """The candidate with the least leave-one-out error."""
-    return float(RIDGES[np.argmin(_errors(kernel, X, targets, budget))])
+    return float(RIDGES[np.argmin(_errors(problem, targets))])
 
 
-def ridge_from_sample(kernel: Kernel, X: Array, targets: Array, budget: int) -> float:
+def ridge_from_sample(problem: Problem, targets: Array) -> float:
     """A ridge for a large job. The best ridge is a ratio of noise to signal, so it carries over from a sample."""
-    count = min(len(X), _SAMPLE_ROWS, max(math.isqrt(budget // (16 * _MATRICES)), 2))
+    n, budget = len(targets), problem.site.budget
+    count = min(n, _SAMPLE_ROWS, max(math.isqrt(budget // (16 * _MATRICES)), 2))
     require(bytes_needed(count, targets.shape[1]), budget, "choosing the ridge", "give the ridge as a number")
-    rows = np.random.default_rng(0).permutation(len(X))[:count]
-    errors = _errors(kernel, X[rows], targets[rows], budget)
-    usual = np.searchsorted(RIDGES, max(LARGE_JOB_RIDGE, float32_ridge(len(X))))
+    rows = np.random.default_rng(0).permutation(n)[:count]
+    errors = _errors(problem.rows(rows), targets[rows])
+    usual = np.searchsorted(RIDGES, max(LARGE_JOB_RIDGE, float32_ridge(n)))
     return float(RIDGES[usual if errors[usual] <= (1 + _CLEAR_GAIN) * errors.min() else errors.argmin()])

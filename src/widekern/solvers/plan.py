@@ -1,28 +1,30 @@
 """Choosing a solver, a precision and a block size that fit a memory budget."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
-from widekern._checks import check_choice
 from widekern._types import Array
 from widekern.gram.memory import require
 from widekern.gram.tiles import Footprint, round_edge
 from widekern.gram.triangle import panel_sizes
-from widekern.kernels import Kernel
 from widekern.solvers.iterative import LANDMARK_BLOCKS
+from widekern.solvers.problem import Problem
 
-SOLVERS = ("auto", "cholesky", "iterative")
+SOLVERS = ("auto", "cholesky", "iterative", "low-rank")
 DTYPES = ("auto", "float32", "float64")
 DIRECT_ROWS = 5000
 """Up to this many rows, a factorisation, and the eigenvectors for leave-one-out, take seconds."""
+EXACT_ROWS = 200_000
+"""Beyond this many rows, each pass over the whole kernel takes minutes or more."""
 
 _BLOCKWISE = "blockwise"
 _LONGEST_BLOCK = 1536
 _FEWEST_BLOCKS = 16
 _SHORTEST_BLOCK = 16
 _LARGE_FLOAT64_BYTES = 8e9  # a triangle beyond this is halved even where it fits, which also halves the time
-_VECTORS = 14  # copies of the right-hand sides that the iteration and its refinement hold
+_VECTORS = 18  # copies of the right-hand sides that the iteration and its refinement hold
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,19 @@ class Plan:
     """Bytes for keeping the kernel matrix's lower triangle."""
     grain: int
     """The longest tile to ask the kernel for."""
+
+
+def is_low_rank(solver: str, n: int) -> bool:
+    """Whether to approximate. Doing so without being asked warns."""
+    if solver == "auto" and n > EXACT_ROWS:
+        warnings.warn(
+            f"with more than {EXACT_ROWS:,} rows the kernel is approximated. Ask for the solver 'low-rank' to accept "
+            "that, or 'iterative' to use the whole kernel.",
+            UserWarning,
+            stacklevel=2,
+        )
+        return True
+    return solver == "low-rank"
 
 
 def float32_ridge(n: int) -> float:
@@ -63,9 +78,9 @@ def _fit(X: Array, footprint: Footprint, outputs: int, solver: str, dtype: str, 
     return Plan(solver, dtype, edge, room, min(edge, footprint.longest_edge))
 
 
-def choose_plan(kernel: Kernel, X: Array, outputs: int, ridge: float, solver: str, dtype: str, budget: int) -> Plan:
-    """Settle "auto" choices for the rows X, with `ridge` relative to the diagonal. Refuses what cannot fit."""
-    n, footprint = len(X), kernel._footprint(X)
+def choose_plan(problem: Problem, outputs: int, ridge: float, solver: str, dtype: str) -> Plan:
+    """Settle "auto" choices with `ridge` relative to the diagonal. Refuses what cannot fit."""
+    X, n, budget, footprint = problem.X, len(problem.X), problem.site.budget, problem.kernel._footprint(problem.X)
     precision = "float64" if dtype == "auto" else dtype
     if solver == "auto":
         solver = (
@@ -74,25 +89,25 @@ def choose_plan(kernel: Kernel, X: Array, outputs: int, ridge: float, solver: st
             else "iterative"
         )
     plan = _fit(X, footprint, outputs, solver, precision, budget)
-    too_large = _is_too_large(n, plan) if solver == "iterative" else plan.room < 0
+    too_large = _is_too_large(problem, plan) if solver == "iterative" else plan.room < 0
     if dtype == "auto" and n > DIRECT_ROWS and ridge >= float32_ridge(n) and too_large:
         plan = _fit(X, footprint, outputs, solver, "float32", budget)
-    remedy = "use the iterative solver" if solver == "cholesky" else "fit fewer rows"
+    remedy = "use the iterative solver" if solver == "cholesky" else "use the low-rank solver"
     require(budget - plan.room, budget, f"the {solver} solver for {n:,} rows", remedy)
     return plan
 
 
-def plan_blocks(kernel: Kernel, X: Array, outputs: int, dtype: str, budget: int) -> Plan:
+def plan_blocks(problem: Problem, outputs: int, dtype: str) -> Plan:
     """The plan for a learner that needs only the triangle, and whose result float32's rounding does not disturb."""
-    check_choice("dtype", dtype, DTYPES)
-    footprint = kernel._footprint(X)
+    X, budget, footprint = problem.X, problem.site.budget, problem.kernel._footprint(problem.X)
     plan = _fit(X, footprint, outputs, _BLOCKWISE, "float64" if dtype == "auto" else dtype, budget)
-    if dtype == "auto" and len(X) > DIRECT_ROWS and _is_too_large(len(X), plan):
+    if dtype == "auto" and len(X) > DIRECT_ROWS and _is_too_large(problem, plan):
         plan = _fit(X, footprint, outputs, _BLOCKWISE, "float32", budget)
     require(budget - plan.room, budget, f"learning from {len(X):,} rows", "fit fewer rows")
     return plan
 
 
-def _is_too_large(n: int, plan: Plan) -> bool:
+def _is_too_large(problem: Problem, plan: Plan) -> bool:
     """Whether a plan's triangle is too large to hold in float64."""
-    return 8 * sum(panel_sizes(n, plan.edge)) > min(plan.room, _LARGE_FLOAT64_BYTES)
+    room = plan.room if problem.site.client is None else _LARGE_FLOAT64_BYTES  # a cluster has its own memory
+    return 8 * sum(panel_sizes(len(problem.X), plan.edge)) > min(room, _LARGE_FLOAT64_BYTES)

@@ -2,6 +2,8 @@
 
 from sklearn.utils import Bunch
 
+EVERYTHING = "all results"
+
 
 class Report(Bunch):
     """A dictionary whose entries are also attributes."""
@@ -17,6 +19,14 @@ class Report(Bunch):
     iterations: int
     jitter: float
     """What had to be added to the diagonal to factorise the matrix, relative to the diagonal's mean."""
+    approximate: str
+    """Present whenever a result is approximate: it names those results, and further entries give their errors."""
+
+    def note_search(self, rows: int) -> None:
+        """Record that the hyperparameters were fitted on only this many rows."""
+        others = self.get("approximate", "")
+        named = others if others == EVERYTHING else ", ".join(filter(None, ["hyperparameters", others]))
+        self.update(approximate=named, search_rows=rows)
 
     @classmethod
     def of(

@@ -18,6 +18,7 @@ from widekern.solvers.direct import Cholesky
 from widekern.solvers.factor import with_jitter
 from widekern.solvers.iterative import SchurConjugateGradients, row_order
 from widekern.solvers.plan import Plan
+from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
 
 _STALLED = 0.8  # a residual that shrinks by less than this has stalled
@@ -25,7 +26,7 @@ _PATIENCE = 100  # iterations
 _CAUTION = 0.03  # after a stall, one more round aims this much lower, in case the estimate was to blame
 _SHALLOWEST_ROUND = 0.3
 _DEEPEST_ROUND = {"float32": 2e-3, "float64": 1e-10}  # beyond these, an estimate drifts from the truth
-_CHECKED_ROWS = 256
+_CHECKED_RUNS, _CHECKED_RUN = 4, 64  # of consecutive rows
 _HARMLESS_ROUNDING = 0.5  # of the tolerance
 
 
@@ -37,16 +38,27 @@ class Method(Protocol):
 class System:
     """K(X, X) + diag(shift), ready to solve. `diagonal` is K's own."""
 
-    def __init__(self, fill: tiles.Fill, X: Array, diagonal: Array, shift: Array | float, plan: Plan) -> None:
-        n = len(X)
+    def __init__(self, problem: Problem, diagonal: Array, shift: Array | float, plan: Plan) -> None:
         self._plan = plan
-        self._order = row_order(X, plan.edge) if plan.solver == "iterative" else np.arange(n)
+        self._order = row_order(problem.examples, plan.edge) if plan.solver == "iterative" else np.arange(len(diagonal))
         self._diagonal = diagonal.astype(np.float64)[self._order]
-        self._shift = np.broadcast_to(shift, n)[self._order]
-        self._gram = Triangle(fill, X[self._order], plan.dtype, plan.edge, plan.room, plan.grain)
-        self._method, self._jitter = with_jitter(self._prepare, plan.dtype)
+        job = problem.site.job(problem.kernel, problem.X[self._order], None, plan.dtype, plan.grain)
+        self._gram = Triangle(job, plan.edge, plan.room)
         self.dtype = plan.dtype
         """The precision of the kernel that the residual holds for, and so the one to predict in."""
+        self.set_shift(shift)
+
+    def set_shift(self, shift: Array | float) -> None:
+        """Change the diagonal that is added. The kernel matrix is not computed again."""
+        self._shift = np.broadcast_to(shift, len(self._order))[self._order]
+        vars(self).pop("_method", None)
+        self._method, self._jitter = with_jitter(self._prepare, self._plan.dtype)
+
+    def log_determinant(self, probes: int, max_iter: int) -> tuple[float, float]:
+        """The iterative solver's estimate, and its standard error."""
+        assert isinstance(self._method, SchurConjugateGradients)
+        with track("Log determinant"):
+            return self._method.log_determinant(probes, max_iter)
 
     def _prepare(self, jitter: float) -> Method:
         method = Cholesky if self._plan.solver == "cholesky" else SchurConjugateGradients
@@ -99,9 +111,12 @@ class System:
         norm = float(np.linalg.norm(right))
         product, rounding = self._gram.product(x, self.dtype), 0.0
         if self.dtype == "float32":
-            gram, sample = self._gram, slice(None, None, max(len(x) // _CHECKED_ROWS, 1))
-            exact = tiles.product(gram.fill, gram.X[sample], gram.X, x, np.float64, gram.grain)
-            rounding = float(np.linalg.norm(exact - product[sample])) * math.sqrt(len(x) / len(exact))
+            runs = [
+                slice(part.start, min(part.start + _CHECKED_RUN, part.stop))
+                for part in tiles.split(len(x), -(-len(x) // _CHECKED_RUNS))
+            ]
+            difference = (self._gram.job.product(x, np.float64, runs) - product)[np.r_[*runs]]
+            rounding = float(np.linalg.norm(difference)) * math.sqrt(len(x) / len(difference))
             if rounding > _HARMLESS_ROUNDING * tol * norm:
                 self.dtype = "float64"
                 return self._residual(right, x, tol)
@@ -113,15 +128,15 @@ def _show(update: Update, error: float, tol: float, estimate: float) -> None:
     update(max(math.log(max(error * estimate, tol)) / math.log(tol), 0))
 
 
-def warn_if_short(report: Report, tol: float, max_iter: int) -> None:
+def warn_if_short(report: Report, tol: float, max_iter: int, *, adjustable: bool = True) -> None:
+    """`adjustable` says whether the model has `tol` and `max_iter` as parameters."""
     if not report.converged:
-        capped = report.iterations >= max_iter
-        remedy = (
-            "Raise max_iter" if capped else f"The matrix is too close to singular for {report.dtype}: regularise more"
-        )
+        remedy = f"The matrix is too close to singular for {report.dtype}: regularise more"
+        if adjustable:
+            remedy = f"{'Raise max_iter' if report.iterations >= max_iter else remedy}, or loosen tol"
         warnings.warn(
             f"the {report.solver} solver stopped at a relative residual of {report.residual:.2g}, short of the "
-            f"tolerance {tol:g}. {remedy}, or loosen tol.",
+            f"tolerance {tol:g}. {remedy}.",
             ConvergenceWarning,
             stacklevel=2,
         )

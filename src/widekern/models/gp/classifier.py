@@ -14,17 +14,16 @@ from sklearn.base import ClassifierMixin
 
 from widekern._checks import check_positive
 from widekern._errors import InputError
-from widekern._types import Array, MemoryLimit
-from widekern.gram import memory, tiles
+from widekern._types import Array, Folder, MemoryLimit
+from widekern.gram import tiles
 from widekern.kernels import Kernel
 from widekern.models.base import encode_labels
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.likelihood import NOISE, Likelihood
 from widekern.models.gp.observations import Observations
-from widekern.models.gp.posterior import Posterior
-from widekern.models.gp.search import Objective
 
 _DRAWS = 512
+_CALIBRATION_ROWS = 5000
 _NUMBERS_AT_A_TIME = 2**20
 _SHARPNESS_SPREAD = 0.7  # of the logarithm's prior, which keeps separable data from making it infinite
 
@@ -48,7 +47,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     Each label is an observation of a Dirichlet distribution, and so, approximately, of one Gaussian log-rate
     for each class with a known noise (Milios et al. 2018). That makes the fit a regression, in which the
     hyperparameter `noise_variance` adds the scatter of noisy labels. The scale of the
-    log-rates is then calibrated on exact leave-one-out predictions.
+    log-rates is then calibrated on the leave-one-out predictions of up to 5,000 rows.
 
     Parameters
     ----------
@@ -76,6 +75,13 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         n_restarts: int = 0,
         random_state: Any = 0,
         memory_limit: MemoryLimit = None,
+        *,
+        solver: str = "auto",
+        n_landmarks: int | str = "auto",
+        search_rows: int | str = "auto",
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel = kernel
         self.pseudocount = pseudocount
@@ -86,6 +92,12 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self.n_restarts = n_restarts
         self.random_state = random_state
         self.memory_limit = memory_limit
+        self.solver = solver
+        self.n_landmarks = n_landmarks
+        self.search_rows = search_rows
+        self.cache = cache
+        self.client = client
+        self.device = device
 
     def _likelihood(self) -> Likelihood:
         check_positive("pseudocount", self.pseudocount)
@@ -94,41 +106,45 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         targets = np.log(counts) - variances / 2
         ones = np.ones(len(self.classes_))
         data, scale = Observations(targets, np.sqrt(variances)), (targets - targets.mean(axis=0)).std()
-        return Likelihood(
-            self.X_train_, data, targets.mean(axis=0), scale * ones, ones, memory.budget(self.memory_limit)
-        )
+        return Likelihood(self.X_train_, data, targets.mean(axis=0), scale * ones, ones, self._site())
 
     @property
     def observations_(self) -> Observations:
         """The transformed labels."""
         return self._posterior.likelihood.data
 
-    def _objective_for(self, kernel: Kernel, t0: Array | None) -> Objective:
+    def _likelihood_for(self, t0: Array | None) -> tuple[Likelihood, float | None]:
         noise = self.given_["noise_variance"]
-        return self._objective(self._likelihood(), kernel, None if noise == "auto" else float(noise))
+        return self._likelihood(), None if noise == "auto" else float(noise)
+
+    def _calibration_rows(self) -> Array:
+        return np.sort(np.random.default_rng(0).permutation(len(self.labels_))[:_CALIBRATION_ROWS])
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        kernel, rows, targets = self._training_data(X, y)
-        self.X_train_ = rows.astype(np.float64, copy=False)
+        rows, targets = self._training_rows(X, y)
+        kernel = self._fitting_kernel(rows, keep=False)
         self.classes_, self.labels_ = encode_labels(targets)
         self._remember()
-        objective = self._objective_for(kernel, None)
-        self._condition(objective)
+        space = self._condition(kernel, None)
         self.kernel_ = self.kernel_ if self._precomputed else self._posterior.kernel
         self.sharpness_ = self._calibrated()
-        self._finish(objective.space)
+        self._finish(space)
         return self
 
     def _calibrated(self) -> float:
         """The factor on the log-rates that best predicts each training label from the others."""
-        data, (errors, variances) = self._posterior.likelihood.data, self._posterior.leave_one_out()
+        data, rows = self._posterior.likelihood.data, self._calibration_rows()
+        errors, variances = self._posterior.leave_one_out(rows)
         assert data.y_std is not None
-        means, stds = data.y - errors, np.sqrt(np.maximum(variances - data.y_std**2 - self.hyperparameters_[NOISE], 0))
+        means, stds = (
+            data.y[rows] - errors,
+            np.sqrt(np.maximum(variances - data.y_std[rows] ** 2 - self.hyperparameters_[NOISE], 0)),
+        )
         stds *= not self._precomputed  # as at new inputs
 
         def cost(log_factor: float) -> float:
             factor = math.exp(log_factor)
-            right = _probabilities(factor * means, factor * stds)[np.arange(len(means)), self.labels_]
+            right = _probabilities(factor * means, factor * stds)[np.arange(len(means)), self.labels_[rows]]
             return float(-np.log(np.maximum(right, 1e-12)).sum() + (log_factor / _SHARPNESS_SPREAD) ** 2 / 2)
 
         return math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded", options={"xatol": 0.02}).x)
@@ -140,8 +156,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             means = self._product(kernel, rows, self.X_train_, self.dual_coef_, "float64")
             variances = np.zeros_like(means)
         else:
-            self._posterior.likelihood.budget = memory.budget(self.memory_limit)
-            means, variances = self._posterior.moments(rows.astype(np.float64, copy=False))
+            means, variances = self._placed_posterior().moments(np.ascontiguousarray(rows, np.float64))
         means += self._posterior.likelihood.data.y.mean(axis=0)
         return _probabilities(self.sharpness_ * means, self.sharpness_ * np.sqrt(variances))
 
@@ -152,6 +167,6 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     def _check_state(self) -> None:
         super()._check_state()
         check_positive("sharpness_", self.sharpness_)
-        if self.labels_.shape != (len(self.X_train_),) or self.classes_.shape != self.dual_coef_.shape[1:]:
+        if self.labels_.shape != (self._n_train,) or self.classes_.shape != self.dual_coef_.shape[1:]:
             raise InputError("the labels do not match the training rows")
-        self._posterior = Posterior(self._likelihood(), self._loaded_kernel(), float(self.hyperparameters_[NOISE]))
+        self._restore_posterior(self._likelihood(), self._loaded_kernel())

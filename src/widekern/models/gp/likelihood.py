@@ -6,21 +6,22 @@ contracts W tile by tile, so the memory does not depend on the number of hyperpa
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import cho_solve
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.gram import threads, tiles
+from widekern.gram import tiles
 from widekern.gram.memory import require
+from widekern.gram.site import Site
 from widekern.kernels import Kernel
 from widekern.kernels.gradients import nested
 from widekern.models.gp.observations import Observations
-from widekern.solvers.factor import cholesky, pivot_rounding, with_jitter
+from widekern.solvers.factor import cholesky, inverse_from_factor, log_determinant, pivot_rounding, with_jitter
 
 NOISE = "noise_variance"
 MAX_ROWS = 46_340
@@ -52,10 +53,11 @@ class Likelihood:
     """
 
     def __init__(
-        self, X: Array, data: Observations, prior_mean: Array, scales: Array, noise_shares: Array, budget: int
+        self, X: Array, data: Observations, prior_mean: Array, scales: Array, noise_shares: Array, site: Site
     ) -> None:
         """`noise_shares` is each output's noise variance per unit of the hyperparameter."""
-        self.X, self.data, self.scales, self.budget = X, data, scales, budget
+        self.X, self.data, self.scales, self.site = X, data, scales, site.here()
+        self._prior_mean, self._noise_shares = prior_mean, noise_shares
         y = data.y.reshape(len(data.y), -1)
         self.operator, self.n_constraints = data.operator, 0
         if data.constraint_operator is not None and data.constraint_values is not None:
@@ -72,11 +74,31 @@ class Likelihood:
         self.groups = self._grouped(noise_shares)
         n, grid = len(y), 0 if self.operator is None else len(X)
         self.held = 8 * ((len(self.groups) + 2 * (len(self.groups) > 1)) * n * n + 2 * grid * (grid + n))
+        """The bytes that factorisations take."""
+        self.is_plain = (
+            self.operator is None and data.covariance is None and not data.is_correlated and not data.n_latent
+        )
+        """Whether each datum is the function at one row, with independent noise."""
+
+    @property
+    def budget(self) -> int:
+        return self.site.budget
+
+    def check_size(self) -> None:
+        """Refuse data that cannot be factorised."""
+        n = len(self.residuals)
+        remedy = "use the iterative or the low-rank solver" if self.is_plain else "fit fewer rows"
         if n > MAX_ROWS:
-            raise InputError(
-                f"a Gaussian process takes at most {MAX_ROWS:,} rows; KernelRidgeRegressor has no such limit"
-            )
-        require(self.held, budget, f"a Gaussian process on {n:,} rows", "fit fewer rows")
+            raise InputError(f"a Gaussian process factorises at most {MAX_ROWS:,} rows; {remedy}")
+        require(self.held, self.budget, f"factorising a Gaussian process on {n:,} rows", remedy)
+
+    def subset(self, rows: Array) -> "Likelihood":
+        """The likelihood of some rows of plain data, in the same units."""
+        data = Observations(self.data.y[rows], None if self.data.y_std is None else self.data.y_std[rows])
+        mean = np.broadcast_to(self._prior_mean, self.residuals.shape)[rows]
+        return Likelihood(
+            np.ascontiguousarray(self.X[rows], np.float64), data, mean, self.scales, self._noise_shares, self.site
+        )
 
     def _grouped(self, noise_shares: Array) -> list[Group]:
         data, n = self.data, len(self.data.y)
@@ -100,54 +122,60 @@ class Likelihood:
             max(len(self.X), others), np.float64, self.budget, self.held + extra
         )
 
+    def independent_noise(self, group: Group, noise_variance: float) -> Array:
+        """The part of N that is given as a diagonal, in the kernel's units."""
+        return group.variances + noise_variance * group.noise_weight
+
     def noise_times(self, group: Group, noise_variance: float, vectors: Array) -> Array:
         """N @ vectors, over the data's rows and in the kernel's units."""
         correlated = self._sources @ (self._sources.T @ vectors)
         if self.data.covariance is not None:
             correlated += self.data.covariance @ vectors
-        return correlated / group.scale**2 + (group.variances + noise_variance * group.noise_weight)[:, None] * vectors
+        return correlated / group.scale**2 + self.independent_noise(group, noise_variance)[:, None] * vectors
 
-    def _signal(self, kernel: Kernel) -> Array:
+    def _signal(self, kernel: Kernel, site: Site) -> Array:
         """A K A'. Only its lower triangle is meaningful."""
-        edge = self.edge(kernel)
-        if self.operator is not None:
-            return self.operator @ tiles.symmetric_matrix(kernel._fill, self.X, edge) @ self.operator.T
-        out = np.empty((len(self.X),) * 2)
-        threads.run(partial(tiles.write, kernel._fill, self.X, self.X, out), tiles.lower_tiles(len(out), edge))
-        return out
+        gram = site.matrix(kernel, self.X, None, self.edge(kernel), mirrored=self.operator is not None)
+        return gram if self.operator is None else self.operator @ gram @ self.operator.T
 
-    def _factor(
-        self, kernel: Kernel, signal: Array | None, group: Group, noise_variance: float, jitter: float
-    ) -> Array:
-        matrix = self._signal(kernel) if signal is None else signal.copy()
+    def _factor(self, signal: Callable[[], Array], group: Group, noise_variance: float, jitter: float) -> Array:
+        matrix = signal()
         noisy, sources = matrix[self.rows, self.rows], self._sources / group.scale
         for band in tiles.split(len(noisy), 256) if sources.size or self.data.covariance is not None else ():
             noisy[band, : band.stop] += sources[band] @ sources[: band.stop].T
             if self.data.covariance is not None:
                 noisy[band, : band.stop] += self.data.covariance[band, : band.stop] / group.scale**2
         diagonal = np.einsum("ii->i", matrix)
-        diagonal[self.rows] += group.variances + noise_variance * group.noise_weight
+        diagonal[self.rows] += self.independent_noise(group, noise_variance)
         # Each row's jitter is relative to its own diagonal, since an operator's rows may differ in units.
         diagonal += jitter * np.where(diagonal > 0, diagonal, diagonal.mean() or 1.0)
-        return cholesky(matrix, pivot_rounding(diagonal, matrix.dtype))
+        return self.site.get(cholesky(self.site.put(matrix), pivot_rounding(diagonal, matrix.dtype)))
 
-    def factors(self, kernel: Kernel, noise_variance: float) -> Iterator[tuple[Group, Factor]]:
+    def factors(
+        self, kernel: Kernel, noise_variance: float, site: Site | None = None
+    ) -> Iterator[tuple[Group, Factor]]:
         """Each group's factorisation, with the least jitter that it needs."""
+        self.check_size()
         kernel._checked_diag(self.X)
-        signal = self._signal(kernel) if len(self.groups) > 1 else None
+        signal: Callable[[], Array] = partial(self._signal, kernel, site or self.site)
+        signal = signal().copy if len(self.groups) > 1 else signal
         for group in self.groups:
-            lower, jitter = with_jitter(partial(self._factor, kernel, signal, group, noise_variance), np.float64)
+            lower, jitter = with_jitter(partial(self._factor, signal, group, noise_variance), np.float64)
             coefficients = cho_solve((lower.T, False), self.residuals[:, group.outputs], check_finite=False)
             yield group, Factor(lower, coefficients, jitter)
 
     def log_density(self, group: Group, factor: Factor) -> float:
         """One group's log likelihood, in y's own units."""
-        residuals, n = self.residuals[:, group.outputs], len(self.data.y)
-        counted = group.outputs[self._counts[group.outputs]]
+        residuals = self.residuals[:, group.outputs]
         squares = np.sum(residuals * factor.coefficients)
         if self.n_constraints:
             squares -= np.sum(residuals[: self.n_constraints] * self._constraints_alone(group, factor)[1])
-        per_output = np.log(np.diagonal(factor.lower)[self.rows]).sum() + n * math.log(2 * math.pi) / 2
+        return self.log_density_from(group, squares, log_determinant(factor.lower[self.rows, self.rows]))
+
+    def log_density_from(self, group: Group, squares: float, log_det: float) -> float:
+        """The same, from y' M^-1 y summed over the group's outputs and log det M."""
+        n, counted = len(self.data.y), group.outputs[self._counts[group.outputs]]
+        per_output = (log_det + n * math.log(2 * math.pi)) / 2
         return float(-squares / 2 - len(counted) * per_output - n * np.log(self.scales[counted]).sum())
 
     def _constraints_alone(self, group: Group, factor: Factor) -> tuple[Array, Array]:
@@ -171,7 +199,7 @@ class Likelihood:
             if self.n_constraints:
                 alone, weights = self._constraints_alone(group, factor)
                 correction = weights @ weights.T - alone
-            inverse = lapack.dpotri(factor.lower.T, lower=False, overwrite_c=True)[0].T
+            inverse = self.site.get(inverse_from_factor(self.site.put(factor.lower)))
             if (count := self._counts[group.outputs].sum()) != 1:
                 inverse *= count
             trace = np.sum(factor.coefficients[self.rows] ** 2) - np.diagonal(inverse)[self.rows].sum()

@@ -1,33 +1,47 @@
 """The first level of inference: the function, given the hyperparameters."""
 
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.memory import require
+from widekern.gram.site import Site
 from widekern.kernels import Kernel
 from widekern.models.gp.likelihood import Factor, Group, Likelihood
-from widekern.solvers.factor import inverse_factor
+from widekern.solvers.factor import inverse_factor, solve_lower
+from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
 
 _ENTRIES_AT_A_TIME = 2**22
 _COPIES = 8  # of a batch of cross covariances, with the tiles that fill it
 _TOLERANCE = 1e-4
+_LEAST_NOISE = 1e-10
 
 
 class Posterior:
     """Means here are departures from the prior mean. Everything is in y's own units, with outputs on the last axis."""
 
+    solver = "cholesky"
+
     def __init__(self, likelihood: Likelihood, kernel: Kernel, noise_variance: float) -> None:
         self.likelihood, self.kernel, self.noise_variance = likelihood, kernel, noise_variance
+        self.site = likelihood.site
+
+    def move_to(self, site: Site) -> None:
+        self.site, self.likelihood.site = Problem.of(self.kernel, self.likelihood.X, site).site, site.here()
+
+    def positive_noise(self, group: Group, diagonal: Array) -> Array:
+        """Each row's noise variance, raised to where float64 can still divide by it."""
+        noise = self.likelihood.independent_noise(group, self.noise_variance)
+        return np.maximum(noise, _LEAST_NOISE * (diagonal.mean() or 1.0))
 
     @cached_property
     def factors(self) -> list[tuple[Group, Factor]]:
-        return list(self.likelihood.factors(self.kernel, self.noise_variance))
+        return list(self.likelihood.factors(self.kernel, self.noise_variance, self.site))
 
     @cached_property
     def coefficients(self) -> Array:
@@ -47,16 +61,15 @@ class Posterior:
 
     def fitted(self) -> Array:
         """The mean's value for each constraint and datum."""
-        X = self.likelihood.X
-        on_grid = tiles.product(self.kernel._fill, X, X, self.weights(), np.float64, self.likelihood.edge(self.kernel))
-        return self.likelihood.observe(on_grid)
+        kernel, X, site, _ = Problem.of(self.kernel, self.likelihood.X, self.site).cached(np.float64)
+        job = site.job(kernel, X, X, np.float64, self.likelihood.edge(self.kernel))
+        return self.likelihood.observe(job.product(self.weights()))
 
     def _noise_times_coefficients(self) -> Array:
         out, rows = np.zeros_like(self.coefficients), self.likelihood.rows
-        for group, factor in self.factors:
-            out[rows, group.outputs] = self.likelihood.noise_times(
-                group, self.noise_variance, factor.coefficients[rows]
-            )
+        for group in self.likelihood.groups:
+            own = self.coefficients[rows, group.outputs]
+            out[rows, group.outputs] = self.likelihood.noise_times(group, self.noise_variance, own)
         return out
 
     def chi2_per_point(self) -> Array:
@@ -68,7 +81,7 @@ class Posterior:
         likelihood = self.likelihood
         sources = np.pad(likelihood.data.sources(), [(likelihood.n_constraints, 0), (0, 0)])
         variances = np.empty((sources.shape[1], len(likelihood.scales)))
-        for group, factor in self.factors:
+        for group, factor in self.factors if sources.size else ():
             variances[:, group.outputs] = 1 - np.sum(_whitened(factor, sources / group.scale) ** 2, axis=0)[:, None]
         return sources.T @ self.coefficients / likelihood.scales, np.sqrt(np.maximum(variances, 0))
 
@@ -90,7 +103,7 @@ class Posterior:
     def _with_data(self, X: Array) -> Array:
         """The prior covariance of each constraint and datum with g(X)."""
         edge = self.likelihood.edge(self.kernel, len(X), extra=24 * len(X) * len(self.likelihood.X))
-        return self.likelihood.observe(tiles.matrix(self.kernel._fill, X, self.likelihood.X, edge).T)
+        return self.likelihood.observe(self.site.without_cache().matrix(self.kernel, X, self.likelihood.X, edge).T)
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         """Means and variances at X, a batch of rows at a time."""
@@ -113,33 +126,53 @@ class Posterior:
         require(
             needed, self.likelihood.budget, f"a covariance of {len(X):,} points", "ask for standard deviations only"
         )
-        prior, cross = self.kernel(X), self._with_data(X)
-        if operator is not None:
-            prior, cross = operator @ prior @ operator.T, cross @ operator.T
-        means, covariance = np.empty((count, len(scales))), np.empty((count, count, len(scales)))
-        given = slice(None if data else self.likelihood.n_constraints)  # the constraints come first in the factor
-        for group, factor in self.factors:
-            whitened = _whitened(factor, cross)[given]
-            means[:, group.outputs] = whitened.T @ _whitened(factor, self.likelihood.residuals[:, group.outputs])[given]
-            left = (prior + prior.T) / 2 - whitened.T @ whitened
+        prior = self.kernel._matrix(X, None, self.site.without_cache())
+        prior = prior if operator is None else operator @ prior @ operator.T
+        means, covariance = np.zeros((count, len(scales))), np.empty((count, count, len(scales)))
+        if data or self.likelihood.n_constraints:
+            parts = (
+                self._conditioned(X, operator)
+                if data
+                else self._from_factors(X, operator, self.likelihood.n_constraints)
+            )
+        else:
+            parts = ((group, np.zeros(1), np.zeros(1)) for group in self.likelihood.groups)
+        for group, mean, explained in parts:
+            means[:, group.outputs], left = mean, prior - explained
+            left = (left + left.T) / 2
             np.fill_diagonal(left, np.maximum(np.diagonal(left), 0))
             covariance[:, :, group.outputs] = left[:, :, None] * scales[group.outputs] ** 2
         return means * scales, covariance
 
-    def leave_one_out(self) -> tuple[Array, Array]:
-        """For each datum, its error when predicted from all the others, and the variance of that error."""
+    def _conditioned(self, X: Array, operator: Array | None) -> Iterator[tuple[Group, Array, Array]]:
+        """For each group, the means and the covariance that the data explain, in the kernel's units."""
+        return self._from_factors(X, operator, None)
+
+    def _from_factors(
+        self, X: Array, operator: Array | None, count: int | None
+    ) -> Iterator[tuple[Group, Array, Array]]:
+        """The same, given only the first `count` rows of M. The constraints come first."""
+        cross = self._with_data(X) if operator is None else self._with_data(X) @ operator.T
+        for group, factor in self.factors:
+            whitened, residuals = (
+                _whitened(factor, part)[:count] for part in (cross, self.likelihood.residuals[:, group.outputs])
+            )
+            yield group, whitened.T @ residuals, whitened.T @ whitened
+
+    def leave_one_out(self, rows: Array | None = None) -> tuple[Array, Array]:
+        """For each datum, or those in `rows`, its error when predicted from the others, and that error's variance."""
         needed = self.likelihood.held + 8 * len(self.coefficients) ** 2
         require(needed, self.likelihood.budget, "leave-one-out", "fit fewer rows")
-        variances, rows = np.empty_like(self.coefficients), self.likelihood.rows
+        variances, chosen = np.empty_like(self.coefficients), self.likelihood.rows if rows is None else rows
         for group, factor in self.factors:
             inverse = inverse_factor(factor.lower.copy())
             variances[:, group.outputs] = 1 / np.einsum("ij,ij->j", inverse, inverse)[:, None]
         scales = self.likelihood.scales
-        return (self.coefficients * variances * scales)[rows], (variances * scales**2)[rows]
+        return (self.coefficients * variances * scales)[chosen], (variances * scales**2)[chosen]
 
 
 def _whitened(factor: Factor, vectors: Array) -> Array:
-    return solve_triangular(factor.lower, vectors, lower=True, check_finite=False)
+    return solve_lower(factor.lower, vectors)
 
 
 def gaussian_draws(mean: Array, covariance: Array, count: int, random: np.random.RandomState) -> Array:

@@ -13,12 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_integer, finite_array
 from widekern._errors import InputError, MissingCodeError
-from widekern._types import Array, MemoryLimit
-from widekern.gram import memory
+from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Brownian, Envelope, Kernel
 from widekern.kernels.base import as_rows, check_kernel
 from widekern.kernels.independent import Independent, stacked
-from widekern.models.gp import search
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.likelihood import NOISE, Likelihood
 from widekern.models.gp.observations import Observations, as_operator
@@ -29,7 +27,7 @@ _NO_SPREAD = 1e-12  # the relative scale of a constant output among others
 
 
 class GPRegressor(RegressorMixin, GaussianProcess):
-    """Exact Gaussian process regression, with hyperparameters that maximise the marginal likelihood.
+    """Gaussian process regression, with hyperparameters that maximise the marginal likelihood.
 
     With `kernels.NTK` the mean is that of an infinite ensemble of trained networks, but the variance is not the
     ensemble's: `widekern.analysis.trained_ensemble` gives that.
@@ -48,6 +46,12 @@ class GPRegressor(RegressorMixin, GaussianProcess):
     normalize_y : whether the kernel describes y in units of its spread about the prior mean.
     n_restarts, random_state : further searches, from random draws of the priors.
     memory_limit : bytes, or a size such as "2GB". By default, most of the free memory.
+    solver : "cholesky" is exact. "iterative" has exact means, and variances and a likelihood whose errors `report_`
+        gives. "low-rank" approximates the kernel. "auto" is Cholesky up to 16,000 rows if that fits in memory, and
+        iterative up to 200,000; beyond that it is low-rank, with a warning.
+    search_rows : how many random rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or
+        if `solver` is "cholesky", and otherwise 2,500.
+    n_landmarks, cache, client, device : as for `KernelRidgeRegressor`.
 
     Attributes
     ----------
@@ -84,6 +88,13 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         n_restarts: int = 0,
         random_state: Any = 0,
         memory_limit: MemoryLimit = None,
+        *,
+        solver: str = "auto",
+        n_landmarks: int | str = "auto",
+        search_rows: int | str = "auto",
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel: Any = kernel
         self.noise_variance = noise_variance
@@ -95,6 +106,12 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self.n_restarts = n_restarts
         self.random_state = random_state
         self.memory_limit = memory_limit
+        self.solver = solver
+        self.n_landmarks = n_landmarks
+        self.search_rows = search_rows
+        self.cache = cache
+        self.client = client
+        self.device = device
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -115,7 +132,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         error, in y's units. `relative_systematics` has those that multiply the function, as fractions; they are
         scaled by the fitted curve and iterated (the t0 method), since scaling them by the data biases the fit low.
         """
-        kernel, rows, targets = self._training_data(X, y, multi_output=True, y_numeric=True)
+        rows, targets = self._training_rows(X, y, multi_output=True, y_numeric=True)
+        kernel = self._fitting_kernel(rows, keep=False)
         raw: list[Any] = [targets, y_std, None, systematics, relative_systematics]
         return self._fit(kernel, Observations(*raw).checked(len(rows)))
 
@@ -146,9 +164,9 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         rows = self._training_rows(_as_grid(grid))
         count = len(self.kernel) if isinstance(self.kernel, list | tuple) else None
         if count is None:
-            kernel = self._fitting_kernel(rows)
+            kernel = self._fitting_kernel(rows, keep=False)
         else:
-            kernel, self.X_train_ = Independent(clone(list(self.kernel), safe=False)), rows.copy()
+            kernel, self.X_train_ = Independent(clone(list(self.kernel), safe=False)), rows
             kernel._check()
         raw: list[Any] = [
             y,
@@ -167,18 +185,17 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         return self._fit(Independent(kernel) if data.n_latent and count is None else kernel, data)
 
     def _fit(self, kernel: Kernel, data: Observations) -> Self:
-        self.X_train_, self.observations_ = self.X_train_.astype(np.float64, copy=False), data
+        self.observations_ = data
         self._remember()
         self._choose_units(kernel)
         start: dict[str, Any] | None = None
         t0: Array | None = None
         for _ in range(_T0_ROUNDS):  # the first round leaves the multiplicative systematics out
             self.observations_ = data.with_t0(t0)
-            objective = self._objective_for(kernel, t0)
-            self._condition(objective, start)
+            space = self._condition(kernel, t0, start)
             if data.relative_systematics is None:
                 break
-            likelihood, start = objective.likelihood, self.hyperparameters_
+            likelihood, start = self._posterior.likelihood, self.hyperparameters_
             previous, t0 = t0, (likelihood.observe(self.prior_mean_) + self._posterior.fitted())[likelihood.rows, 0]
             if previous is not None and np.abs(t0 - previous).max() <= _T0_TOLERANCE * np.abs(t0).max():
                 break
@@ -192,7 +209,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self.systematic_shifts_, self.systematic_shifts_std_ = map(
             self._per_output, self._posterior.systematic_shifts()
         )
-        self._finish(objective.space)
+        self._finish(space)
         return self
 
     def _choose_units(self, kernel: Kernel) -> None:
@@ -222,15 +239,16 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         return self.y_scale_**2 / np.mean(self.y_scale_**2) if automatic else np.ones_like(self.y_scale_)
 
     def _likelihood(self, data: Observations) -> Likelihood:
-        budget = memory.budget(self.memory_limit)
-        return Likelihood(
-            self._latent_rows(self.X_train_), data, self.prior_mean_, self.y_scale_, self._noise_shares(), budget
-        )
+        rows = self._latent_rows(self.X_train_)
+        return Likelihood(rows, data, self.prior_mean_, self.y_scale_, self._noise_shares(), self._site())
 
-    def _objective_for(self, kernel: Kernel, t0: Array | None) -> search.Objective:
+    def _keep_rows(self) -> Array:
+        return self._latent_rows(super()._keep_rows())
+
+    def _likelihood_for(self, t0: Array | None) -> tuple[Likelihood, float | None]:
         data, noise = self.observations_.with_t0(t0), self.given_["noise_variance"]
         automatic = 0.0 if data.has_errors else None
-        return self._objective(self._likelihood(data), kernel, automatic if noise == "auto" else float(noise))
+        return self._likelihood(data), automatic if noise == "auto" else float(noise)
 
     def _latent_rows(self, X: Array) -> Array:
         return stacked(X, self.observations_.n_latent) if self.observations_.n_latent else X
@@ -247,7 +265,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         elif self._precomputed:
             raise InputError("a precomputed kernel has no inputs to give to a mean function")
         else:
-            values = finite_array("the prior mean", self.mean(X))
+            values = finite_array("the prior mean", self.mean(np.asarray(X, np.float64)))
             values = values.reshape(len(values) if values.ndim else 1, -1)
         if len(values) not in (1, len(X)) or values.shape[1] not in (1, count):
             raise InputError(
@@ -268,9 +286,10 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     def _inputs(self, X: ArrayLike) -> tuple[Array, Array]:
         """Checked rows for the posterior's kernel, and the prior mean on them."""
-        check_is_fitted(self)
-        self._posterior.likelihood.budget = memory.budget(self.memory_limit)
-        rows = self._test_rows(X if self.observations_.operator is None else _as_grid(X)).astype(np.float64, copy=False)
+        self._placed_posterior()
+        rows = np.ascontiguousarray(
+            self._test_rows(X if self.observations_.operator is None else _as_grid(X)), np.float64
+        )
         if self._precomputed:
             raise InputError("variances need k(x, x) at the new inputs, which a precomputed kernel does not give")
         return self._latent_rows(rows), self._prior_mean(rows)
@@ -331,9 +350,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
         The hyperparameters, and the units that `normalize_y` chose, stay as fitted.
         """
-        check_is_fitted(self)
-        self._posterior.likelihood.budget = memory.budget(self.memory_limit)
-        errors, variances = self._posterior.leave_one_out()
+        errors, variances = self._placed_posterior().leave_one_out()
         return self.observations_.y - self._per_output(errors), self._per_output(np.sqrt(variances))
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = False) -> Array:
@@ -364,16 +381,19 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         return self._by_latent(draws[:, 0] if self.observations_.y.ndim == 1 else draws)
 
     def _check_state(self) -> None:
-        data = self.observations_ = self.observations_.checked(len(self.X_train_))
+        data = self.observations_ = self.observations_.checked(self._n_train)
         kernel = Independent(self._loaded_kernel()) if data.n_latent else self._loaded_kernel()
         self._check_arrays(kernel, len(self.X_train_) * (data.n_latent or 1))
         if not self.y_mean_.shape == self.y_scale_.shape == self.dual_coef_.shape[1:] == (data.y[0].size,):
             raise InputError("the units do not match the outputs")
         if not np.allclose(
-            self._prior_mean(self.X_train_), self.prior_mean_, rtol=1e-6, atol=1e-9 * self.y_scale_.min()
+            self._prior_mean(self.X_train_),
+            self.prior_mean_[vars(self).get("landmarks_", slice(None))],
+            rtol=1e-6,
+            atol=1e-9 * self.y_scale_.min(),
         ):
             raise MissingCodeError("this is not the prior mean that the model was fitted with")
-        self._posterior = Posterior(self._likelihood(data), kernel, float(self.hyperparameters_[NOISE]))
+        self._restore_posterior(self._likelihood(data), kernel)
 
 
 def _is_pinned(kernel: Kernel) -> bool:

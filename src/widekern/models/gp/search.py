@@ -22,6 +22,7 @@ from widekern.models.gp.priors import Space
 MAX_ITERATIONS = 300
 _STARTS = ((1.0, 3.0), (0.2, 3.0), (0.04, 3.0), (1.0, 30.0))  # factors on the guessed lengths, and on the noise
 _ENOUGH = 2e-3  # nats gained over the last few iterations
+_ENOUGH_PER_ROW = 2e-4  # the same, for a sample
 _LAST_FEW = 4
 _STEP = 1e-6
 _ONE_THREAD_ROWS = 1200
@@ -95,7 +96,11 @@ def _starts(space: Space) -> Iterator[Array]:
 
 
 def maximise(
-    objective: Objective, n_restarts: int, random: np.random.RandomState, start: Mapping[str, Any] | None
+    objective: Objective,
+    n_restarts: int,
+    random: np.random.RandomState,
+    start: Mapping[str, Any] | None,
+    enough: float = _ENOUGH,
 ) -> dict[str, Any]:
     """The hyperparameters that maximise the likelihood times the user's own priors.
 
@@ -134,11 +139,24 @@ def maximise(
                 for z in random.normal(0, 0.5, (n_restarts, space.size))
             ]
         point, _, converged = min(
-            (descend(cost, np.clip(s, *bounds.T), bounds) for s in starts), key=lambda end: end[1]
+            (descend(cost, np.clip(s, *bounds.T), bounds, enough) for s in starts), key=lambda end: end[1]
         )
     if not converged:
         warnings.warn("the search for hyperparameters stopped before it converged", ConvergenceWarning, stacklevel=2)
     return space.named(space.apply("values", point))
+
+
+def maximise_on_sample(objective: Objective, n_restarts: int, random: np.random.RandomState) -> dict[str, Any]:
+    """The same, where the likelihood is that of a random sample, in random order.
+
+    The sample's own scatter makes a precise maximum pointless, and a quarter of it, at a 64th of the cost of a
+    factorisation, leads most of the way there.
+    """
+    n, start = len(objective.likelihood.X), None
+    if n > _ONE_THREAD_ROWS:
+        quarter = Objective(objective.likelihood.subset(np.arange(n // 4)), objective.kernel, objective.space)
+        start = maximise(quarter, n_restarts, random, None, _ENOUGH_PER_ROW * n / 4)
+    return maximise(objective, n_restarts, random, start, _ENOUGH_PER_ROW * n)
 
 
 def warn_on_bounds(space: Space, named: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
 from widekern.kernels import NNGP, RBF, Kernel, Matern, Scaled, Stochastic
-from widekern.kernels.base import Constant, Product, mean_diagonal
+from widekern.kernels.algebra import Constant, Product, mean_diagonal
 from widekern.models.gp.base import MOST_LENGTH_SCALES
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.regressor import GPRegressor
@@ -30,6 +30,7 @@ SEARCH_ROWS = 1200
 """Hyperparameters are fitted on a sample of at most this many rows."""
 
 _EXACT_ROWS = 12_000  # for one factorisation
+_MOST_GP_CLASSES = 10
 _RELATIVE_C = 1000.0
 
 
@@ -67,11 +68,17 @@ def searched(
         return (GPClassifier if classify else GPRegressor)(kernel, fixed=fixed, memory_limit=limit).fit(X, y, **errors)
 
 
-def automatic_model(n: int, classes: int, limit: MemoryLimit, *, has_errors: bool) -> str:
-    """A Gaussian process where its factorisations, one for each class, are affordable; `classes` is 0 in regression."""
-    factorisations = max(classes, 1)
-    affordable = factorisations * n**3 <= _EXACT_ROWS**3 and 8 * (factorisations + 3) * n**2 <= memory.budget(limit)
-    return "gp" if has_errors or (affordable and classes <= 10) else "logistic" if classes else "ridge"
+def automatic_model(n: int, classes: int, settings: Mapping[str, Any], *, has_errors: bool) -> str:
+    """A Gaussian process, unless it would need a large factorisation for each class; `classes` is 0 in regression."""
+    budget = memory.budget(settings["memory_limit"])
+    affordable = classes * n**3 <= _EXACT_ROWS**3 and 8 * (classes + 3) * n**2 <= budget
+    if not (classes or has_errors) and settings.keys() - GPRegressor().get_params().keys():
+        return "ridge"
+    if has_errors or not classes or (classes <= _MOST_GP_CLASSES and affordable):
+        return "gp"
+    if settings.get("solver") in ("cholesky", "iterative", "low-rank"):  # logistic regression has none of these
+        return "gp" if classes <= _MOST_GP_CLASSES and settings["solver"] == "low-rank" else "ridge"
+    return "logistic"
 
 
 def relative_c(kernel: Kernel | None, X: Array) -> float:

@@ -5,19 +5,19 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
-from widekern._types import Array, MemoryLimit
+from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
 from widekern.kernels.base import check_kernel
 from widekern.models.base import KernelModel
 from widekern.models.gp.evidence import Comparison, compare
 from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.regressor import GPRegressor
+from widekern.models.placed import PLACE, Placed
 from widekern.models.tables import choice
 from widekern.models.tables.cells import Cells, label
 from widekern.models.tables.columns import Column, features, fit_columns
@@ -38,7 +38,7 @@ class Examples(NamedTuple):
     """The arguments for `GPRegressor.fit`."""
 
 
-class TableModel(BaseEstimator):
+class TableModel(Placed):
     """Predicts one column of a table from the others, making every choice that is not given. `widekern fit` runs it.
 
     A table is a pandas or Polars frame, or a dictionary of columns. Names match in any letter case, and lists of them
@@ -55,6 +55,7 @@ class TableModel(BaseEstimator):
     kernel : its amplitude and input scales are fitted. By default, the better of Matern and stochastic.
     settings : further parameters of the learner, such as {"ridge": 1e-3}.
     decimal, date_format, missing : for text: the decimal mark, a `strptime` format, and more words for "no value".
+    memory_limit, cache, client, device : as for `KernelRidgeRegressor`.
 
     Attributes
     ----------
@@ -84,6 +85,10 @@ class TableModel(BaseEstimator):
         missing: Sequence[str] = (),
         random_state: Any = 0,
         memory_limit: MemoryLimit = None,
+        *,
+        cache: Folder = None,
+        client: Any = None,
+        device: str = "cpu",
     ) -> None:
         self.target = target
         self.task = task
@@ -101,6 +106,9 @@ class TableModel(BaseEstimator):
         self.missing = missing
         self.random_state = random_state
         self.memory_limit = memory_limit
+        self.cache = cache
+        self.client = client
+        self.device = device
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -108,6 +116,10 @@ class TableModel(BaseEstimator):
     @property
     def _classifies(self) -> bool:
         return self.task_ == "classification"
+
+    def _resources(self) -> dict[str, Any]:
+        """What every learner takes from this model."""
+        return {name: getattr(self, name) for name in ("memory_limit", *PLACE)}
 
     def _cells(self, table: Any, first_row: int = 1) -> Cells:
         return Cells(as_table(table), self.decimal, self.date_format, self.missing, first_row)
@@ -204,14 +216,12 @@ class TableModel(BaseEstimator):
     def fit(self, table: Any) -> Self:
         X, y, errors = self._prepare(table)
         classes = 0 if self.classes_ is None else len(self.classes_)
-        model = (
-            choice.automatic_model(len(X), classes, self.memory_limit, has_errors=bool(errors))
-            if self.model == "auto"
-            else self.model
-        )
+        settings, model = {**self._resources(), **(self.settings or {})}, self.model
+        self._site()  # a wrong place is refused before the search
+        if model == "auto":
+            model = choice.automatic_model(len(X), classes, settings, has_errors=bool(errors))
         if errors and model != "gp":
             raise InputError(f"error columns need --model gp, not {model}")
-        settings = {"memory_limit": self.memory_limit, **(self.settings or {})}
         made, self.spread_model_ = choice.learner(model, self.kernel, settings, classify=self._classifies), None
         if model == "gp" or not classes:
             kernels = dict(list(choice.usual_kernels().items())[:2]) if self.kernel is None else {"given": self.kernel}
@@ -227,6 +237,8 @@ class TableModel(BaseEstimator):
         elif model == "logistic" and "C" not in settings:
             made.set_params(C=choice.relative_c(self.kernel, X))
         self.model_ = made.fit(X, y, **errors)
+        if (model == "gp" or not classes) and len(best.X_train_) < len(X):
+            made.report_.note_search(len(best.X_train_))
         return self
 
     def compare(self, table: Any, kernels: Mapping[str, Kernel] | None = None) -> Comparison:
@@ -249,7 +261,7 @@ class TableModel(BaseEstimator):
 
     def _predicted(self, X: Array, *, std: bool) -> Any:
         for model in self.model_, self.spread_model_ or self.model_:
-            model.set_params(memory_limit=self.memory_limit)
+            model.set_params(**self._resources())
         if not std:
             return np.exp(self.model_.predict(X)) if self.log_target_ else self.model_.predict(X)
         if self._classifies:
@@ -268,6 +280,7 @@ class TableModel(BaseEstimator):
     def predict_proba(self, table: Any) -> Array:
         """The probability of each of `classes_`."""
         X = self.transform(table)
+        self.model_.set_params(**self._resources())
         if not hasattr(self.model_, "predict_proba"):
             raise InputError(f"a {type(self.model_).__name__} gives no probabilities")
         return np.asarray(self.model_.predict_proba(X))

@@ -1,0 +1,1 @@
+"""The engines' loops as CUDA kernels. Importing these modules imports `numba.cuda`."""

@@ -1,0 +1,147 @@
+"""Kernel matrices on disk that survive a kill, as described in docs/scaling.md.
+
+An entry is a folder, named by a digest of the kernel and its inputs. It holds the matrix as one `.npy` file, and a
+table with a checksum for each tile. A tile counts only if its checksum matches, so the order in which bytes reach the
+disk does not matter.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+import zlib
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from widekern._errors import InputError
+from widekern._progress import track
+from widekern._types import Array
+from widekern.gram import threads, tiles
+from widekern.gram.jobs import Job, itself
+from widekern.gram.memory import format_bytes
+from widekern.gram.tiles import Tile
+
+VERSION = 1
+"""Part of every entry's name. Raise it when a kernel's values are corrected."""
+
+_MAPPED_BYTES = 2**24  # of the matrix, that one thread has in its address space at a time
+_FEWEST_TILES = 8  # along an edge, where the kernel's shortest useful tile allows
+_WRITTEN = 2**32  # is added to a checksum, so that a zero in the table matches nothing
+
+
+def _entry_name(job: Job) -> str:
+    digest = hashlib.sha256(repr((VERSION, job.dtype.name, job.symmetric, job.X.shape, job.Y.shape)).encode())
+    digest.update(job.kernel._identity(job.Y))
+    for rows in (job.X,) if job.symmetric else (job.X, job.Y):
+        for band in tiles.split(len(rows), 4096):
+            digest.update(np.ascontiguousarray(rows[band], job.dtype).data)
+    return digest.hexdigest()[:40]
+
+
+class Entry:
+    """A job's matrix in a cache. Making one computes whatever is missing or damaged."""
+
+    def __init__(self, cache: Path, job: Job) -> None:
+        self.shape, self.dtype = (len(job.X), len(job.Y)), job.dtype
+        self.folder = cache / _entry_name(job)
+        self.path = self.folder / "matrix.npy"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(
+            header, {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}
+        )
+        self._start, self._seed = header.tell(), zlib.crc32(self.folder.name.encode())
+        edge = self._edge(job)
+        self._places = {tiles.key(tile): place for place, tile in enumerate(tiles.all_tiles(*self.shape, edge))}
+        with _opened(self.path) as matrix, _opened(self.folder / f"checksums-{edge}") as table:
+            matrix.write(header.getvalue())
+            matrix.truncate(self._start + self.shape[0] * self.shape[1] * self.dtype.itemsize)
+            work = tiles.lower_tiles(self.shape[0], edge) if job.symmetric else tiles.all_tiles(*self.shape, edge)
+            missing = self._missing(job, work, table)
+            self.tiles, self.tiles_reused = len(work), len(work) - len(missing)
+            self._check_room(job, missing)
+
+            def store(tile: Tile, values: Array) -> None:
+                for copy, block in zip(_copies(job, tile), (job.get(values), job.get(values).T), strict=False):
+                    self._write(matrix, table, copy, np.ascontiguousarray(block))
+
+            with track("Kernel matrix") as update:
+                job.map(itself, missing, collect=store, update=update)
+
+    def _edge(self, job: Job) -> int:
+        """That of an entry that exists; else one that depends on neither threads nor memory."""
+        for table in sorted(self.folder.glob("checksums-[1-9]*")):
+            if (edge := table.name.partition("-")[2]).isdecimal():
+                return int(edge)
+        footprint = job.kernel._footprint(job.X)
+        shortest = max(max(self.shape) // _FEWEST_TILES, footprint.shortest_edge)
+        return tiles.round_edge(min(footprint.longest_edge, shortest))
+
+    def _checksum(self, tile: Tile, block: Array) -> int:
+        return zlib.crc32(block.data, self._seed ^ self._places[tiles.key(tile)])
+
+    def _missing(self, job: Job, work: list[Tile], table: BinaryIO) -> list[Tile]:
+        size = 8 * len(self._places)
+        recorded = np.frombuffer(table.read(size).ljust(size, b"\0"), "<u8").tolist()
+
+        def is_sound(tile: Tile) -> bool:
+            expected = recorded[self._places[tiles.key(tile)]] - _WRITTEN
+            return expected >= 0 and expected == self._checksum(tile, self.take(np.r_[tile[0]], tile[1]))
+
+        missing: list[Tile] = []
+        with track("Checking the cache") as update:
+            threads.run(
+                lambda tile: all(map(is_sound, _copies(job, tile))),
+                work,
+                lambda tile, sound: None if sound else missing.append(tile),
+                update,
+            )
+        return missing
+
+    def _check_room(self, job: Job, missing: list[Tile]) -> None:
+        entries = sum(int(np.prod(tiles.shape(copy))) for tile in missing for copy in _copies(job, tile))
+        needed, free = entries * self.dtype.itemsize, shutil.disk_usage(self.folder).free
+        if needed > free:
+            raise InputError(
+                f"the kernel matrix needs another {format_bytes(needed)} in {self.folder.parent}, "
+                f"but that disk has {format_bytes(free)} free"
+            )
+
+    def _write(self, matrix: BinaryIO, table: BinaryIO, tile: Tile, block: Array) -> None:
+        for row, values in enumerate(block, start=tile[0].start):
+            matrix.seek(self._start + (row * self.shape[1] + tile[1].start) * self.dtype.itemsize)
+            matrix.write(values.data)
+        matrix.flush()
+        table.seek(8 * self._places[tiles.key(tile)])
+        table.write((_WRITTEN + self._checksum(tile, block)).to_bytes(8, "little"))
+        table.flush()
+
+    def _mapped(self) -> Array:
+        return np.asarray(np.memmap(self.path, self.dtype, "r", self._start, self.shape))
+
+    def _bands(self, n: int) -> list[slice]:
+        return tiles.split(n, max(_MAPPED_BYTES // (self.shape[1] * self.dtype.itemsize), 1))
+
+    def take(self, rows: Array, columns: Array | slice) -> Array:
+        """The entries in these rows and columns. Each band has its own mapping, whose pages then leave the process."""
+        return np.concatenate(
+            [
+                self._mapped()[rows[band] if isinstance(columns, slice) else rows[band, None], columns]
+                for band in self._bands(len(rows))
+            ]
+        )
+
+    def diagonal(self, rows: Array) -> Array:
+        return np.concatenate([self._mapped()[rows[band], rows[band]] for band in self._bands(len(rows))])
+
+
+def _copies(job: Job, tile: Tile) -> list[Tile]:
+    """A tile, and its mirror image if the matrix has one."""
+    return [tile, (tile[1], tile[0])] if job.symmetric and not job.is_diagonal(tile) else [tile]
+
+
+def _opened(path: Path) -> BinaryIO:
+    """For reading and writing anywhere, made if it does not exist."""
+    return open(path, "r+b", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666))

@@ -1,0 +1,176 @@
+"""A kernel matrix on a Dask cluster.
+
+The kernel and its inputs are sent once. They go as a task's argument rather than by `scatter`: the scheduler then
+holds them, and can compute again whatever a lost worker had.
+"""
+
+import warnings
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from widekern._errors import InputError
+from widekern._progress import Update, track
+from widekern._types import Array
+from widekern.gram import threads, tiles
+from widekern.gram.jobs import Collect, Job, Operands, Source, itself
+from widekern.gram.tiles import Tile
+
+WAIT_SECONDS = 60
+"""For a cluster's first worker."""
+
+_TASKS_PER_THREAD = 4  # that are waiting, or among which the work is shared at the least
+_LONGEST_BATCH = 16  # tiles in one task
+
+
+def _compute(job: Job, tile: Tile, dtype: DTypeLike | None = None) -> Array:
+    with threads.alone():  # the worker's own threads share its cores
+        return job.tile(tile, dtype)
+
+
+def _assemble(tile: Tile, pieces: list[Tile], job: Job, *parts: Array) -> Array:
+    out = np.empty(tiles.shape(tile), job.dtype)
+    for piece, part in zip(pieces, parts, strict=True):
+        job._place(tile, out, piece, part)
+    return out
+
+
+def _apply_to_new(
+    function: Callable[..., Any], work: list[Tile], operands: list[Any], dtype: DTypeLike | None, job: Job
+) -> list[Any]:
+    return [function(_compute(job, tile, dtype), *own) for tile, own in zip(work, operands, strict=True)]
+
+
+def _apply_to_kept(function: Callable[..., Any], operands: list[Any], *blocks: Array) -> list[Any]:
+    return [function(block, *own) for block, own in zip(blocks, operands, strict=True)]
+
+
+class ClusterJob(Job):
+    """Tiles are computed on the workers, and those that are kept stay there."""
+
+    def __init__(self, client: Any, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, grain: int) -> None:
+        super().__init__(kernel, X, Y, dtype, grain)
+        self._client = client
+        try:
+            client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        except TimeoutError:
+            raise InputError(f"the Dask cluster has had no worker for {WAIT_SECONDS} seconds") from None
+        self._remote = self._submit("inputs", partial(itself, Job(kernel, X, Y, dtype, grain)), None)
+        self._kept: dict[tuple[int, ...], Any] = {}
+        self._diagonal_blocks: dict[tuple[int, ...], Array] = {}
+
+    def _submit(self, name: str, function: Any, worker: str | None, *futures: Any) -> Any:
+        """Everything but futures is bound to the function, or Dask would search it for tasks."""
+        place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
+        key = f"widekern_{name}-{np.random.default_rng().bytes(16).hex()}"
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(function, *futures, key=key, **place)
+
+    def _slots(self) -> list[str | None]:
+        """Each worker, once for each of its threads."""
+        counts = self._client.nthreads()
+        return [name for k in range(max(counts.values(), default=0)) for name in counts if counts[name] > k] or [None]
+
+    def keep(self, panels: list[list[Tile]], room: int) -> None:
+        self._keep([tile for panel in panels for tile in panel])
+
+    def keep_if_costly(self, work: list[Tile]) -> None:
+        if self._is_costly(work[0]):
+            self._keep(work)
+
+    def _keep(self, work: list[Tile]) -> None:
+        from distributed import as_completed
+
+        slots = self._slots()
+        turns, few = cycle(slots), len(work) < _TASKS_PER_THREAD * len(slots)
+
+        def computed(tile: Tile) -> Any:
+            return self._submit("tile", partial(_compute, tile=tile), next(turns), self._remote)
+
+        def assembled(tile: Tile) -> Any:
+            pieces = self.pieces(tile)
+            parts = [computed(piece) for piece in pieces]
+            return self._submit("join", partial(_assemble, tile, pieces), next(turns), self._remote, *parts)
+
+        self._kept = {tiles.key(tile): assembled(tile) if few else computed(tile) for tile in work}
+        with track("Kernel matrix") as update:
+            for done, future in enumerate(as_completed(self._kept.values(), loop=self._client.loop), start=1):
+                if future.status == "error":
+                    future.result()
+                update(done / len(work))
+
+    def _is_kept(self, tile: Tile, dtype: DTypeLike | None) -> bool:
+        return (dtype is None or dtype == self.dtype) and tiles.key(tile) in self._kept
+
+    def tile(self, tile: Tile, dtype: DTypeLike | None = None) -> Array:
+        if not self._is_kept(tile, dtype):
+            out = np.empty(tiles.shape(tile), self.dtype if dtype is None else dtype)
+            self._gather(tile, out, lambda fraction: None)
+            return out
+        key = tiles.key(tile)
+        if not self.is_diagonal(tile):
+            return np.asarray(self._kept[key].result())
+        if key not in self._diagonal_blocks:  # a learner needs them here in every pass
+            self._diagonal_blocks[key] = self._kept[key].result()
+        return self._diagonal_blocks[key]
+
+    def _write_here(self, tile: Tile, out: Array, update: Update) -> None:
+        self._gather(tile, out, update)
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        work: list[Tile],
+        operands: Operands = lambda tile: (),
+        *,
+        collect: Collect,
+        dtype: DTypeLike | None = None,
+        update: Update = lambda fraction: None,
+    ) -> None:
+        if not work:
+            return
+        kept = all(self._is_kept(tile, dtype) for tile in work)
+        results = self._of_kept(function, work, operands) if kept else self._of_new(function, work, operands, dtype)
+        threads.hand_over(work, results, collect, update)
+
+    def _of_kept(self, function: Callable[..., Any], work: list[Tile], operands: Operands) -> Iterator[Any]:
+        """One task for each worker, on the tiles that it holds now."""
+        futures, shares = [self._kept[tiles.key(tile)] for tile in work], defaultdict(list)
+        holders = self._client.who_has(futures)
+        for index, future in enumerate(futures):
+            shares[min(holders.get(future.key, ()), default=None)].append(index)
+        tasks = [
+            self._submit(
+                "product",
+                partial(_apply_to_kept, function, [operands(work[index]) for index in share]),
+                worker,
+                *(futures[index] for index in share),
+            )
+            for worker, share in shares.items()
+        ]
+        results: dict[int, Any] = {}
+        for share, values in zip(shares.values(), self._client.gather(tasks), strict=True):
+            results |= dict(zip(share, values, strict=True))
+        return (results[index] for index in range(len(work)))
+
+    def _of_new(
+        self, function: Callable[..., Any], work: list[Tile], operands: Operands, dtype: DTypeLike | None
+    ) -> Iterator[Any]:
+        """Only a few tasks for each thread are under way, so that few results ever wait in memory."""
+        slots, pending = self._slots(), deque[Any]()
+        ahead = _TASKS_PER_THREAD * len(slots)
+        length = min(max(len(work) // (_TASKS_PER_THREAD**2 * ahead), 1), _LONGEST_BATCH)
+        for start, worker in zip(range(0, len(work), length), cycle(slots)):
+            batch = work[start : start + length]
+            task = partial(_apply_to_new, function, batch, [operands(tile) for tile in batch], dtype)
+            pending.append(self._submit("pass", task, worker, self._remote))
+            if len(pending) > ahead:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()

@@ -1,0 +1,194 @@
+"""One kernel matrix, computed a tile at a time on this machine's cores.
+
+Solvers reach a matrix only through a `Job`, so its subclasses move them to a cluster or a GPU.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from widekern._progress import Update, track
+from widekern._types import Array
+from widekern.gram import shelf, threads, tiles
+from widekern.gram.tiles import Tile
+
+TileMaker: TypeAlias = Callable[[Tile], Array]
+"""Gives a new array with one tile of a kernel between two sets of rows that it knows."""
+Operands: TypeAlias = Callable[[Tile], tuple[Any, ...]]
+Collect: TypeAlias = Callable[[Tile, Any], None]
+
+
+class Source(Protocol):
+    """What is needed of a kernel."""
+
+    def _fill(self, X: Array, Y: Array, out: Array) -> None: ...
+
+    def _footprint(self, X: Array) -> tiles.Footprint: ...
+
+    def _on_gpu(self, X: Array, Y: Array) -> TileMaker: ...
+
+    def _identity(self, X: Array) -> bytes: ...
+
+
+def itself(value: Any) -> Any:
+    return value
+
+
+class Job:
+    """The kernel between X and Y, or with no Y the Gram matrix of X.
+
+    The kernel is never asked for a tile longer than `grain`. A tile's slices have a start and a stop.
+    """
+
+    mirrors = True
+    """Whether tiles on the diagonal get their upper triangles."""
+
+    def __init__(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, grain: int) -> None:
+        self.kernel, self.X, self.Y, self.symmetric = kernel, X, X if Y is None else Y, Y is None
+        self.dtype, self.grain = np.dtype(dtype), grain
+        self._panels: dict[tuple[int, int], Array] = {}
+        self._shelf: shelf.Shelf | None = None
+
+    def put(self, array: Array) -> Array:
+        """An array, where the matrix's products are taken."""
+        return array
+
+    def get(self, array: Array) -> Array:
+        """An array from there, in this process's memory."""
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return np.empty(shape, dtype)
+
+    def run(self, function: Callable[[Any], Any], tasks: Sequence[Any], *args: Any, **options: Any) -> None:
+        """`threads.run`, for work on the arrays that `put` gives."""
+        threads.run(function, tasks, *args, **options)
+
+    def is_diagonal(self, tile: Tile) -> bool:
+        return self.symmetric and tile[0] == tile[1]
+
+    def pieces(self, tile: Tile) -> list[Tile]:
+        """A tile cut into grains. Of one on the diagonal, they cover only the lower triangle."""
+        height, width = tiles.shape(tile)
+        own = (
+            tiles.lower_tiles(height, self.grain)
+            if self.is_diagonal(tile)
+            else tiles.all_tiles(height, width, self.grain)
+        )
+        return [tiles.shifted(piece, tile[0].start, tile[1].start) for piece in own]
+
+    def _write(self, piece: Tile, out: Array) -> None:
+        tiles.write(self.kernel._fill, self.X[piece[0]], self.Y[piece[1]], out)
+
+    def _write_piece(self, tile: Tile, out: Array, piece: Tile) -> None:
+        place = tiles.within(tile, piece)
+        self._write(piece, out[place])
+        if self.mirrors and self.is_diagonal(tile):
+            tiles.mirror(out, place)
+
+    def _write_all(self, targets: list[tuple[Tile, Array]], update: Update = lambda fraction: None) -> None:
+        """Compute each tile into its array."""
+        tasks = [(tile, out, piece) for tile, out in targets for piece in self.pieces(tile)]
+        self.run(lambda task: self._write_piece(*task), tasks, update=update)
+
+    def keep(self, panels: list[list[Tile]], room: int) -> None:
+        """Prepare to use these tiles many times. Each list of them makes up some rows, from column 0 on.
+
+        The first panels go into `room` bytes of memory. The others go to disk, or are computed at each use if that
+        is faster.
+        """
+        targets, rest = [], []
+        for panel in panels:
+            rows, shape = panel[0][0], (tiles.shape(panel[0])[0], panel[-1][1].stop)
+            room -= shape[0] * shape[1] * self.dtype.itemsize
+            if room >= 0:
+                self._panels[rows.start, rows.stop] = held = self.empty(shape, self.dtype)
+                targets += [(tile, held[:, tile[1]]) for tile in panel]
+            else:
+                rest += panel
+        with track("Kernel matrix") as update:
+            self._write_all(targets, update)
+        if rest:
+            self.keep_if_costly(rest)
+
+    def _is_costly(self, tile: Tile) -> bool:
+        return shelf.beats_computing(self._write, self.pieces(tile)[0], self.dtype)
+
+    def keep_if_costly(self, work: list[Tile]) -> None:
+        """Prepare to use these tiles many times, if they take longer to compute than to read."""
+        if self._is_costly(work[0]):
+            store = shelf.Shelf(self.dtype)
+            with track("Kernel matrix, to disk") as update:
+                self.map(itself, store.fitting(work), collect=store.put, update=update)
+            self._shelf = store
+
+    def in_memory(self, rows: slice) -> bool:
+        """Whether these rows are a panel that is held whole, so that any of its columns make a tile."""
+        return (rows.start, rows.stop) in self._panels
+
+    def tile(self, tile: Tile, dtype: DTypeLike | None = None) -> Array:
+        """One tile, which must not be written to. In another precision than the job's it is computed afresh."""
+        if dtype is None or dtype == self.dtype:
+            if self.in_memory(tile[0]):
+                return self._panels[tile[0].start, tile[0].stop][:, tile[1]]
+            if self._shelf is not None and tile in self._shelf:
+                return self._shelf.get(tile)
+        out = self.empty(tiles.shape(tile), self.dtype if dtype is None else dtype)
+        self._write_all([(tile, out)])
+        return out
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        work: list[Tile],
+        operands: Operands = lambda tile: (),
+        *,
+        collect: Collect,
+        dtype: DTypeLike | None = None,
+        update: Update = lambda fraction: None,
+    ) -> None:
+        """Call function(a tile's entries, *operands(tile)) where the tile is, and collect the results in order.
+
+        The function may travel to another machine, so it should hold no data of its own.
+        """
+        self.run(lambda tile: function(self.tile(tile, dtype), *operands(tile)), work, collect, update)
+
+    def matrix(self) -> Array:
+        """The whole matrix, in this process's memory."""
+        whole = slice(0, len(self.X)), slice(0, len(self.Y))
+        out = np.empty(tiles.shape(whole), self.dtype)
+        with track("Kernel matrix") as update:
+            self._write_here(whole, out, update)
+        return out
+
+    def _write_here(self, tile: Tile, out: Array, update: Update) -> None:
+        self._write_all([(tile, out)], update)
+
+    def _gather(self, tile: Tile, out: Array, update: Update) -> None:
+        """Fill an array of this process with a tile whose pieces are computed elsewhere."""
+        self.map(itself, self.pieces(tile), collect=partial(self._place, tile, out), dtype=out.dtype, update=update)
+
+    def _place(self, tile: Tile, out: Array, piece: Tile, values: Array) -> None:
+        place = tiles.within(tile, piece)
+        out[place] = self.get(values)
+        if self.mirrors and self.is_diagonal(tile):
+            tiles.mirror(out, place)
+
+    def product(self, vectors: Array, dtype: DTypeLike | None = None, rows: list[slice] | None = None) -> Array:
+        """The matrix times `vectors`, without storing it. Given `rows`, the result is zero in all others."""
+        out, placed = self.put(np.zeros((len(self.X), vectors.shape[1]))), self.put(vectors)
+        work = [
+            tiles.shifted(tile, part.start, 0)
+            for part in rows or [slice(0, len(self.X))]
+            for tile in tiles.all_tiles(part.stop - part.start, len(self.Y), self.grain)
+        ]
+
+        def add(tile: Tile, part: Array) -> None:
+            out[tile[0]] += part
+
+        with track("Predicting") as update:
+            self.map(tiles.times, work, lambda tile: (placed[tile[1]],), collect=add, dtype=dtype, update=update)
+        return self.get(out)

@@ -1,0 +1,39 @@
+"""The settings that say where an estimator works, rather than what it is."""
+
+import copy
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+
+from widekern._types import Folder, MemoryLimit
+from widekern.gram.site import Site
+
+PLACE = ("cache", "client", "device")
+"""They belong to one machine, so a model file leaves them out."""
+
+
+class Placed(BaseEstimator):
+    """A Dask client is a live connection: copies and clones share it, and a pickle drops it."""
+
+    memory_limit: MemoryLimit
+    cache: Folder
+    client: Any
+    device: str
+
+    def _site(self) -> Site:
+        return Site(self.memory_limit, self.cache, self.client, self.device)
+
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        model.__dict__.update(self.__dict__)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"client": None}
+
+    def __sklearn_clone__(self) -> Self:
+        detached = copy.copy(self)
+        detached.client = None
+        cloned = super(Placed, detached).__sklearn_clone__()
+        cloned.client = self.client
+        return cloned

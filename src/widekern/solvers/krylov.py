@@ -1,0 +1,56 @@
+"""Conjugate gradients for several right-hand sides at once, and what their coefficients say of the spectrum."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import LinAlgError, eigh_tridiagonal
+
+from widekern._types import Array
+
+
+class Step(NamedTuple):
+    move: Array
+    """What to add to the solution."""
+    estimate: float
+    """The recurrence's residual, relative to the first."""
+    length: Array
+    turn: Array
+    """For each column, the two coefficients of the recurrence."""
+
+
+def steps(apply: Callable[[Array], tuple[Array, Array]], residual: Array) -> Iterator[Step]:
+    """The iterations from zero, without end. They overwrite `residual`.
+
+    `apply` gives the preconditioned matrix times a direction, and that direction in the solution's own coordinates.
+    """
+    direction, squares = residual.copy(), _dots(residual, residual)
+    start = float(squares.sum()) or 1.0
+    while True:
+        image, lifted = apply(direction)
+        curvature = _dots(direction, image)
+        if not (curvature >= 0).all():
+            raise LinAlgError("the matrix is not numerically positive definite")
+        length = _ratio(squares, curvature)
+        residual -= length * image
+        previous, squares = squares, _dots(residual, residual)
+        turn = _ratio(squares, previous)
+        direction = residual + turn * direction
+        yield Step(length * lifted, (float(squares.sum()) / start) ** 0.5, length, turn)
+
+
+def log_quadrature(lengths: Array, turns: Array) -> float:
+    """z' log(A) z / z'z, from the coefficients of conjugate gradients on A x = z (Ubaru, Chen and Saad 2017)."""
+    lengths, turns = lengths[lengths > 0], turns[lengths > 0][:-1]
+    diagonal = 1 / lengths + np.append(0, turns / lengths[:-1])
+    values, vectors = eigh_tridiagonal(diagonal, np.sqrt(turns) / lengths[:-1])
+    return float(vectors[0] ** 2 @ np.log(values))
+
+
+def _dots(first: Array, second: Array) -> Array:
+    return np.einsum("ij,ij->j", first, second)
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, and 0 for an output that is already solved."""
+    return top / np.where(bottom > 0, bottom, np.inf)

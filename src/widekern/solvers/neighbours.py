@@ -1,0 +1,90 @@
+"""Approximate posterior variances from landmarks and nearest neighbours.
+
+The process is split into a low-rank part, f = features . w, and a remainder. Given w, the remainder at a point is
+predicted from the rows with which it is most correlated. The uncertainty of w comes from all rows, with their
+remainders taken as independent noise. With as many landmarks as rows, the result is exact.
+"""
+
+import math
+
+import numpy as np
+
+from widekern._types import Array
+from widekern.gram import threads, tiles
+from widekern.gram.site import Site
+from widekern.solvers import landmarks
+from widekern.solvers.factor import add_to_diagonal, cholesky, solve_lower, square, with_jitter
+from widekern.solvers.low_rank import shifted_factor
+from widekern.solvers.problem import Problem
+
+LANDMARKS, NEIGHBOURS = 1000, 192
+
+_SHARE_OF_BUDGET = 0.3  # for the features; again for a batch of points; and again for the neighbours' matrices
+_COPIES = 5  # of a batch's covariances with all rows, or of those among a point's neighbours
+_LARGEST_BATCH = 2**23
+
+
+class Neighbours:
+    """`noises` has the variance of each row's noise, above zero, for each of several groups of outputs."""
+
+    def __init__(self, problem: Problem, noises: list[Array]) -> None:
+        self._kernel, self._X, self._noises = problem.kernel, problem.X, noises
+        n, room = len(problem.X), int(_SHARE_OF_BUDGET * problem.site.budget) // 8
+        diagonal = problem.kernel._checked_diag(problem.X)
+        count = max(min(LANDMARKS, n, room // (2 * n + len(noises) * min(LANDMARKS, n))), 1)
+        site = problem.site.without_cache().less(8 * room)
+        self._basis = landmarks.choose(problem._replace(site=site), diagonal, count).basis
+        self._features = self._basis.features(problem.X, site)
+        self._remainders = np.maximum(diagonal - np.einsum("ij,ij->i", self._features, self._features), 0)
+        self._factors = [
+            shifted_factor(square((self._features / np.sqrt(self._remainders + noise)[:, None]).T), 1.0)
+            for noise in noises
+        ]
+        self._near = max(min(NEIGHBOURS, n - 1, math.isqrt(room // (2 * _COPIES * threads.thread_count()))), 1)
+        self.batch = max(min(room // _COPIES, _LARGEST_BATCH) // n, 1)
+        """How many points to ask about at a time."""
+
+    def covariances(self, X: Array, site: Site) -> Array:
+        """The kernel between these points and all rows."""
+        return site.sized_job(self._kernel, X, self._X, np.float64).matrix()
+
+    def variances(self, X: Array, covariances: Array, site: Site, left_out: Array | None = None) -> Array:
+        """The function's variance, indexed [point, group]. Points that are training rows may each be `left_out`."""
+        features = self._basis.features(X, site.without_cache())
+        own = self._kernel._checked_diag(X) - np.einsum("ij,ij->i", features, features)
+        remainders = covariances - features @ self._features.T
+        strengths = np.square(remainders) / (self._remainders + self._noises[0])
+        if left_out is not None:
+            strengths[np.arange(len(X)), left_out] = -1
+        out, directions = np.empty((len(X), len(self._noises))), np.empty((len(self._noises), *features.shape))
+
+        def condition(point: int) -> None:
+            near = np.argpartition(-strengths[point], self._near - 1)[: self._near]
+            rows, theirs, between = self._X[near], self._features[near], remainders[point, near]
+            among = tiles.computed_tile(self._kernel._fill, rows, rows, np.float64) - theirs @ theirs.T
+            for group, noise in enumerate(self._noises):
+                weights = _solved(among, noise[near], between)
+                out[point, group], directions[group, point] = (
+                    own[point] - weights @ between,
+                    features[point] - weights @ theirs,
+                )
+
+        threads.run(condition, range(len(X)))
+        for group, (factor, noise) in enumerate(zip(self._factors, self._noises, strict=True)):
+            whitened = solve_lower(factor, directions[group].T)
+            out[:, group] += np.sum(whitened**2, axis=0)
+            if left_out is not None:  # take the row's own term out of w's precision
+                row = solve_lower(factor, features.T)
+                spare = (self._remainders + noise)[left_out] - np.sum(row**2, axis=0)
+                out[:, group] += np.sum(whitened * row, axis=0) ** 2 / np.maximum(spare, np.finfo(float).tiny)
+        return np.maximum(out, 0)
+
+
+def _solved(matrix: Array, noise: Array, right: Array) -> Array:
+    def factorise(jitter: float) -> Array:
+        noisy = matrix.copy()
+        add_to_diagonal(noisy, noise + jitter * np.abs(matrix).max())
+        return cholesky(noisy)
+
+    lower = with_jitter(factorise, np.float64)[0]
+    return solve_lower(lower, solve_lower(lower, right), "T")
