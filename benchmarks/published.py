@@ -57,5 +57,5 @@ if arguments.paper == "lee":
 else:
     X, y, X_test = images[5000:55_000] / np.float32(255), labels[5000:55_000], test_images / np.float32(255)
     # The paper adds no noise. This is the least ridge that float32's rounding allows for so many rows.
-    model = wk.KernelRidgeClassifier(kernels.convnet(), ridge=5e-5, dtype="float32", cache=arguments.cache)
+    model = wk.KernelRidgeClassifier(kernels.convnet(), ridge=5e-5, tol=1e-3, dtype="float32", cache=arguments.cache)
     report("Garriga-Alonso et al.", model, X, y, X_test, 0.0103)

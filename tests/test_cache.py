@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +95,36 @@ def test_nothing_is_reused_for_other_data_or_another_kernel(rng, tmp_path, monke
         assert len(list(tmp_path.iterdir())) == count
     kernels.NNGP(3, weight_variance=2)(X.tolist(), cache=str(tmp_path))
     assert len(list(tmp_path.iterdir())) == len(jobs)
+
+
+def test_a_users_kernel_that_differs_on_one_row_is_another_kernel(X, tmp_path, monkeypatch):
+    kernel, X[601] = kernels.Warped(kernels.RBF(20.0), lambda x: np.minimum(x, 10 * WIDTH)), 30
+    for width in 1.0, 2.0:
+        monkeypatch.setitem(globals(), "WIDTH", width)
+        for rows in (X,), (X[600:], X[:600]):
+            assert_near(kernel(*rows, cache=tmp_path), kernel(*rows), 1e-13)
+
+
+def test_the_cache_stays_within_a_limit_and_resumes_under_another(X, tmp_path):
+    kernel, rows = kernels.RBF(), np.concatenate([X, -X])
+    entry = Site(cache=tmp_path).entry(kernel, X, None, "float64")
+    flip(entry.path, -1)
+    tracemalloc.start()
+    Site("2MB", tmp_path).entry(kernel, X, None, "float64")
+    other = Site("2MB", tmp_path).entry(kernel, rows, None, "float64")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e6
+    assert_near(np.load(entry.path), kernel(X), 1e-14)
+    assert_near(np.load(other.path), kernel(rows), 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("settings", "dtype"), [({}, "float32"), ({"tol": 1e-6}, "float64"), ({"ridge": 1e-6}, "float64")]
+)
+def test_a_fit_that_float32_cannot_serve_caches_in_float64(settings, dtype, X, tmp_path):
+    model = wk.KernelRidgeRegressor(kernels.RBF(2.0), **{"ridge": 0.01} | settings, cache=tmp_path)
+    assert model.fit(X[:200].astype(np.float32), X[:200, 0]).report_.dtype == dtype
 
 
 def test_another_entrys_files_are_not_trusted(X, tmp_path):

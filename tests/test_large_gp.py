@@ -1,6 +1,7 @@
 """The iterative Gaussian process, against the factorised one."""
 
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -54,14 +55,35 @@ def test_the_stated_errors_hold(noise, landmarks, near, rng, monkeypatch):
     monkeypatch.setattr(neighbours, "LANDMARKS", landmarks)
     monkeypatch.setattr(neighbours, "NEIGHBOURS", near)
     X, y, new = data(rng, 1200)
-    exact, model = (gp.fit(X, y) for gp in both(noise_variance=noise))
+    with nullcontext() if near == 64 else pytest.warns(RuntimeWarning, match="off by up to"):
+        exact, model = (gp.fit(X, y) for gp in both(noise_variance=noise))
     (mean, std), (true_mean, true_std), report = model.predict(new, True), exact.predict(new, True), model.report_
     assert_near(mean, true_mean, 1e-5)
     assert report.std_error / 2.5 < np.abs(std / true_std - 1).max() < 2.5 * report.std_error
     assert (report.std_error < 0.2) == (near == 64)
     assert abs(model.log_marginal_likelihood_ - exact.log_marginal_likelihood_) < 4 * report.log_likelihood_error < 20
-    assert report.approximate == "standard deviations and log likelihood"
+    assert report.approximate == "standard deviations, leave-one-out and log likelihood"
     assert "approximate" not in exact.report_
+
+
+def test_a_saved_model_keeps_the_approximation_that_its_report_describes(rng, tmp_path):
+    X, y, new = data(rng, 400)
+    model = wk.GPRegressor(KERNEL, 0.1, optimize=False, solver="iterative", memory_limit="4MB").fit(X, y)
+    wk.save(model, tmp_path / "model.wk")
+    assert model.report_.n_landmarks < 400
+    assert_near(
+        wk.load(tmp_path / "model.wk").set_params(memory_limit=None).predict(new, True), model.predict(new, True), 1e-9
+    )
+    with pytest.raises(wk.MemoryLimitError, match="fit again under this limit"):
+        wk.load(tmp_path / "model.wk").set_params(memory_limit="1MB").predict(new, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*(stopped at|off by up to)")
+def test_a_singular_kernel_without_noise_gets_jitter():
+    X = np.random.default_rng(3).uniform(-3, 3, (400, 2))
+    model = wk.GPRegressor(kernels.RBF(), 0.0, optimize=False, solver="iterative").fit(X, np.sin(X[:, 0]))
+    assert model.report_.jitter > 0
+    assert_near(model.predict(X), np.sin(X[:, 0]), 1e-3)
 
 
 def test_classification(rng):

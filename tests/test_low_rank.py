@@ -81,10 +81,13 @@ def test_a_capped_fit_warns(rng):
     assert not model.report_.converged
 
 
-def test_a_costly_kernel_is_computed_once(rng, monkeypatch):
+@pytest.mark.parametrize(("limit", "disk"), [("14MB", 10**9), (None, 0)])
+def test_a_costly_kernel_is_computed_once(limit, disk, rng, monkeypatch):
     monkeypatch.setattr("widekern.gram.shelf.DISK_BYTES_PER_SECOND", np.inf)
-    monkeypatch.setattr("widekern.gram.shelf.free_bytes", lambda: 10**9)
-    model = wk.KernelRidgeRegressor(Counted.reset(), 1e-2, "low-rank", n_landmarks=300).fit(*data(rng, 4000)[:2])
+    monkeypatch.setattr("widekern.gram.shelf.free_bytes", lambda: disk)
+    model = wk.KernelRidgeRegressor(Counted.reset(), 1e-2, "low-rank", memory_limit=limit, n_landmarks=300).fit(
+        *data(rng, 4000)[:2]
+    )
     assert model.n_iter_ > 3
     assert sum(Counted.entries) < 2.5 * 4000 * 300  # once, and the samples for landmarks and preconditioner
 
@@ -112,11 +115,22 @@ def test_the_gp_is_titsias_posterior(count, rng):
             needs_rows()
 
 
+@pytest.mark.parametrize("kernel", [1e3 * kernels.Matern(20.0), 5.0 * kernels.RBF(2.5)])
+def test_nearly_noiseless_data_get_honest_error_bars(kernel, rng):
+    X, new = rng.uniform(-3, 3, (2, 400, 1))
+    exact, model = (
+        wk.GPRegressor(kernel, 1e-10, **FIXED | {"solver": s}).fit(X, np.sin(X[:, 0])) for s in ("cholesky", "low-rank")
+    )
+    mean, std = model.predict(new, return_std=True)
+    assert np.mean(np.abs(mean - np.sin(new[:, 0])) < 2 * std) > 0.8
+    assert abs(model.log_marginal_likelihood_ - exact.log_marginal_likelihood_) <= model.report_.log_likelihood_error
+
+
 def test_a_gp_without_noise_reports_the_least_that_it_added(rng):
     X = rng.standard_normal((50, 3))
     model = wk.GPRegressor(KERNEL, 0.0, **FIXED).fit(X, X[:, 0])
     assert_near(model.predict(X), X[:, 0], 1e-6)
-    assert model.report_.jitter == pytest.approx(1e-10)
+    assert model.report_.jitter == pytest.approx(1e-14, abs=0)
 
 
 @pytest.mark.parametrize("kind", [wk.KernelRidgeClassifier, wk.GPClassifier])
@@ -164,8 +178,9 @@ def test_an_automatic_approximation_warns(rng, monkeypatch):
 
 
 def test_a_refit_forgets_the_landmarks(rng):
-    model = wk.KernelRidgeRegressor(KERNEL, solver="low-rank", n_landmarks=5).fit(*data(rng, 60)[:2])
-    model.set_params(solver="auto").fit(*data(rng, 50)[:2])
+    model = wk.KernelRidgeRegressor(KERNEL, n_landmarks=5).fit(*data(rng, 60)[:2])
+    assert (len(model.landmarks_), model.n_seen_) == (5, 60)
+    model.set_params(n_landmarks="auto").fit(*data(rng, 50)[:2])
     assert not {"landmarks_", "n_seen_"} & vars(model).keys()
 
 

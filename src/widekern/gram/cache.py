@@ -10,6 +10,7 @@ import io
 import os
 import shutil
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -33,9 +34,9 @@ _WRITTEN = 2**32  # is added to a checksum, so that a zero in the table matches 
 
 def _entry_name(job: Job) -> str:
     digest = hashlib.sha256(repr((VERSION, job.dtype.name, job.symmetric, job.X.shape, job.Y.shape)).encode())
-    digest.update(job.kernel._identity(job.Y))
+    digest.update(job.kernel._identity(job.X, None if job.symmetric else job.Y))
     for rows in (job.X,) if job.symmetric else (job.X, job.Y):
-        for band in tiles.split(len(rows), 4096):
+        for band in tiles.split(len(rows), 256):
             digest.update(np.ascontiguousarray(rows[band], job.dtype).data)
     return digest.hexdigest()[:40]
 
@@ -68,19 +69,25 @@ class Entry:
                     self._write(matrix, table, copy, np.ascontiguousarray(block))
 
             with track("Kernel matrix") as update:
-                job.map(itself, missing, collect=store, update=update)
+                if edge <= job.grain:
+                    job.map(itself, missing, collect=store, update=update)
+                else:  # the entry was begun with more memory: hold only one of its tiles at a time
+                    threads.in_turn(job.tile, missing, store, update)
 
     def _edge(self, job: Job) -> int:
-        """That of an entry that exists; else one that depends on neither threads nor memory."""
+        """That of an entry that exists; else one that depends on memory only if that is short, and never on threads."""
         for table in sorted(self.folder.glob("checksums-[1-9]*")):
             if (edge := table.name.partition("-")[2]).isdecimal():
                 return int(edge)
         footprint = job.kernel._footprint(job.X)
         shortest = max(max(self.shape) // _FEWEST_TILES, footprint.shortest_edge)
-        return tiles.round_edge(min(footprint.longest_edge, shortest))
+        return tiles.round_edge(min(job.grain, shortest))
 
-    def _checksum(self, tile: Tile, block: Array) -> int:
-        return zlib.crc32(block.data, self._seed ^ self._places[tiles.key(tile)])
+    def _checksum(self, tile: Tile, rows: Iterable[Array]) -> int:
+        checksum = self._seed ^ self._places[tiles.key(tile)]
+        for row in rows:
+            checksum = zlib.crc32(row.data, checksum)
+        return checksum
 
     def _missing(self, job: Job, work: list[Tile], table: BinaryIO) -> list[Tile]:
         size = 8 * len(self._places)
@@ -88,7 +95,8 @@ class Entry:
 
         def is_sound(tile: Tile) -> bool:
             expected = recorded[self._places[tiles.key(tile)]] - _WRITTEN
-            return expected >= 0 and expected == self._checksum(tile, self.take(np.r_[tile[0]], tile[1]))
+            rows = (row for band in self._bands(tiles.shape(tile)[0]) for row in self._mapped()[tile][band])
+            return expected >= 0 and expected == self._checksum(tile, rows)
 
         missing: list[Tile] = []
         with track("Checking the cache") as update:
@@ -124,14 +132,9 @@ class Entry:
     def _bands(self, n: int) -> list[slice]:
         return tiles.split(n, max(_MAPPED_BYTES // (self.shape[1] * self.dtype.itemsize), 1))
 
-    def take(self, rows: Array, columns: Array | slice) -> Array:
+    def take(self, rows: Array, columns: Array) -> Array:
         """The entries in these rows and columns. Each band has its own mapping, whose pages then leave the process."""
-        return np.concatenate(
-            [
-                self._mapped()[rows[band] if isinstance(columns, slice) else rows[band, None], columns]
-                for band in self._bands(len(rows))
-            ]
-        )
+        return np.concatenate([self._mapped()[rows[band, None], columns] for band in self._bands(len(rows))])
 
     def diagonal(self, rows: Array) -> Array:
         return np.concatenate([self._mapped()[rows[band], rows[band]] for band in self._bands(len(rows))])

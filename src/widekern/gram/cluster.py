@@ -78,16 +78,9 @@ class ClusterJob(Job):
         return [name for k in range(max(counts.values(), default=0)) for name in counts if counts[name] > k] or [None]
 
     def keep(self, panels: list[list[Tile]], room: int) -> None:
-        self._keep([tile for panel in panels for tile in panel])
-
-    def keep_if_costly(self, work: list[Tile]) -> None:
-        if self._is_costly(work[0]):
-            self._keep(work)
-
-    def _keep(self, work: list[Tile]) -> None:
         from distributed import as_completed
 
-        slots = self._slots()
+        work, slots = [tile for panel in panels for tile in panel], self._slots()
         turns, few = cycle(slots), len(work) < _TASKS_PER_THREAD * len(slots)
 
         def computed(tile: Tile) -> Any:

@@ -127,7 +127,10 @@ class GpuJob(Job):
             self._makers[out.dtype] = self.kernel._on_gpu(X, Y)
         out[...] = self._makers[out.dtype](piece)
 
-    def keep_if_costly(self, work: list[Tile]) -> None:
+    def _is_costly(self, tile: Tile) -> bool:
+        return True  # beside reading the GPU's own memory
+
+    def _shelve(self, work: list[Tile]) -> None:
         """No disk is as fast as a GPU."""
 
     def _write_here(self, tile: Tile, out: Array, update: Update) -> None:

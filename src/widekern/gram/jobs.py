@@ -30,7 +30,7 @@ class Source(Protocol):
 
     def _on_gpu(self, X: Array, Y: Array) -> TileMaker: ...
 
-    def _identity(self, X: Array) -> bytes: ...
+    def _identity(self, X: Array, Y: Array | None) -> bytes: ...
 
 
 def itself(value: Any) -> Any:
@@ -111,19 +111,22 @@ class Job:
                 rest += panel
         with track("Kernel matrix") as update:
             self._write_all(targets, update)
-        if rest:
-            self.keep_if_costly(rest)
+        if rest and self._is_costly(rest[0]):
+            self._shelve(rest)
+
+    def keep_if_costly(self, panels: list[Tile], room: int) -> None:
+        """`keep` for panels of one tile each, unless computing them is faster even than reading a disk."""
+        if self._is_costly(panels[0]):
+            self.keep([[panel] for panel in panels], room)
 
     def _is_costly(self, tile: Tile) -> bool:
         return shelf.beats_computing(self._write, self.pieces(tile)[0], self.dtype)
 
-    def keep_if_costly(self, work: list[Tile]) -> None:
-        """Prepare to use these tiles many times, if they take longer to compute than to read."""
-        if self._is_costly(work[0]):
-            store = shelf.Shelf(self.dtype)
-            with track("Kernel matrix, to disk") as update:
-                self.map(itself, store.fitting(work), collect=store.put, update=update)
-            self._shelf = store
+    def _shelve(self, work: list[Tile]) -> None:
+        store = shelf.Shelf(self.dtype)
+        with track("Kernel matrix, to disk") as update:
+            self.map(itself, store.fitting(work), collect=store.put, update=update)
+        self._shelf = store
 
     def in_memory(self, rows: slice) -> bool:
         """Whether these rows are a panel that is held whole, so that any of its columns make a tile."""

@@ -89,6 +89,6 @@ class Site:
         """The kernel's matrix in the cache, complete."""
         assert self.cache is not None
         footprint = kernel._footprint(X)
-        # The cache cuts its own tiles. Only a tight limit cuts them further, which changes their rounding.
-        grain = footprint.fitting_edge(footprint.longest_edge, dtype, self.budget)
+        # Finished tiles wait for the disk, and take up to twice what the threads' own work does.
+        grain = footprint.fitting_edge(footprint.longest_edge, dtype, self.budget // 3)
         return Entry(self.cache, self.job(kernel, X, Y, dtype, grain))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -23,7 +23,7 @@ from widekern.kernels import collapse
 from widekern.kernels.gradients import Gradient, Guess, differences, nested, row_differences, within
 from widekern.kernels.identity import identity
 
-_NUMBERS_AT_A_TIME = 2**22
+_NUMBERS_AT_A_TIME = 2**19
 
 
 def as_rows(name: str, values: ArrayLike) -> Array:
@@ -40,6 +40,18 @@ def as_rows(name: str, values: ArrayLike) -> Array:
 def floats(X: Array) -> Array:
     """Rows in this process's memory, in C order: float32 stays float32, and everything else becomes float64."""
     return np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64)
+
+
+def in_bands(X: Array) -> Iterator[Array]:
+    """`floats` of a few rows at a time, since X may be the mapping of a large file."""
+    return (floats(X[band]) for band in tiles.split(len(X), max(_NUMBERS_AT_A_TIME // max(X[0].size, 1), 1)))
+
+
+def feature_variances(X: Array) -> Array:
+    """Exactly 0 for a feature that is constant."""
+    mean = X.mean(axis=0, dtype=np.float64)
+    squares = sum(np.square(rows - mean).sum(axis=0) for rows in in_bands(X))
+    return np.where(X.min(axis=0) < X.max(axis=0), squares / len(X), 0).ravel()
 
 
 def flat(X: Array) -> Array:
@@ -167,8 +179,8 @@ class Kernel(BaseEstimator, ABC):
     def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
         return from_processor(self._fill, X, Y)
 
-    def _identity(self, X: Array) -> bytes:
-        return identity(self, X)
+    def _identity(self, X: Array, Y: Array | None) -> bytes:
+        return identity(self, X, Y)
 
     def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
         """Derivatives of sum(weights * tile(X, Y)), in float64. Without formulas, they are central differences."""
@@ -235,10 +247,7 @@ class Kernel(BaseEstimator, ABC):
         """
         self._check()
         with np.errstate(over="ignore", invalid="ignore"):
-            bands = tiles.split(len(X), max(_NUMBERS_AT_A_TIME // max(X[0].size, 1), 1))  # X may be a file's mapping
-            diagonal = np.concatenate(
-                [self._diag(floats(X[band])) for band in bands], dtype=X.dtype if dtype is None else dtype
-            )
+            diagonal = np.concatenate(list(map(self._diag, in_bands(X))), dtype=X.dtype if dtype is None else dtype)
         if not np.isfinite(diagonal).all():
             remedy = "Use float64, scale them down," if diagonal.dtype == np.float32 else "Scale them down,"
             raise InputError(f"{self!r} overflows {diagonal.dtype} on these inputs. {remedy} or lower its parameters.")

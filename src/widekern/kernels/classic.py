@@ -13,7 +13,7 @@ from widekern._types import Array
 from widekern.compute import radial
 from widekern.compute.dense import squared_norms
 from widekern.gram.jobs import TileMaker
-from widekern.kernels.base import BuiltIn, flat
+from widekern.kernels.base import BuiltIn, feature_variances, flat
 from widekern.kernels.gradients import Gradient, Guess, like
 
 _MAX_SMOOTHNESS = 30  # beyond this, Bessel's function overflows at distances that matter
@@ -37,8 +37,7 @@ def scales(name: str, value: ArrayLike, X: Array | None = None) -> Array:
 
 def spreads(X: Array, like_scale: ArrayLike) -> Any:
     """Each feature's standard deviation, or for a shared scale their root mean square. Constants count as 1."""
-    rows = flat(X)
-    variances = np.where(np.ptp(rows, axis=0) > 0, rows.var(axis=0, dtype=np.float64), 0)
+    variances = feature_variances(X)
     if scales("length_scale", like_scale, X).size == 1:
         return np.full(np.shape(like_scale), np.sqrt(variances.mean()) or 1.0)[()]
     return np.sqrt(np.where(variances > 0, variances, 1.0))

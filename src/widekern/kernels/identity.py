@@ -2,9 +2,11 @@
 
 import dataclasses
 import hashlib
+import inspect
 from collections.abc import Mapping
+from functools import partial
 from numbers import Real
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ import numpy as np
 from widekern._types import Array
 from widekern.gram import tiles
 
-_PROBED_ROWS, _PROBED_COLUMNS = 4, 256
+_PROBED_BAND, _PROBED_COLUMNS = 256, 4
+_KNOWN = ("widekern", "sklearn", "abc", "builtins")
 
 
 class _Describer:
@@ -48,19 +51,27 @@ class _Describer:
         if not own and type(value).__module__.startswith("widekern."):
             return None
         self.met_foreign_code = True
+        if isinstance(value, partial):
+            return self.describe([value.func, value.args, value.keywords])
         functions = [value, *(member for kind in own for member in vars(kind).values())]
-        return [self.describe(function.__code__) for function in functions if hasattr(function, "__code__")]
+        return [self._function(function) for function in functions if isinstance(function, FunctionType)]
+
+    def _function(self, function: FunctionType) -> Any:
+        """Its code, and the numbers, text and arrays that it was made with."""
+        cells = inspect.getclosurevars(function).nonlocals.values()
+        bound = [*cells, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        return self.describe(
+            [function.__code__, *(item for item in bound if isinstance(item, Real | str | np.ndarray))]
+        )
 
 
-_KNOWN = ("widekern", "sklearn", "abc", "builtins")
-
-
-def identity(kernel: Any, X: Array) -> bytes:
-    """A user's code may also read values that no description reaches, so some of its results on X are included."""
+def identity(kernel: Any, X: Array, Y: Array | None) -> bytes:
+    """A user's code may also read values that no description reaches, so its results on every row are included."""
     describer = _Describer()
-    described = repr(describer.describe(kernel)).encode()
-    if not describer.met_foreign_code:
-        return described
-    rows, columns = (X[:: -(-len(X) // count)] for count in (_PROBED_ROWS, _PROBED_COLUMNS))
-    probes = tiles.computed_tile(kernel._fill, rows, columns, np.float64), kernel._diag(columns.astype(np.float64))
-    return described + b"".join(probe.tobytes() for probe in probes)
+    digest = hashlib.sha256(repr(describer.describe(kernel)).encode())
+    for rows in ([X] if Y is None else [X, Y]) if describer.met_foreign_code else ():
+        for band in tiles.split(len(rows), _PROBED_BAND):
+            own = np.ascontiguousarray(rows[band], np.float64)
+            digest.update(tiles.computed_tile(kernel._fill, own, own[:_PROBED_COLUMNS], np.float64).data)
+            digest.update(kernel._diag(own).tobytes())
+    return digest.digest()

@@ -12,7 +12,7 @@ from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels import Kernel, Matern
-from widekern.kernels.base import check_kernel, flat, floats
+from widekern.kernels.base import check_kernel, feature_variances, floats
 from widekern.kernels.collapse import sample_rows
 from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
 from widekern.models.placed import Placed
@@ -24,12 +24,6 @@ PRECOMPUTED = "precomputed"
 MAX_CLASSES = 10_000
 _ARRAYS: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C", "allow_nd": True}
 _MAPPED: dict[str, Any] = {"allow_nd": True}  # a file's mapping is read where it lies, in its own type and order
-_SAMPLE_ROWS = 100_000
-
-
-def sample_of(X: Array) -> Array:
-    """Enough rows, evenly spread, to tell the scale of the features."""
-    return floats(X[:: -(-len(X) // _SAMPLE_ROWS)])
 
 
 def _options(X: object) -> dict[str, Any]:
@@ -94,7 +88,7 @@ class KernelModel(Placed):
 
     def _default_kernel(self, X: Array) -> Kernel:
         """Matern 5/2 at the typical distance between rows, which suits inputs in any one unit."""
-        return Matern(float(np.sqrt(2 * flat(sample_of(X)).var(axis=0, dtype=np.float64).sum())) or 1.0)
+        return Matern(float(np.sqrt(2 * feature_variances(X).sum())) or 1.0)
 
     def _training_rows(self, X: ArrayLike, *targets: ArrayLike, **options: Any) -> Any:
         """X checked, and with it y if that is given."""

@@ -69,7 +69,7 @@ class _KernelRidge(KernelModel):
     def _fit(self, rows: Array, targets: Array) -> None:
         self._check_settings()
         columns = targets.reshape(len(targets), -1)
-        approximate = is_low_rank(self.solver, len(rows))
+        approximate = is_low_rank(self.solver, self.n_landmarks, len(rows))
         kernel = self._fitting_kernel(rows, keep=not approximate)
         solution, self.report_ = (self._solve_low_rank if approximate else self._solve)(kernel, columns)
         self.n_iter_, self.dual_coef_ = self.report_.iterations, solution.reshape(-1, *targets.shape[1:])
@@ -77,7 +77,10 @@ class _KernelRidge(KernelModel):
     def _solve(self, kernel: Kernel, targets: Array) -> tuple[Array, Report]:
         (n, outputs), automatic = targets.shape, self.ridge == "auto"
         ridge = leave_one_out.LARGE_JOB_RIDGE if automatic else float(self.ridge)
-        problem, wanted = self._problem(kernel, self.dtype)
+        demanding = not automatic and ridge < float32_ridge(n)
+        demanding |= self.tol != "auto" and float(self.tol) < _TIGHT_TOLERANCE["float32"]
+        beyond_float32 = self.cache is not None and self.dtype == "auto" and demanding
+        problem, wanted = self._problem(kernel, "float64" if beyond_float32 else self.dtype)
         diagonal = problem.kernel._checked_diag(problem.X, "float32" if wanted == "float32" else "float64")
         plan = choose_plan(problem, outputs, ridge, self.solver, wanted)
         if automatic:
@@ -145,7 +148,7 @@ class KernelRidgeRegressor(RegressorMixin, _KernelRidge):
     dtype : the precision in which the Gram matrix is held. "auto" is float64 unless the job is large.
     max_iter : the most iterations to run.
     center_y : whether to subtract the mean of y first, as `intercept_`. Use it when y is far from zero.
-    n_landmarks : the low-rank solver's rank. "auto" is 2,000, or as many as memory allows.
+    n_landmarks : the low-rank solver's rank; a number selects that solver. "auto" is 2,000, or what memory allows.
     cache : a folder in which the kernel's tiles survive an interruption, and serve later fits.
     client : a Dask client. Its workers compute and keep the tiles.
     device : "cpu" or "cuda".

@@ -62,13 +62,15 @@ class LowRank:
     def __init__(self, problem: Problem, diagonal: Array, count: int, outputs: int, factors: int = 1) -> None:
         n = len(diagonal)
         site = problem.site.less(_bytes_needed(n, outputs, count, factors))
+        room = min(site.budget // 2, 8 * n * count)
+        site = site.less(room)
         self._problem = problem._replace(site=site)
         self.choice = landmarks.choose(self._problem, diagonal, count)
         self.basis, m = self.choice.basis, len(self.choice.rows)
         self._job = cross_job(problem.kernel, problem.X, self.basis.landmarks, np.float64, site)
         length = max(min(_CHUNK_ENTRIES, 2 * self._job.grain**2) // m, min(_SHORTEST_CHUNK, self._job.grain))
         self._chunks = [(rows, slice(0, m)) for rows in tiles.split(n, tiles.round_edge(length))]
-        self._job.keep_if_costly(self._chunks)
+        self._job.keep_if_costly(self._chunks, room)
 
     def estimated_precision(self, weights: Array) -> Array:
         """The lower triangle of F' W F, from the candidates and as many more rows as cost a few passes."""

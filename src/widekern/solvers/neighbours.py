@@ -11,6 +11,7 @@ import numpy as np
 
 from widekern._types import Array
 from widekern.gram import threads, tiles
+from widekern.gram.memory import require
 from widekern.gram.site import Site
 from widekern.solvers import landmarks
 from widekern.solvers.factor import add_to_diagonal, cholesky, solve_lower, square, with_jitter
@@ -24,15 +25,26 @@ _COPIES = 5  # of a batch's covariances with all rows, or of those among a point
 _LARGEST_BATCH = 2**23
 
 
+def sizes(n: int, groups: int, budget: int) -> tuple[int, int]:
+    """How many landmarks and neighbours there is room for."""
+    room = int(_SHARE_OF_BUDGET * budget) // 8
+    count = min(LANDMARKS, n, room // (2 * n + groups * min(LANDMARKS, n)))
+    near = min(NEIGHBOURS, n - 1, math.isqrt(room // (2 * _COPIES * threads.thread_count())))
+    return max(count, 1), max(near, 1)
+
+
 class Neighbours:
     """`noises` has the variance of each row's noise, above zero, for each of several groups of outputs."""
 
-    def __init__(self, problem: Problem, noises: list[Array]) -> None:
+    def __init__(self, problem: Problem, noises: list[Array], count: int, near: int) -> None:
         self._kernel, self._X, self._noises = problem.kernel, problem.X, noises
         n, room = len(problem.X), int(_SHARE_OF_BUDGET * problem.site.budget) // 8
         diagonal = problem.kernel._checked_diag(problem.X)
-        count = max(min(LANDMARKS, n, room // (2 * n + len(noises) * min(LANDMARKS, n))), 1)
-        site = problem.site.without_cache().less(8 * room)
+        needed = 8 * count * (2 * n + len(noises) * count)
+        job = f"predicting standard deviations with {count:,} landmarks"
+        require(needed, problem.site.budget - 8 * room, job, "fit again under this limit")
+        self._near, self._size = near, float(diagonal.max())
+        site = problem.site.without_cache().less(needed)
         self._basis = landmarks.choose(problem._replace(site=site), diagonal, count).basis
         self._features = self._basis.features(problem.X, site)
         self._remainders = np.maximum(diagonal - np.einsum("ij,ij->i", self._features, self._features), 0)
@@ -40,7 +52,6 @@ class Neighbours:
             shifted_factor(square((self._features / np.sqrt(self._remainders + noise)[:, None]).T), 1.0)
             for noise in noises
         ]
-        self._near = max(min(NEIGHBOURS, n - 1, math.isqrt(room // (2 * _COPIES * threads.thread_count()))), 1)
         self.batch = max(min(room // _COPIES, _LARGEST_BATCH) // n, 1)
         """How many points to ask about at a time."""
 
@@ -63,7 +74,7 @@ class Neighbours:
             rows, theirs, between = self._X[near], self._features[near], remainders[point, near]
             among = tiles.computed_tile(self._kernel._fill, rows, rows, np.float64) - theirs @ theirs.T
             for group, noise in enumerate(self._noises):
-                weights = _solved(among, noise[near], between)
+                weights = _solved(among, noise[near], between, self._size)
                 out[point, group], directions[group, point] = (
                     own[point] - weights @ between,
                     features[point] - weights @ theirs,
@@ -80,10 +91,12 @@ class Neighbours:
         return np.maximum(out, 0)
 
 
-def _solved(matrix: Array, noise: Array, right: Array) -> Array:
+def _solved(matrix: Array, noise: Array, right: Array, size: float) -> Array:
+    """The matrix is a difference, whose rounding errors go with the `size` of the kernel."""
+
     def factorise(jitter: float) -> Array:
         noisy = matrix.copy()
-        add_to_diagonal(noisy, noise + jitter * np.abs(matrix).max())
+        add_to_diagonal(noisy, noise + jitter * size)
         return cholesky(noisy)
 
     lower = with_jitter(factorise, np.float64)[0]

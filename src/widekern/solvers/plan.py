@@ -39,8 +39,10 @@ class Plan:
     """The longest tile to ask the kernel for."""
 
 
-def is_low_rank(solver: str, n: int) -> bool:
+def is_low_rank(solver: str, n_landmarks: int | str, n: int) -> bool:
     """Whether to approximate. Doing so without being asked warns."""
+    if solver == "auto" and n_landmarks != "auto":
+        return True
     if solver == "auto" and n > EXACT_ROWS:
         warnings.warn(
             f"with more than {EXACT_ROWS:,} rows the kernel is approximated. Ask for the solver 'low-rank' to accept "

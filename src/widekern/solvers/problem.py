@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from widekern._types import Array
@@ -45,4 +46,5 @@ def cross_job(kernel: Kernel, X: Array, Y: Array, dtype: DTypeLike, site: Site, 
     site = Problem.of(kernel, X, site).site
     if site.cache is not None:
         kernel, X, Y, site = Stored(site.entry(kernel, X, Y, dtype)), indices(len(X)), indices(len(Y)), site.here()
+        dtype = np.float64  # float32 could not count the rows
     return site.sized_job(kernel, X, Y, dtype, held)

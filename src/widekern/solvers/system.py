@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
@@ -57,8 +58,14 @@ class System:
     def log_determinant(self, probes: int, max_iter: int) -> tuple[float, float]:
         """The iterative solver's estimate, and its standard error."""
         assert isinstance(self._method, SchurConjugateGradients)
-        with track("Log determinant"):
+        with suppress(LinAlgError), track("Log determinant"):
             return self._method.log_determinant(probes, max_iter)
+        self._add_jitter()
+        return self.log_determinant(probes, max_iter)
+
+    def _add_jitter(self) -> None:
+        del self._method
+        self._method, self._jitter = with_jitter(self._prepare, self._plan.dtype, above=self._jitter)
 
     def _prepare(self, jitter: float) -> Method:
         method = Cholesky if self._plan.solver == "cholesky" else SchurConjugateGradients
@@ -95,11 +102,9 @@ class System:
             stuck = min(estimates) > _STALLED * min(estimates[:-_PATIENCE], default=math.inf)
             return estimate <= goal or len(estimates) == most or stuck
 
-        try:
+        with suppress(LinAlgError):
             return self._method.solve(residual, enough), len(estimates)
-        except LinAlgError:
-            del self._method
-        self._method, self._jitter = with_jitter(self._prepare, self._plan.dtype, above=self._jitter)
+        self._add_jitter()
         return self._round(residual, goal, most, watch)
 
     def _residual(self, right: Array, x: Array, tol: float) -> tuple[Array, float]:

@@ -18,7 +18,7 @@ from widekern.kernels.classic import spreads
 from widekern.kernels.gradients import Guess, nested
 from widekern.kernels.independent import Independent
 from widekern.kernels.precomputed import Precomputed
-from widekern.models.base import KernelModel, sample_of
+from widekern.models.base import KernelModel
 from widekern.models.gp import search, sizing
 from widekern.models.gp.iterative import IterativePosterior
 from widekern.models.gp.likelihood import NOISE, Likelihood
@@ -52,7 +52,7 @@ class GaussianProcess(KernelModel):
 
     def _default_kernel(self, X: Array) -> Kernel:
         """Matern 5/2 times a constant. It has a length scale for each feature, unless there are too many to fit."""
-        features, X = X[0].size, sample_of(X)
+        features = X[0].size
         each = spreads(X, np.ones(features))
         if features <= MOST_LENGTH_SCALES:
             return Product(Constant(), Matern(each * features**0.5))
@@ -102,7 +102,7 @@ class GaussianProcess(KernelModel):
         """Choose the hyperparameters, and set the posterior."""
         check_integer("n_restarts", self.n_restarts, 0)
         (likelihood, noise), random = self._likelihood_for(t0), check_random_state(self.random_state)
-        solver = sizing.solver_for(self.solver, likelihood)
+        solver = sizing.solver_for(self.solver, self.n_landmarks, likelihood)
         if solver == "low-rank":
             n, outputs = likelihood.residuals.shape
             landmark_count(self.n_landmarks, n, outputs, likelihood.budget, 1 + len(likelihood.groups))
@@ -167,7 +167,7 @@ class GaussianProcess(KernelModel):
         if isinstance(posterior, LowRankPosterior):
             posterior.restore(self.triangles_, self.dual_coef_)
         elif isinstance(posterior, IterativePosterior):
-            posterior.coefficients = self.dual_coef_ / likelihood.scales
+            posterior.restore(self.dual_coef_, self.report_)
         self._posterior = posterior
 
     def _check_rows_kept(self) -> None:

@@ -1,16 +1,18 @@
 """The posterior for more rows than a factorisation allows: exact means, and estimates of the rest."""
 
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
+from widekern._checks import check_integer
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.memory import require
 from widekern.models.gp.likelihood import Group
 from widekern.models.gp.posterior import Posterior
-from widekern.solvers.neighbours import Neighbours
+from widekern.solvers import neighbours
 from widekern.solvers.plan import DIRECT_ROWS, choose_plan
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
@@ -22,11 +24,12 @@ _VECTORS = 8  # that the model itself holds, of the size of y
 _PROBES = 12  # random vectors for the log determinant
 _CHECKED_ROWS = 24  # at which the variances are compared with exact ones
 _CHECK_TOLERANCE = 3e-3  # the error of such a variance goes as its square
+_POOR_ERROR = 0.5
 _LEAST_VARIANCE = 1e-3  # of the noise's; an error below this is not counted as relative
 
 
 class IterativePosterior(Posterior):
-    """Call `solve` once, or set `coefficients`."""
+    """Call `solve` once, or `restore`."""
 
     solver = "iterative"
 
@@ -62,8 +65,8 @@ class IterativePosterior(Posterior):
         reports, exact, spread = [], [], 0.0
         for group, system in self._systems(max(_CHECKED_ROWS, len(likelihood.scales))):
             residuals = likelihood.residuals[:, group.outputs]
+            log_determinant, error = system.log_determinant(_PROBES, _MAX_ITER)  # first, as it may need jitter
             coefficients, report = system.solve(residuals, self._tolerance, _MAX_ITER)
-            log_determinant, error = system.log_determinant(_PROBES, _MAX_ITER)
             self.coefficients[:, group.outputs] = coefficients
             self._log_likelihood += likelihood.log_density_from(
                 group, np.sum(residuals * coefficients), log_determinant
@@ -74,11 +77,19 @@ class IterativePosterior(Posterior):
             reports.append(report)
         del system
         self._report = Report(**max(reports, key=lambda report: report.residual))
+        count, near = neighbours.sizes(n, len(likelihood.groups), self._problem.site.budget)
+        self._report.update(n_landmarks=count, n_neighbours=near)
         self._report.update(
-            approximate="standard deviations and log likelihood",
+            approximate="standard deviations, leave-one-out and log likelihood",
             std_error=self._std_error(checked, np.column_stack(exact)),
             log_likelihood_error=spread,
         )
+
+    def restore(self, weights: Array, report: Report) -> None:
+        """The report's errors hold for its numbers of landmarks and neighbours, so those are kept."""
+        check_integer("n_landmarks", report.n_landmarks, 1, len(weights))
+        check_integer("n_neighbours", report.n_neighbours, 1, len(weights))
+        self.coefficients, self._report = weights / self.likelihood.scales, report
 
     def _std_error(self, rows: Array, exact: Array) -> float:
         """The largest relative error in the function's standard deviation at these rows, each left out in turn."""
@@ -92,14 +103,21 @@ class IterativePosterior(Posterior):
 
     def report(self) -> Report:
         warn_if_short(self._report, self._tolerance, _MAX_ITER, adjustable=False)
+        if self._report.std_error > _POOR_ERROR:
+            warnings.warn(
+                f"the function's standard deviations are approximate, and off by up to {self._report.std_error:.0%} "
+                "where they were checked. The solver 'cholesky' gives exact ones.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return self._report
 
     def _noises(self) -> list[Array]:
         return [self.positive_noise(group, self._diagonal) for group in self.likelihood.groups]
 
     @cached_property
-    def _neighbours(self) -> Neighbours:
-        return Neighbours(self._problem, self._noises())
+    def _neighbours(self) -> neighbours.Neighbours:
+        return neighbours.Neighbours(self._problem, self._noises(), self._report.n_landmarks, self._report.n_neighbours)
 
     def _left_out(self, rows: Array) -> Array:
         """The function's variance at training rows given all the others, indexed [row, group]."""

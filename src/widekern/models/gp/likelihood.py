@@ -24,6 +24,7 @@ from widekern.models.gp.observations import Observations
 from widekern.solvers.factor import cholesky, inverse_from_factor, log_determinant, pivot_rounding, with_jitter
 
 NOISE = "noise_variance"
+_GPU_COPIES = 3  # more, since CuPy neither factorises nor inverts in place
 MAX_ROWS = 46_340
 """LAPACK's 32-bit indices reach no further."""
 
@@ -75,6 +76,7 @@ class Likelihood:
         n, grid = len(y), 0 if self.operator is None else len(X)
         self.held = 8 * ((len(self.groups) + 2 * (len(self.groups) > 1)) * n * n + 2 * grid * (grid + n))
         """The bytes that factorisations take."""
+        self.held += 8 * _GPU_COPIES * n * n * (site.device == "cuda")
         self.is_plain = (
             self.operator is None and data.covariance is None and not data.is_correlated and not data.n_latent
         )

@@ -19,7 +19,7 @@ from widekern.solvers.report import Report
 _ENTRIES_AT_A_TIME = 2**22
 _COPIES = 8  # of a batch of cross covariances, with the tiles that fill it
 _TOLERANCE = 1e-4
-_LEAST_NOISE = 1e-10
+_LEAST_NOISE = 1e-14
 
 
 class Posterior:

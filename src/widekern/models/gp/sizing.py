@@ -22,14 +22,14 @@ def _fits(likelihood: Likelihood) -> bool:
     return likelihood.held <= _SHARE_FOR_FACTORS * likelihood.budget
 
 
-def solver_for(wanted: str, likelihood: Likelihood) -> str:
+def solver_for(wanted: str, n_landmarks: int | str, likelihood: Likelihood) -> str:
     check_choice("solver", wanted, SOLVERS)
     n = len(likelihood.residuals)
     if not likelihood.is_plain:
         if wanted not in ("auto", "cholesky"):
             raise InputError(f"operators, constraints and correlated errors need the solver 'cholesky', not {wanted!r}")
         return "cholesky"
-    if is_low_rank(wanted, n):
+    if is_low_rank(wanted, n_landmarks, n):
         return "low-rank"
     return wanted if wanted != "auto" else "cholesky" if n <= CHOLESKY_ROWS and _fits(likelihood) else "iterative"
 
