@@ -141,5 +141,5 @@ def test_the_commands(client, data, run, monkeypatch):
     monkeypatch.setattr("widekern.cli.resources.CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{closed.getsockname()[1]}"
-        assert "cannot reach a Dask scheduler" in run("fit", "data.npz", "--scheduler", address, status=2)
+        for address in f"127.0.0.1:{closed.getsockname()[1]}", "nonsense://x", "127.0.0.1:port":
+            assert "cannot reach a Dask scheduler" in run("fit", "data.npz", "--scheduler", address, status=2)

@@ -61,7 +61,7 @@ def _progress_lines(description: str) -> Update:
 
 
 def _format(name: str, value: Any) -> str:
-    if name in ("test_error", "baseline_error", "coverage_95", "std_error", "unexplained"):
+    if name in ("test_error", "baseline_error", "coverage_95", "std_error"):
         return f"{value:.2%}"
     if isinstance(value, bool):
         return "yes" if value else "no"

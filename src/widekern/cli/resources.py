@@ -49,6 +49,7 @@ def place(options: Resources) -> Iterator[dict[str, Any]]:
 def _client(options: Resources, stack: ExitStack) -> Any:
     try:
         from distributed import Client, LocalCluster
+        from distributed.comm import resolve_address
     except ImportError:
         raise InputError("--scheduler and --workers need Dask: install widekern with its extra 'dask'") from None
     address: Any = options.scheduler
@@ -58,6 +59,8 @@ def _client(options: Resources, stack: ExitStack) -> Any:
         )
         address = stack.enter_context(cluster)
     try:
+        if options.scheduler is not None:
+            resolve_address(address)  # a client that fails on a malformed address is slow to close
         return stack.enter_context(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {options.scheduler}: {error}") from None
