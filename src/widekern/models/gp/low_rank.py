@@ -20,6 +20,8 @@ from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
 from widekern.solvers.system import warn_if_short
 
+ROWS_NOT_KEPT = "this needs the training rows, and a low-rank model keeps only its landmarks; use another solver"
+
 _TOLERANCE, _MAX_ITER = 1e-3, 20  # the factor is exact: one iteration leaves only rounding error, which this bounds
 _ENTRIES_AT_A_TIME = 2**22
 _COPIES = 6  # of a batch of features
@@ -107,9 +109,8 @@ class LowRankPosterior(Posterior):
             features, weights = self._features(X[rows])
             means[rows], unexplained = features @ weights, np.maximum(prior[rows] - np.sum(features**2, axis=1), 0)
             for group, factor in zip(self.likelihood.groups, self.triangles[1:], strict=True):
-                variances[rows, group.outputs] = (unexplained + np.sum(solve_lower(factor, features.T) ** 2, axis=0))[
-                    :, None
-                ]
+                of_weights = np.sum(solve_lower(factor, features.T) ** 2, axis=0)
+                variances[rows, group.outputs] = (unexplained + of_weights)[:, None]
         return means * scales, variances * scales**2
 
     def _conditioned(self, X: Array, operator: Array | None) -> Iterator[tuple[Group, Array, Array]]:
@@ -124,6 +125,3 @@ class LowRankPosterior(Posterior):
             raise InputError(ROWS_NOT_KEPT)
         variances, scales = self._held_out[1], self.likelihood.scales
         return self.coefficients[rows] * variances * scales, variances * scales**2
-
-
-ROWS_NOT_KEPT = "this needs the training rows, and a low-rank model keeps only its landmarks; use another solver"
