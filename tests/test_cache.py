@@ -223,6 +223,7 @@ def test_gram_of_a_table(run):
     ("arguments", "message"),
     [
         (["--out", "images.npz"], "would overwrite"),
+        (["--out", "K.npy", "--kernel", ""], "--kernel is empty"),
         (["--out", "K.npy", "--test-out", "K.npy"], "the same file"),
         (["--out", "absent/K.npy"], "folder does not exist"),
         (["--out", "K.npy", "--cache", "images.npz"], "is a file"),

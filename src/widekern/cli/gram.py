@@ -61,9 +61,11 @@ def _publish(entry: Entry, out: Path, *, move: bool) -> None:
 def run_gram(
     data: Path, out: Path, test_out: Path | None, options: FitOptions, columns: TableOptions, where: Resources
 ) -> dict[str, Any]:
+    if not options.kernel:
+        raise InputError("--kernel is empty; give a kernel's name or a TOML file")
     outputs = [check_writable(path) for path in (out, test_out) if path is not None]
     for path in outputs:
-        check_not_input(path, data, Path(options.kernel or ""))
+        check_not_input(path, data, Path(options.kernel))
     if len(set(outputs)) < len(outputs):
         raise InputError("--out and --test-out name the same file")
     kernel, sets, scaling = _inputs(data, options, columns, with_test=test_out is not None)
