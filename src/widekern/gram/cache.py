@@ -65,7 +65,8 @@ class Entry:
             self._check_room(job, missing)
 
             def store(tile: Tile, values: Array) -> None:
-                for copy, block in zip(_copies(job, tile), (job.get(values), job.get(values).T), strict=False):
+                values = job.get(values)
+                for copy, block in zip(_copies(job, tile), (values, values.T), strict=False):
                     self._write(matrix, table, copy, np.ascontiguousarray(block))
 
             with track("Kernel matrix") as update:

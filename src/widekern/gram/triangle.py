@@ -1,6 +1,7 @@
 """A symmetric Gram matrix of any size, as the row panels of its lower triangle."""
 
 from collections.abc import Iterator
+from operator import matmul
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,10 +17,6 @@ _PIECE_ENTRIES = 2**22
 def panel_sizes(n: int, edge: int) -> Iterator[int]:
     """The number of entries in each panel."""
     return ((block.stop - block.start) * block.stop for block in tiles.split(n, edge))
-
-
-def _times(block: Array, vectors: Array) -> Array:
-    return block @ vectors
 
 
 def _times_from_left(block: Array, vectors: Array) -> Array:
@@ -76,7 +73,7 @@ class Triangle:
         def add(tile: Tile, part: Array) -> None:
             total[...] += part
 
-        self.job.map(_times, self._left_of_diagonal(rows, start), lambda tile: (vectors[tile[1]],), collect=add)
+        self.job.map(matmul, self._left_of_diagonal(rows, start), lambda tile: (vectors[tile[1]],), collect=add)
         return total
 
     def add_from_left(self, rows: slice, start: int, vectors: Array, sums: Array) -> None:

@@ -112,9 +112,9 @@ class KernelModel(Placed):
             kernel(rows[sample_rows(len(rows))].astype(np.float64))
         return kernel
 
-    def _training_data(self, X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[Kernel, Array, Array]:
+    def _training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[Kernel, Array, Array]:
         """The kernel to fit with, its inputs, and y."""
-        rows, targets = self._training_rows(X, y, **options)
+        rows, targets = self._training_rows(X, y)
         return self._fitting_kernel(rows), self.X_train_, targets
 
     def _problem(self, kernel: Kernel, dtype: str) -> tuple[Problem, str]:

@@ -13,6 +13,7 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
 from widekern.models.base import KernelModel, encode_labels
 from widekern.solvers import leave_one_out, low_rank
+from widekern.solvers.factor import shifted_factor
 from widekern.solvers.plan import DIRECT_ROWS, DTYPES, SOLVERS, choose_plan, float32_ridge, is_low_rank
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
@@ -112,7 +113,7 @@ class _KernelRidge(KernelModel):
         diagonal, weights = kernel._checked_diag(problem.X, np.float64), np.ones(n)
         ridge = leave_one_out.ridge_from_sample(problem, targets) if self.ridge == "auto" else float(self.ridge)
         model, shift = low_rank.LowRank(problem, diagonal, count, outputs), ridge * (diagonal.mean() or 1.0)
-        factor = low_rank.shifted_factor(model.estimated_precision(weights), shift)
+        factor = shifted_factor(model.estimated_precision(weights), shift)
         tol = self._tolerance(n, "low-rank", "float64")
         solution, report = model.solve(targets, weights, shift, factor, tol, self.max_iter)
         warn_if_short(report, tol, self.max_iter)

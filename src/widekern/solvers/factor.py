@@ -91,3 +91,15 @@ def with_jitter(factorise: Callable[[float], _Factor], dtype: DTypeLike, above: 
         f"the kernel matrix is not positive semi-definite, even with {jitter:g} of its diagonal added. "
         "If the kernel or the matrix is your own, check it; otherwise use float64, or regularise more."
     )
+
+
+def shifted_factor(matrix: Array, shift: Array | float, size: float | None = None) -> Array:
+    """The Cholesky factor of matrix + diag(shift). Any jitter is relative to `size`, or else to the diagonal."""
+    scale = matrix.diagonal() + (not matrix.any()) if size is None else size
+
+    def factorise(jitter: float) -> Array:
+        shifted = matrix.copy()
+        add_to_diagonal(shifted, shift + jitter * scale)
+        return cholesky(shifted)
+
+    return with_jitter(factorise, np.float64)[0]

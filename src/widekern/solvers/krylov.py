@@ -1,5 +1,6 @@
 """Conjugate gradients for several right-hand sides at once, and what their coefficients say of the spectrum."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -37,6 +38,11 @@ def steps(apply: Callable[[Array], tuple[Array, Array]], residual: Array) -> Ite
         turn = _ratio(squares, previous)
         direction = residual + turn * direction
         yield Step(length * lifted, (float(squares.sum()) / start) ** 0.5, length, turn)
+
+
+def progress(residual: float, tol: float) -> float:
+    """The share of the way from a relative residual of 1 to `tol`, if convergence is geometric."""
+    return max(math.log(max(residual, tol)) / math.log(tol), 0)
 
 
 def log_quadrature(lengths: Array, turns: Array) -> float:

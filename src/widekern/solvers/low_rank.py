@@ -5,7 +5,6 @@ As in Falkon (Rudi, Carratino and Rosasco 2017), the preconditioner is that same
 rows, so the number of iterations does not grow with n. An iteration is one pass over the rows.
 """
 
-import math
 from functools import partial
 from itertools import islice
 
@@ -19,7 +18,7 @@ from widekern.gram.jobs import itself
 from widekern.gram.memory import require
 from widekern.gram.tiles import Tile
 from widekern.solvers import krylov, landmarks
-from widekern.solvers.factor import add_to_diagonal, cholesky, solve_lower, square, with_jitter
+from widekern.solvers.factor import solve_lower, square
 from widekern.solvers.problem import Problem, cross_job
 from widekern.solvers.report import EVERYTHING, Report
 
@@ -160,21 +159,10 @@ class LowRank:
             start = float(np.linalg.norm(residual)) or 1.0
             for step in islice(krylov.steps(apply, residual), max_iter):
                 solution, iterations = solution + step.move, iterations + 1
-                update(max(math.log(max(step.estimate, tol)) / math.log(tol), 0))
+                update(krylov.progress(step.estimate, tol))
                 if step.estimate <= _MARGIN * tol:
                     break
             error = float(np.linalg.norm(solve_lower(factor, residual_of(solution, targets)))) / start
         report = Report.of("low-rank", "float64", error <= tol, error, iterations)
         report.update(exact=False, approximate=EVERYTHING, n_landmarks=len(factor), unexplained=self.choice.unexplained)
         return size * solution, report
-
-
-def shifted_factor(precision: Array, shift: float) -> Array:
-    """The Cholesky factor of precision + shift I."""
-
-    def factorise(jitter: float) -> Array:
-        matrix = precision.copy()
-        add_to_diagonal(matrix, shift + jitter * (precision.diagonal() + (not precision.any())))
-        return cholesky(matrix)
-
-    return with_jitter(factorise, np.float64)[0]

@@ -14,8 +14,7 @@ from widekern.gram import threads, tiles
 from widekern.gram.memory import require
 from widekern.gram.site import Site
 from widekern.solvers import landmarks
-from widekern.solvers.factor import add_to_diagonal, cholesky, solve_lower, square, with_jitter
-from widekern.solvers.low_rank import shifted_factor
+from widekern.solvers.factor import shifted_factor, solve_lower, square
 from widekern.solvers.problem import Problem
 
 LANDMARKS, NEIGHBOURS = 1000, 192
@@ -36,10 +35,9 @@ def sizes(n: int, groups: int, budget: int) -> tuple[int, int]:
 class Neighbours:
     """`noises` has the variance of each row's noise, above zero, for each of several groups of outputs."""
 
-    def __init__(self, problem: Problem, noises: list[Array], count: int, near: int) -> None:
+    def __init__(self, problem: Problem, diagonal: Array, noises: list[Array], count: int, near: int) -> None:
         self._kernel, self._X, self._noises = problem.kernel, problem.X, noises
         n, room = len(problem.X), int(_SHARE_OF_BUDGET * problem.site.budget) // 8
-        diagonal = problem.kernel._checked_diag(problem.X)
         needed = 8 * count * (2 * n + len(noises) * count)
         job = f"predicting standard deviations with {count:,} landmarks"
         require(needed, problem.site.budget - 8 * room, job, "fit again under this limit")
@@ -59,10 +57,12 @@ class Neighbours:
         """The kernel between these points and all rows."""
         return site.sized_job(self._kernel, X, self._X, np.float64).matrix()
 
-    def variances(self, X: Array, covariances: Array, site: Site, left_out: Array | None = None) -> Array:
+    def variances(
+        self, X: Array, diagonal: Array, covariances: Array, site: Site, left_out: Array | None = None
+    ) -> Array:
         """The function's variance, indexed [point, group]. Points that are training rows may each be `left_out`."""
         features = self._basis.features(X, site.without_cache())
-        own = self._kernel._checked_diag(X) - np.einsum("ij,ij->i", features, features)
+        own = diagonal - np.einsum("ij,ij->i", features, features)
         remainders = covariances - features @ self._features.T
         strengths = np.square(remainders) / (self._remainders + self._noises[0])
         if left_out is not None:
@@ -74,7 +74,9 @@ class Neighbours:
             rows, theirs, between = self._X[near], self._features[near], remainders[point, near]
             among = tiles.computed_tile(self._kernel._fill, rows, rows, np.float64) - theirs @ theirs.T
             for group, noise in enumerate(self._noises):
-                weights = _solved(among, noise[near], between, self._size)
+                # `among` is a difference, whose rounding errors go with the size of the kernel.
+                lower = shifted_factor(among, noise[near], self._size)
+                weights = solve_lower(lower, solve_lower(lower, between), "T")
                 out[point, group], directions[group, point] = (
                     own[point] - weights @ between,
                     features[point] - weights @ theirs,
@@ -89,15 +91,3 @@ class Neighbours:
                 spare = (self._remainders + noise)[left_out] - np.sum(row**2, axis=0)
                 out[:, group] += np.sum(whitened * row, axis=0) ** 2 / np.maximum(spare, np.finfo(float).tiny)
         return np.maximum(out, 0)
-
-
-def _solved(matrix: Array, noise: Array, right: Array, size: float) -> Array:
-    """The matrix is a difference, whose rounding errors go with the `size` of the kernel."""
-
-    def factorise(jitter: float) -> Array:
-        noisy = matrix.copy()
-        add_to_diagonal(noisy, noise + jitter * size)
-        return cholesky(noisy)
-
-    lower = with_jitter(factorise, np.float64)[0]
-    return solve_lower(lower, solve_lower(lower, right), "T")

@@ -15,6 +15,7 @@ from widekern._progress import Update, track
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.triangle import Triangle
+from widekern.solvers import krylov
 from widekern.solvers.direct import Cholesky
 from widekern.solvers.factor import with_jitter
 from widekern.solvers.iterative import SchurConjugateGradients, row_order
@@ -130,7 +131,7 @@ class System:
 
 
 def _show(update: Update, error: float, tol: float, estimate: float) -> None:
-    update(max(math.log(max(error * estimate, tol)) / math.log(tol), 0))
+    update(krylov.progress(error * estimate, tol))
 
 
 def warn_if_short(report: Report, tol: float, max_iter: int, *, adjustable: bool = True) -> None:

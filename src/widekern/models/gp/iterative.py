@@ -117,14 +117,17 @@ class IterativePosterior(Posterior):
 
     @cached_property
     def _neighbours(self) -> neighbours.Neighbours:
-        return neighbours.Neighbours(self._problem, self._noises(), self._report.n_landmarks, self._report.n_neighbours)
+        return neighbours.Neighbours(
+            self._problem, self._diagonal, self._noises(), self._report.n_landmarks, self._report.n_neighbours
+        )
 
     def _left_out(self, rows: Array) -> Array:
         """The function's variance at training rows given all the others, indexed [row, group]."""
         parts, site = [], self._problem.site
         for batch in tiles.split(len(rows), self._neighbours.batch):
-            X = self.likelihood.X[rows[batch]]
-            parts.append(self._neighbours.variances(X, self._neighbours.covariances(X, site), site, rows[batch]))
+            X, diagonal = self.likelihood.X[rows[batch]], self._diagonal[rows[batch]]
+            cross = self._neighbours.covariances(X, site)
+            parts.append(self._neighbours.variances(X, diagonal, cross, site, rows[batch]))
         return np.concatenate(parts)
 
     def _by_output(self, by_group: Array) -> Array:
@@ -134,12 +137,12 @@ class IterativePosterior(Posterior):
         return out
 
     def moments(self, X: Array) -> tuple[Array, Array]:
-        self.kernel._checked_diag(X)
+        diagonal = self.kernel._checked_diag(X)
         means, variances = np.empty((2, len(X), len(self.likelihood.scales)))
         for rows in tiles.split(len(X), self._neighbours.batch):
             cross = self._neighbours.covariances(X[rows], self.site)
             means[rows] = cross @ self.coefficients
-            variances[rows] = self._by_output(self._neighbours.variances(X[rows], cross, self.site))
+            variances[rows] = self._by_output(self._neighbours.variances(X[rows], diagonal[rows], cross, self.site))
         return means * self.likelihood.scales, variances * self.likelihood.scales**2
 
     def _conditioned(self, X: Array, operator: Array | None) -> Iterator[tuple[Group, Array, Array]]:

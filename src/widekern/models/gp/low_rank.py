@@ -13,9 +13,9 @@ from widekern._types import Array
 from widekern.gram import tiles
 from widekern.models.gp.likelihood import Group
 from widekern.models.gp.posterior import Posterior
-from widekern.solvers.factor import log_determinant, solve_lower
+from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower
 from widekern.solvers.landmarks import Basis
-from widekern.solvers.low_rank import LowRank, landmark_count, shifted_factor
+from widekern.solvers.low_rank import LowRank, landmark_count
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
 from widekern.solvers.system import warn_if_short

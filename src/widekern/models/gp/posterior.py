@@ -82,7 +82,9 @@ class Posterior:
         sources = np.pad(likelihood.data.sources(), [(likelihood.n_constraints, 0), (0, 0)])
         variances = np.empty((sources.shape[1], len(likelihood.scales)))
         for group, factor in self.factors if sources.size else ():
-            variances[:, group.outputs] = 1 - np.sum(_whitened(factor, sources / group.scale) ** 2, axis=0)[:, None]
+            variances[:, group.outputs] = (
+                1 - np.sum(solve_lower(factor.lower, sources / group.scale) ** 2, axis=0)[:, None]
+            )
         return sources.T @ self.coefficients / likelihood.scales, np.sqrt(np.maximum(variances, 0))
 
     def report(self) -> Report:
@@ -115,7 +117,7 @@ class Posterior:
             cross = self._with_data(X[rows])
             means[rows] = cross.T @ self.coefficients
             for group, factor in self.factors:
-                explained = np.sum(_whitened(factor, cross) ** 2, axis=0)
+                explained = np.sum(solve_lower(factor.lower, cross) ** 2, axis=0)
                 variances[rows, group.outputs] = np.maximum(prior_variances[rows] - explained, 0)[:, None]
         return means * self.likelihood.scales, variances * self.likelihood.scales**2
 
@@ -129,12 +131,10 @@ class Posterior:
         prior = self.kernel._matrix(X, None, self.site.without_cache())
         prior = prior if operator is None else operator @ prior @ operator.T
         means, covariance = np.zeros((count, len(scales))), np.empty((count, count, len(scales)))
-        if data or self.likelihood.n_constraints:
-            parts = (
-                self._conditioned(X, operator)
-                if data
-                else self._from_factors(X, operator, self.likelihood.n_constraints)
-            )
+        if data:
+            parts = self._conditioned(X, operator)
+        elif self.likelihood.n_constraints:
+            parts = self._from_factors(X, operator, self.likelihood.n_constraints)
         else:
             parts = ((group, np.zeros(1), np.zeros(1)) for group in self.likelihood.groups)
         for group, mean, explained in parts:
@@ -155,7 +155,7 @@ class Posterior:
         cross = self._with_data(X) if operator is None else self._with_data(X) @ operator.T
         for group, factor in self.factors:
             whitened, residuals = (
-                _whitened(factor, part)[:count] for part in (cross, self.likelihood.residuals[:, group.outputs])
+                solve_lower(factor.lower, part)[:count] for part in (cross, self.likelihood.residuals[:, group.outputs])
             )
             yield group, whitened.T @ residuals, whitened.T @ whitened
 
@@ -169,10 +169,6 @@ class Posterior:
             variances[:, group.outputs] = 1 / np.einsum("ij,ij->j", inverse, inverse)[:, None]
         scales = self.likelihood.scales
         return (self.coefficients * variances * scales)[chosen], (variances * scales**2)[chosen]
-
-
-def _whitened(factor: Factor, vectors: Array) -> Array:
-    return solve_lower(factor.lower, vectors)
 
 
 def gaussian_draws(mean: Array, covariance: Array, count: int, random: np.random.RandomState) -> Array:
