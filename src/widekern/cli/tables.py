@@ -64,8 +64,6 @@ def table_features(data: Path, options: FitOptions, columns: TableOptions) -> tu
     """The kernel, and the features of every row from all columns but the target and those ignored."""
     _check_no_scale(options)
     table = read_table(data, _dialect(columns))
-    if not length(table):
-        raise InputError(f"{data} has no rows below its header")
     cells = Cells(table, columns.decimal, columns.date_format, columns.missing, 1)
     unused = {*find_all(table, columns.ignore), *([] if columns.target is None else [find(table, columns.target)])}
     names = [name for name in table if name not in unused]
