@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -65,7 +66,12 @@ def loop(signature: Callable[[Any], tuple[Any, ...]]) -> Callable[[_Function], _
         @cache
         def compiled(dtype: np.dtype[Any]) -> Any:
             arguments = signature(numba.from_dtype(dtype))
-            return numba.njit(arguments, cache=True, nogil=True, **_OPTIONS)(function)
+            dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+            with suppress(RuntimeError):  # No folder is writable, so each process has to compile for itself.
+                dispatcher.enable_caching()
+            dispatcher.compile(arguments)
+            dispatcher.disable_compile()
+            return dispatcher
 
         def call(first: Array, *others: Any) -> Any:
             for value in (first, *others):
