@@ -13,7 +13,7 @@ import pytest
 import widekern as wk
 from helpers import DATA, Counted, Laplace, assert_near
 from widekern import InputError, kernels, layers
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 
 PROBE = 4 * 256  # entries by which a user's kernel is recognised
 WIDTH = 1.0
@@ -60,11 +60,11 @@ DAMAGE = {
 
 @pytest.mark.parametrize(("damage", "reused"), DAMAGE.values(), ids=DAMAGE)
 def test_only_damaged_tiles_are_recomputed(damage, reused, X, tmp_path):
-    site, kernel = Site(cache=tmp_path), kernels.NTK()
-    entry = site.entry(kernel, X, None, "float64")
+    resources, kernel = Resources(cache=tmp_path), kernels.NTK()
+    entry = resources.entry(kernel, X, None, "float64")
     before = entry.path.read_bytes()
     damage(entry.path, next(entry.folder.glob("checksums-*")))
-    again = site.entry(kernel, X, None, "float64")
+    again = resources.entry(kernel, X, None, "float64")
     assert (again.tiles, again.tiles_reused) == (6, reused)
     assert again.path.read_bytes() == before
 
@@ -107,11 +107,11 @@ def test_a_users_kernel_that_differs_on_one_row_is_another_kernel(X, tmp_path, m
 
 def test_the_cache_stays_within_a_limit_and_resumes_under_another(X, tmp_path):
     kernel, rows = kernels.RBF(), np.concatenate([X, -X])
-    entry = Site(cache=tmp_path).entry(kernel, X, None, "float64")
+    entry = Resources(cache=tmp_path).entry(kernel, X, None, "float64")
     flip(entry.path, -1)
     tracemalloc.start()
-    Site("2MB", tmp_path).entry(kernel, X, None, "float64")
-    other = Site("2MB", tmp_path).entry(kernel, rows, None, "float64")
+    Resources("2MB", tmp_path).entry(kernel, X, None, "float64")
+    other = Resources("2MB", tmp_path).entry(kernel, rows, None, "float64")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2e6
@@ -128,7 +128,7 @@ def test_a_fit_that_float32_cannot_serve_caches_in_float64(settings, dtype, X, t
 
 
 def test_another_entrys_files_are_not_trusted(X, tmp_path):
-    first, second = (Site(cache=tmp_path).entry(k, X, None, "float64") for k in (kernels.NTK(), kernels.NNGP()))
+    first, second = (Resources(cache=tmp_path).entry(k, X, None, "float64") for k in (kernels.NTK(), kernels.NNGP()))
     shutil.copytree(first.folder, second.folder, dirs_exist_ok=True)
     assert_near(kernels.NNGP()(X, cache=tmp_path), kernels.NNGP()(X), 1e-14)
 
@@ -141,7 +141,7 @@ def test_another_entrys_files_are_not_trusted(X, tmp_path):
 def test_a_stored_cache_is_still_found_and_still_right(kernel, tmp_path):
     """If the values no longer agree because a kernel was corrected, raise `gram.cache.VERSION`."""
     X = (np.arange(5 * 64).reshape(5, 8, 8, 1) ** 2 % 17 - 8) / 32
-    entry = Site(cache=shutil.copytree(DATA / "cache-1", tmp_path / "cache")).entry(kernel, X, None, "float64")
+    entry = Resources(cache=shutil.copytree(DATA / "cache-1", tmp_path / "cache")).entry(kernel, X, None, "float64")
     assert entry.tiles_reused == entry.tiles
     assert_near(np.load(entry.path), kernel(X), 1e-9)
 

@@ -15,7 +15,7 @@ from helpers import Laplace, assert_near, built, reference
 from strict_arrays import StrictGpu
 from widekern import InputError, kernels, layers
 from widekern.gram import gpu
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 
 NETWORKS = reference("networks")
 SIMULATED = os.environ["NUMBA_ENABLE_CUDASIM"] == "1"
@@ -66,8 +66,8 @@ def test_every_tile_agrees_with_the_processors(name, dtype, rng):
     X = rng.standard_normal((7, 4, 1)).astype(dtype)
     X[1], X[2], X[3], X[4] = 2 * X[0], -X[0], X[0] + 1e-3, 0
     kernel, tolerance = KERNELS[name], 1e-12 if dtype == np.float64 else 2e-6
-    assert_near(Site(device="cuda").job(kernel, X, None, dtype, 4).matrix(), kernel(X), tolerance)
-    assert_near(Site(device="cuda").job(kernel, X[5:], X, dtype, 4).matrix(), kernel(X[5:], X), tolerance)
+    assert_near(Resources(device="cuda").job(kernel, X, None, dtype, 4).matrix(), kernel(X), tolerance)
+    assert_near(Resources(device="cuda").job(kernel, X[5:], X, dtype, 4).matrix(), kernel(X[5:], X), tolerance)
 
 
 @pytest.mark.parametrize("kernel", [kernels.ArcCosine(order=0), kernels.RBF()])

@@ -10,7 +10,7 @@ import pytest
 
 from helpers import Counted, assert_near
 from widekern import InputError, KernelRidgeRegressor, MemoryLimitError, kernels
-from widekern.gram import memory, shelf, threads
+from widekern.gram import disk_store, memory, threads
 from widekern.gram.jobs import Job
 from widekern.gram.triangle import Triangle
 
@@ -35,8 +35,8 @@ def test_a_gram_matrix_computes_only_its_lower_triangle(rng):
 def test_tiles_beyond_the_limit_are_read_from_disk_or_recomputed_to_one_result(rng, monkeypatch):
     X, y, results = rng.standard_normal((900, 3)), rng.standard_normal(900), {}
     for name, speed, free in ("disk", np.inf, 10**9), ("small disk", np.inf, 2 * 10**6), ("recomputed", 1e-9, 10**9):
-        monkeypatch.setattr(shelf, "DISK_BYTES_PER_SECOND", speed)
-        monkeypatch.setattr(shelf, "free_bytes", lambda free=free: free)
+        monkeypatch.setattr(disk_store, "DISK_BYTES_PER_SECOND", speed)
+        monkeypatch.setattr(disk_store, "free_bytes", lambda free=free: free)
         model = KernelRidgeRegressor(Counted.reset(), 30.0, "iterative", memory_limit="2.2MB").fit(X, y)
         results[name] = sum(Counted.entries), model.dual_coef_
     assert results["disk"][0] < 0.6 * 900**2 < results["small disk"][0] < results["recomputed"][0]
@@ -53,7 +53,7 @@ def test_only_costly_tiles_go_to_disk(seconds_per_entry, expected, monkeypatch):
         clock[0] += seconds_per_entry * out.size + (9 if not clock[0] else 0)  # the first call compiles
 
     monkeypatch.setattr(time, "thread_time", lambda: clock[0])
-    assert shelf.beats_computing(write, (slice(512, 1024), slice(0, 512)), np.dtype(np.float64)) == expected
+    assert disk_store.beats_computing(write, (slice(512, 1024), slice(0, 512)), np.dtype(np.float64)) == expected
 
 
 def test_a_kernel_stays_within_its_memory_limit(rng):
@@ -73,7 +73,7 @@ def test_more_entries_than_32_bits_can_index(monkeypatch):
     n = 46_400
     X, ones = np.ones((n, 1), np.float32), np.ones((n, 1))
     X[-1] = 2
-    monkeypatch.setattr(shelf, "DISK_BYTES_PER_SECOND", 1e-9)
+    monkeypatch.setattr(disk_store, "DISK_BYTES_PER_SECOND", 1e-9)
     outer = SimpleNamespace(_fill=lambda X, Y, out: np.multiply(X, Y.T, out=out))
     assert_near(
         Triangle(Job(outer, X, None, "float64", 1024), 1024, 10**7).product(ones, "float64"), X * (n + 1.0), 1e-14

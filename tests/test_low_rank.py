@@ -83,8 +83,8 @@ def test_a_capped_fit_warns(rng):
 
 @pytest.mark.parametrize(("limit", "disk"), [("14MB", 10**9), (None, 0)])
 def test_a_costly_kernel_is_computed_once(limit, disk, rng, monkeypatch):
-    monkeypatch.setattr("widekern.gram.shelf.DISK_BYTES_PER_SECOND", np.inf)
-    monkeypatch.setattr("widekern.gram.shelf.free_bytes", lambda: disk)
+    monkeypatch.setattr("widekern.gram.disk_store.DISK_BYTES_PER_SECOND", np.inf)
+    monkeypatch.setattr("widekern.gram.disk_store.free_bytes", lambda: disk)
     model = wk.KernelRidgeRegressor(Counted.reset(), 1e-2, "low-rank", memory_limit=limit, n_landmarks=300).fit(
         *data(rng, 4000)[:2]
     )

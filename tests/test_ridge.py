@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import widekern as wk
 from helpers import Laplace, assert_near
 from widekern import kernels
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 from widekern.solvers import leave_one_out
 from widekern.solvers.plan import choose_plan
 from widekern.solvers.problem import Problem
@@ -108,7 +108,7 @@ def test_a_matrix_larger_than_the_limit_is_recomputed_within_it(rng):
     ],
 )
 def test_automatic_choices(n, ridge, budget, expected):
-    problem = Problem.of(kernels.NNGP(), np.broadcast_to(np.float32(0), (n, 784)), Site(budget))
+    problem = Problem.of(kernels.NNGP(), np.broadcast_to(np.float32(0), (n, 784)), Resources(budget))
     plan = choose_plan(problem, 10, ridge, "auto", "auto")
     assert (plan.solver, plan.dtype) == expected
 

@@ -11,3 +11,7 @@ class MemoryLimitError(InputError, MemoryError):
 
 class MissingCodeError(InputError):
     """A saved model depends on its author's own code, and that was not supplied."""
+
+
+class NewerFormatError(InputError):
+    """A model file was written by a later release, in a layout that this one does not know."""

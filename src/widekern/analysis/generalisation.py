@@ -9,6 +9,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widekern._errors import InputError
+from widekern.kernels.operations import (
+    checked_diag,
+)
 from widekern.models.logistic import KernelLogisticClassifier
 
 
@@ -47,7 +50,7 @@ def stability(model: KernelLogisticClassifier | Pipeline, X: ArrayLike, y: Array
     losses, squared_radius = -logs[labels[:, None] == model.classes_], model.radius_**2
     if not model._precomputed:
         kernel, rows = model._test_data(X, "float64")
-        squared_radius = max(squared_radius, float(kernel._checked_diag(rows, "float64").max()))
+        squared_radius = max(squared_radius, float(checked_diag(kernel, rows, "float64").max()))
     bound, held_out = 4 * squared_radius / (model.n_examples_ * model.penalty_), float(losses.mean())
     return Stability(
         gap=held_out - model.training_loss_,

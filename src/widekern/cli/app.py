@@ -12,7 +12,7 @@ from widekern._errors import InputError
 from widekern._progress import shown_on
 from widekern.cli import arguments as a
 from widekern.cli import console
-from widekern.cli.options import FitOptions, Resources, TableOptions, gathered
+from widekern.cli.options import FitOptions, ResourceOptions, TableOptions, gathered
 
 _KERNELS = (
     "stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, bochner, myrtle5, myrtle7, myrtle10, convnet, "
@@ -110,7 +110,7 @@ def fit(
     given = dict(locals())
     from widekern.cli.fit import run_fit
 
-    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, Resources))
+    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, ResourceOptions))
     console.show(run_fit(data, test, out, *options), as_json=as_json)
 
 
@@ -146,7 +146,7 @@ def gram(
     given = dict(locals())
     from widekern.cli.gram import run_gram
 
-    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, Resources))
+    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, ResourceOptions))
     console.show(run_gram(data, out, test_out, *options), as_json=as_json)
 
 
@@ -172,7 +172,7 @@ def predict(
     given = dict(locals())
     from widekern.cli.predict import run_predict
 
-    run_predict(model, data, out, keep or [], gathered(TableOptions, given), gathered(Resources, given))
+    run_predict(model, data, out, keep or [], gathered(TableOptions, given), gathered(ResourceOptions, given))
 
 
 @app.command()

@@ -14,7 +14,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import rmse
 from widekern.cli import console, resources
-from widekern.cli.options import FitOptions, Resources, TableOptions
+from widekern.cli.options import FitOptions, ResourceOptions, TableOptions
 from widekern.cli.predict import check_no_table_options, check_not_input, in_shape
 from widekern.cli.recipe import recipe
 from widekern.cli.summary import describe
@@ -85,7 +85,7 @@ def check_outputs(out: Path | None, plot: Path | None, *inputs: Path | None) -> 
 
 
 def run_fit(
-    data: Path, test: Path | None, out: Path | None, options: FitOptions, columns: TableOptions, where: Resources
+    data: Path, test: Path | None, out: Path | None, options: FitOptions, columns: TableOptions, where: ResourceOptions
 ) -> dict[str, Any]:
     check_outputs(out, columns.plot, data, test)
     if options.n_landmarks is not None:

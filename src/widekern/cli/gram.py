@@ -11,18 +11,21 @@ from widekern._atomic import atomic_write, check_writable
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.cli import console, resources
-from widekern.cli.options import FitOptions, Resources, TableOptions
+from widekern.cli.options import FitOptions, ResourceOptions, TableOptions
 from widekern.cli.predict import check_no_table_options, check_not_input, in_shape
 from widekern.cli.recipe import recipe
 from widekern.cli.summary import kernel_text, scaling_text
 from widekern.cli.tables import table_features
 from widekern.gram.cache import Entry
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 from widekern.io.datasets import Dataset
 from widekern.io.tables import is_table
 from widekern.kernels import Kernel
 from widekern.kernels.base import as_rows
-from widekern.kernels.collapse import sample_rows
+from widekern.kernels.operations import (
+    checked_diag,
+    warn_if_collapsed,
+)
 
 
 def _inputs(
@@ -59,7 +62,7 @@ def _publish(entry: Entry, out: Path, *, move: bool) -> None:
 
 
 def run_gram(
-    data: Path, out: Path, test_out: Path | None, options: FitOptions, columns: TableOptions, where: Resources
+    data: Path, out: Path, test_out: Path | None, options: FitOptions, columns: TableOptions, where: ResourceOptions
 ) -> dict[str, Any]:
     if not options.kernel:
         raise InputError("--kernel is empty; give a kernel's name or a TOML file")
@@ -72,12 +75,11 @@ def run_gram(
     X, *others = (as_rows("X", rows) for rows in sets)
     dtype = X.dtype.name if options.dtype == "auto" else options.dtype
     for rows in X, *others:
-        kernel._checked_diag(rows, dtype)
-    if kernel._is_network:  # a kernel that has become constant warns here
-        kernel(X[sample_rows(len(X))].astype("float64"))
+        checked_diag(kernel, rows, dtype)
+    warn_if_collapsed(kernel, X)
     cache, start = where.cache or outputs[0].with_name(f"{outputs[0].name}.tiles"), time.perf_counter()
     with resources.place(where._replace(cache=cache)) as place, console.interruptible():
-        site = Site(resources.room(where.memory_limit), **place)
+        site = Resources(resources.room(where.memory_limit), **place)
         entries = [site.entry(kernel, X, None, dtype), *(site.entry(kernel, rows, X, dtype) for rows in others)]
     for entry, path in zip(entries, outputs, strict=True):
         _publish(entry, path, move=where.cache is None)

@@ -24,7 +24,7 @@ class FitOptions(NamedTuple):
         return {name: value for name in names if (value := getattr(self, name)) not in (None, "auto")}
 
 
-class Resources(NamedTuple):
+class ResourceOptions(NamedTuple):
     memory_limit: str | None = None
     cache: Path | None = None
     scheduler: str | None = None

@@ -10,7 +10,7 @@ from widekern._atomic import check_writable
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.cli import console, resources
-from widekern.cli.options import Resources, TableOptions
+from widekern.cli.options import ResourceOptions, TableOptions
 from widekern.cli.summary import load_model, note_approximation, steps
 from widekern.cli.tables import predict_table
 from widekern.io.datasets import Dataset
@@ -41,7 +41,7 @@ def check_no_table_options(options: TableOptions) -> None:
 
 
 def run_predict(
-    path: Path, data: Path, out: Path | None, keep: list[str], options: TableOptions, where: Resources
+    path: Path, data: Path, out: Path | None, keep: list[str], options: TableOptions, where: ResourceOptions
 ) -> None:
     if out is not None:
         check_not_input(check_writable(out), path, data)

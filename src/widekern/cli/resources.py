@@ -9,9 +9,9 @@ import psutil
 
 from widekern._errors import InputError
 from widekern.cli import console
-from widekern.cli.options import Resources
+from widekern.cli.options import ResourceOptions
 from widekern.gram import memory
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 
 CONNECT_SECONDS = 10
 
@@ -36,17 +36,17 @@ def room(limit: str | None, coming: int = 0) -> int | None:
 
 
 @contextmanager
-def place(options: Resources) -> Iterator[dict[str, Any]]:
+def place(options: ResourceOptions) -> Iterator[dict[str, Any]]:
     """An estimator's `cache`, `client` and `device`, checked. A local cluster lasts as long as the block."""
     if sum([options.scheduler is not None, options.workers is not None, options.device == "cuda"]) > 1:
         raise InputError("give only one of --scheduler, --workers and --device cuda")
-    Site(options.memory_limit, options.cache, None, options.device)
+    Resources(options.memory_limit, options.cache, None, options.device)
     with ExitStack() as stack:
         client = None if options.scheduler is None and options.workers is None else _client(options, stack)
         yield {"cache": options.cache, "client": client, "device": options.device}
 
 
-def _client(options: Resources, stack: ExitStack) -> Any:
+def _client(options: ResourceOptions, stack: ExitStack) -> Any:
     try:
         from distributed import Client, LocalCluster
         from distributed.comm import resolve_address

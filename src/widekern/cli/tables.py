@@ -157,7 +157,7 @@ def predict_table(model: TableModel, data: Path, keep: list[str], options: Table
         cells = Cells(table, options.decimal, options.date_format, [*model.missing, *options.missing], first_row)
         X, first_row = model._features(cells), first_row + length(table)
         if model._classifies:
-            columns = class_columns(model.model_.set_params(**model._resources()), X)
+            columns = class_columns(model.model_.set_params(**model._resource_settings()), X)
         else:
             columns = dict(zip(("prediction", "std"), model._predicted(X, std=True), strict=True))
         kept = {

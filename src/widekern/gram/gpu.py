@@ -130,7 +130,7 @@ class GpuJob(Job):
     def _is_costly(self, tile: Tile) -> bool:
         return True  # beside reading the GPU's own memory
 
-    def _shelve(self, work: list[Tile]) -> None:
+    def _store_on_disk(self, work: list[Tile]) -> None:
         """No disk is as fast as a GPU."""
 
     def _write_here(self, tile: Tile, out: Array, update: Update) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from widekern._progress import Update, track
 from widekern._types import Array
-from widekern.gram import shelf, threads, tiles
+from widekern.gram import disk_store, threads, tiles
 from widekern.gram.tiles import Tile
 
 TileMaker: TypeAlias = Callable[[Tile], Array]
@@ -50,7 +50,7 @@ class Job:
         self.kernel, self.X, self.Y, self.symmetric = kernel, X, X if Y is None else Y, Y is None
         self.dtype, self.grain = np.dtype(dtype), grain
         self._panels: dict[tuple[int, int], Array] = {}
-        self._shelf: shelf.Shelf | None = None
+        self._disk_store: disk_store.DiskStore | None = None
 
     def put(self, array: Array) -> Array:
         """An array, where the matrix's products are taken."""
@@ -112,7 +112,7 @@ class Job:
         with track("Kernel matrix") as update:
             self._write_all(targets, update)
         if rest and self._is_costly(rest[0]):
-            self._shelve(rest)
+            self._store_on_disk(rest)
 
     def keep_if_costly(self, panels: list[Tile], room: int) -> None:
         """`keep` for panels of one tile each, unless computing them is faster even than reading a disk."""
@@ -120,13 +120,13 @@ class Job:
             self.keep([[panel] for panel in panels], room)
 
     def _is_costly(self, tile: Tile) -> bool:
-        return shelf.beats_computing(self._write, self.pieces(tile)[0], self.dtype)
+        return disk_store.beats_computing(self._write, self.pieces(tile)[0], self.dtype)
 
-    def _shelve(self, work: list[Tile]) -> None:
-        store = shelf.Shelf(self.dtype)
+    def _store_on_disk(self, work: list[Tile]) -> None:
+        store = disk_store.DiskStore(self.dtype)
         with track("Kernel matrix, to disk") as update:
             self.map(itself, store.fitting(work), collect=store.put, update=update)
-        self._shelf = store
+        self._disk_store = store
 
     def in_memory(self, rows: slice) -> bool:
         """Whether these rows are a panel that is held whole, so that any of its columns make a tile."""
@@ -137,8 +137,8 @@ class Job:
         if dtype is None or dtype == self.dtype:
             if self.in_memory(tile[0]):
                 return self._panels[tile[0].start, tile[0].stop][:, tile[1]]
-            if self._shelf is not None and tile in self._shelf:
-                return self._shelf.get(tile)
+            if self._disk_store is not None and tile in self._disk_store:
+                return self._disk_store.get(tile)
         out = self.empty(tiles.shape(tile), self.dtype if dtype is None else dtype)
         self._write_all([(tile, out)])
         return out

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import stats
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
 from widekern import kernels, layers
 from widekern._errors import InputError, MissingCodeError
+from widekern._state import State, Stateful
 from widekern._types import Array
 from widekern.io.schema import check_types
 from widekern.kernels.algebra import Product, Sum
@@ -23,8 +25,8 @@ from widekern.models.gp.observations import Observations
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.logistic import KernelLogisticClassifier
 from widekern.models.passive_aggressive import PassiveAggressiveClassifier
-from widekern.models.placed import PLACE
 from widekern.models.random_features import RandomFeatures
+from widekern.models.resources import MACHINE_SETTINGS
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
 from widekern.models.scaling import ZCA, InputScaler
 from widekern.models.tables.columns import Column
@@ -78,7 +80,7 @@ def _params(value: Any) -> dict[str, Any]:
     """The arguments that rebuild an object."""
     if type(value) in _RECORDS:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return {name: item for name, item in value.get_params(deep=False).items() if name not in PLACE}
+    return {name: item for name, item in value.get_params(deep=False).items() if name not in MACHINE_SETTINGS}
 
 
 def _holds_code(value: object) -> bool:
@@ -158,6 +160,17 @@ def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
     if _CLASSES.get(kind.__name__) is not kind:
         steps = ", ".join(step.__name__ for step in _FOREIGN_STATE)
         raise InputError(f"a model file cannot hold a {kind.__name__}: only widekern's models and {steps}. Use pickle.")
+    if isinstance(value, Stateful):
+        try:
+            saved = value.__save_state__()
+        except NotFittedError:
+            raise InputError(f"this {kind.__name__} is not fitted") from None
+        return {
+            "class": kind.__name__,
+            "params": encode(_params(value), arrays),
+            "state": encode(saved.entries, arrays),
+            "state_version": saved.version,
+        }
     if not all(hasattr(value, name) for name in _state_names(kind)):
         raise InputError(f"this {kind.__name__} is not fitted")
     state = {name: vars(value)[name] for name in (*_state_names(kind), *_optional_names(kind)) if name in vars(value)}
@@ -209,7 +222,11 @@ class Decoder:
             case "own_kernel":
                 return self._own_kernel(content["class"], self.decode(content["params"]))
             case "object":
-                model = self._object(content["class"], self.decode(content["params"]), self.decode(content["state"]))
+                model = self._object(
+                    content["class"],
+                    self.decode(content["params"]),
+                    State(int(content.get("state_version", 1)), self.decode(content["state"])),
+                )
                 if "probe" in content:
                     expected = self.decode(content["probe"])
                     if not np.allclose(_probe(model), expected, rtol=0, atol=1e-6 * np.abs(expected).max()):
@@ -230,11 +247,18 @@ class Decoder:
         return clone(kernel).set_params(**settings)
 
     @staticmethod
-    def _object(name: str, settings: dict[str, Any], state: dict[str, Any]) -> Any:
+    def _object(name: str, settings: dict[str, Any], saved: State) -> Any:
         if name not in _CLASSES:
             raise ValueError(f"it holds an unknown class, {name!r}")
-        if placed := settings.keys() & PLACE:
+        if placed := settings.keys() & MACHINE_SETTINGS:
             raise ValueError(f"its {name} names a {min(placed)}")
+        if issubclass(_CLASSES[name], Stateful):
+            model = _CLASSES[name](**settings)
+            model.__load_state__(saved)
+            if saved.entries:
+                raise ValueError(f"its {name} has the wrong attributes")
+            return model
+        state = saved.entries
         check_types(name, settings | state)
         model = _CLASSES[name](**settings)
         if state.keys() - _optional_names(type(model)) != set(_state_names(type(model))):

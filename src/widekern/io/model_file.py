@@ -10,14 +10,14 @@ import numpy as np
 
 import widekern
 from widekern._atomic import atomic_write
-from widekern._errors import InputError, MemoryLimitError, MissingCodeError
+from widekern._errors import InputError, MemoryLimitError, MissingCodeError, NewerFormatError
 from widekern._types import Array
 from widekern.io.archive import DAMAGE, read_array
 from widekern.io.encoding import Decoder, encode
 from widekern.kernels import Kernel
 
 FORMAT = "widekern-model"
-VERSION = 2
+VERSION = 3
 _HEADER = "model.json"
 _MAX_HEADER_BYTES = 16 * 2**20
 MAX_FILE_BYTES = 32 * 10**9
@@ -53,10 +53,6 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-class _NewerFormatError(InputError):
-    pass
-
-
 def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
     members = archive.infolist()
     if _HEADER not in archive.namelist():
@@ -69,7 +65,7 @@ def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
     if document["format"] != FORMAT or document["version"] < 1:
         raise ValueError("it is in another format")
     if document["version"] > VERSION:
-        raise _NewerFormatError(
+        raise NewerFormatError(
             f"this model file has format version {document['version']}, from a newer widekern. "
             f"This one reads up to version {VERSION}: upgrade widekern."
         )
@@ -96,7 +92,7 @@ def load(path: str | os.PathLike[str], kernel: Kernel | None = None, mean: Calla
                 model = decoder.decode(_header(archive)["model"])
                 if not hasattr(model, "get_params"):
                     raise ValueError("it holds no model")
-        except (MissingCodeError, _NewerFormatError, MemoryLimitError):
+        except (MissingCodeError, NewerFormatError, MemoryLimitError):
             raise
         except (*DAMAGE, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise InputError(f"{path} is truncated, damaged, or not a widekern model: {error}") from None

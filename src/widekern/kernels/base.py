@@ -18,7 +18,7 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.gram import memory, threads, tiles
 from widekern.gram.gpu import from_processor
 from widekern.gram.jobs import TileMaker
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 from widekern.kernels import collapse
 from widekern.kernels.gradients import Gradient, Guess, differences, nested, row_differences, within
 from widekern.kernels.identity import identity
@@ -95,11 +95,11 @@ class Kernel(BaseEstimator, ABC):
         the work space; by default it is most of the free memory. `cache` is a folder in which finished tiles survive
         an interruption. `client` is a Dask client whose workers do the work; with `device="cuda"`, a GPU does.
         """
-        return self._matrix(X, Y, Site(memory_limit, cache, client, device))
+        return self._matrix(X, Y, Resources(memory_limit, cache, client, device))
 
-    def _matrix(self, X: ArrayLike, Y: ArrayLike | None, site: Site) -> Array:
-        rows, columns, edge = self._planned(X, Y, site.budget)
-        matrix = site.matrix(self, rows, None if Y is None else columns, edge)
+    def _matrix(self, X: ArrayLike, Y: ArrayLike | None, resources: Resources) -> Array:
+        rows, columns, edge = self._planned(X, Y, resources.budget)
+        matrix = resources.matrix(self, rows, None if Y is None else columns, edge)
         if Y is None and self._is_network:
             sample = collapse.sample_rows(len(rows))
             collapse.warn_if_constant(rows[sample], matrix[np.ix_(sample, sample)])

@@ -23,7 +23,7 @@ from widekern.kernels.base import BuiltIn, as_rows, flat
 from widekern.kernels.dense import DenseNetwork
 from widekern.kernels.gradients import Gradient
 from widekern.layers.activations import Activation, LayerNorm, Step, as_layers
-from widekern.layers.base import Layer, LayerLike, Units, build_all, follow_all, position
+from widekern.layers.base import Layer, LayerLike, LayerState, build_all, follow_all, position
 from widekern.layers.finite import FiniteNetwork
 from widekern.layers.graph import Graph
 from widekern.layers.limit import Limit
@@ -87,7 +87,7 @@ class Network(BuiltIn):
         layers = as_layers(self.layers)
         if not 1 <= len(self._parts()) <= MAX_LAYERS:
             raise InputError(f"a network needs from 1 to {MAX_LAYERS:,} layers")
-        units = follow_all(layers, Units(spatial=self._is_spatial()))
+        units = follow_all(layers, LayerState(spatial=self._is_spatial()))
         with position(len(layers) - 1, layers[-1]):
             if units.spatial:
                 raise InputError("the read-out is missing; end with Flatten or GlobalAvgPool, and then Dense")

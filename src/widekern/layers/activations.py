@@ -15,7 +15,7 @@ from widekern._types import Array
 from widekern.compute import duals, lane_duals
 from widekern.compute.jets import Jet
 from widekern.layers import hermite
-from widekern.layers.base import Layer, LayerLike, Parameters, Units
+from widekern.layers.base import Layer, LayerLike, LayerState, Parameters
 from widekern.layers.graph import Graph
 from widekern.layers.trace import Trace
 
@@ -79,7 +79,7 @@ class Activation(Layer):
         """The activation of units z that are Gaussian with this standard deviation."""
         return self(z)
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         if not units.gaussian:
             raise InputError("its input is not Gaussian, so it has no limit; put Dense or Conv before it")
         return units._replace(gaussian=False)
@@ -272,7 +272,7 @@ class LayerNorm(Activation):
         spread = z.std(axis=-1, keepdims=True)
         return (z - z.mean(axis=-1, keepdims=True)) / np.where(spread > 0, spread, 1)
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         super().follow(units)
         return units
 

@@ -10,7 +10,7 @@ from widekern._types import Array
 from widekern.layers.graph import Graph
 
 
-class Units(NamedTuple):
+class LayerState(NamedTuple):
     """What is known of a layer's outputs at infinite width, before any input is seen."""
 
     gaussian: bool = False
@@ -38,7 +38,7 @@ class Layer(ABC):
     """One layer: its infinite-width limit beside its finite form."""
 
     @abstractmethod
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         """The outputs, given the inputs. Raises InputError if there is no Gaussian limit."""
 
     @abstractmethod
@@ -66,7 +66,7 @@ def position(index: int, layer: object, within: str = "layers") -> Iterator[None
         raise InputError(f"{within}[{index}], {type(layer).__name__}: {error}") from None
 
 
-def follow_all(layers: Sequence[Layer], units: Units, within: str = "layers") -> Units:
+def follow_all(layers: Sequence[Layer], units: LayerState, within: str = "layers") -> LayerState:
     for index, layer in enumerate(layers):
         with position(index, layer, within):
             units = layer.follow(units)

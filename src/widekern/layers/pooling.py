@@ -6,7 +6,7 @@ import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.layers.base import Layer, Parameters, Units
+from widekern.layers.base import Layer, LayerState, Parameters
 from widekern.layers.graph import Graph
 from widekern.layers.windows import Size, check_axes, check_window, shifted_copies, whole_image, windows
 
@@ -26,7 +26,7 @@ class AvgPool(Layer):
     def _stride(self) -> Size:
         return self.size if self.stride is None else self.stride
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         check_axes(units.spatial)
         return units
 
@@ -43,7 +43,7 @@ class AvgPool(Layer):
 class MaxPool(AvgPool):
     """Always refused. It is here so that an architecture which uses it is told why."""
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         raise InputError("the maximum of Gaussians has no kernel in closed form, nor a Gaussian limit; use AvgPool")
 
 
@@ -51,7 +51,7 @@ class MaxPool(AvgPool):
 class GlobalAvgPool(Layer):
     """The mean over all pixels."""
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         check_axes(units.spatial)
         return units._replace(spatial=False)
 
@@ -68,7 +68,7 @@ class GlobalAvgPool(Layer):
 class Flatten(Layer):
     """All pixels' channels as one vector. Their variances differ, so a Dense layer must come next."""
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         return units._replace(gaussian=False, spatial=False) if units.spatial else units
 
     def build(self, graph: Graph) -> None:

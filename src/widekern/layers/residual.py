@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.layers.activations import as_layers
-from widekern.layers.base import Layer, LayerLike, Parameters, Units, build_all, finite_all, follow_all
+from widekern.layers.base import Layer, LayerLike, LayerState, Parameters, build_all, finite_all, follow_all
 from widekern.layers.graph import Graph
 
 
@@ -26,7 +26,7 @@ class Residual(Layer):
     def parts(self) -> Sequence[Layer]:
         return [self, *(part for branch in self._branches() for layer in branch for part in layer.parts())]
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         layers, shortcut = self._branches()
         branch = follow_all(layers, units._replace(fresh=False))
         skipped = follow_all(shortcut, units, "shortcut")

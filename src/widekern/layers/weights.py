@@ -7,7 +7,7 @@ import numpy as np
 from widekern._checks import check_positive
 from widekern._types import Array
 from widekern.compute.jets import Jet
-from widekern.layers.base import Layer, Parameters, Units
+from widekern.layers.base import Layer, LayerState, Parameters
 from widekern.layers.graph import Graph
 from widekern.layers.trace import Trace
 from widekern.layers.windows import Size, check_axes, check_window, shifted_copies, windows
@@ -52,7 +52,7 @@ class Dense(Layer):
     def __post_init__(self) -> None:
         _check_variances(self.weight_variance, self.bias_variance)
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         return units._replace(gaussian=True, fresh=True, wide=True)
 
     def advance(self, trace: Trace) -> None:
@@ -85,7 +85,7 @@ class Conv(Layer):
         _check_variances(self.weight_variance, self.bias_variance)
         check_window(self.size, self.stride, self.padding)
 
-    def follow(self, units: Units) -> Units:
+    def follow(self, units: LayerState) -> LayerState:
         check_axes(units.spatial)
         return units._replace(gaussian=True, fresh=True, wide=True)
 

@@ -13,9 +13,12 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels import Kernel, Matern
 from widekern.kernels.base import check_kernel, feature_variances, floats
-from widekern.kernels.collapse import sample_rows
+from widekern.kernels.operations import (
+    checked_diag,
+    warn_if_collapsed,
+)
 from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
-from widekern.models.placed import Placed
+from widekern.models.resources import ResourceMixin
 from widekern.solvers.plan import DTYPES
 from widekern.solvers.problem import Problem, cross_job
 from widekern.solvers.report import Report
@@ -54,7 +57,7 @@ def _own_copy(rows: Array) -> Array:
     return converted.copy() if np.may_share_memory(converted, rows) else converted
 
 
-class KernelModel(Placed):
+class KernelModel(ResourceMixin):
     """A model whose predictions are sums of a kernel over training rows."""
 
     _state: ClassVar[tuple[str, ...]] = ("kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_")
@@ -108,8 +111,7 @@ class KernelModel(Placed):
             check_kernel("kernel", self.kernel)
         self.kernel_ = kernel = self._default_kernel(rows) if self.kernel is None else clone(self.kernel)
         self.X_train_ = _own_copy(rows) if keep else rows
-        if kernel._is_network:  # a kernel that has become constant warns here
-            kernel(rows[sample_rows(len(rows))].astype(np.float64))
+        warn_if_collapsed(kernel, rows)
         return kernel
 
     def _training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[Kernel, Array, Array]:
@@ -120,10 +122,10 @@ class KernelModel(Placed):
     def _problem(self, kernel: Kernel, dtype: str) -> tuple[Problem, str]:
         """The training rows' Gram matrix, and its precision. A cache holds it in that of the rows, unless told."""
         check_choice("dtype", dtype, DTYPES)
-        problem = Problem.of(kernel, self.X_train_, self._site().less(self.X_train_.nbytes))
-        if problem.site.cache is not None:
+        problem = Problem.of(kernel, self.X_train_, self._resources().less(self.X_train_.nbytes))
+        if problem.resources.cache is not None:
             dtype = self.X_train_.dtype.name if dtype == "auto" else dtype
-            kernel._checked_diag(problem.X, dtype)
+            checked_diag(kernel, problem.X, dtype)
         return problem.cached(dtype), dtype
 
     def _test_rows(self, X: ArrayLike) -> Array:
@@ -137,12 +139,12 @@ class KernelModel(Placed):
         rows = self._test_rows(X)
         if not isinstance(self.kernel_, Kernel):
             return Precomputed(rows), indices(len(rows))
-        self.kernel_._checked_diag(rows, dtype)
+        checked_diag(self.kernel_, rows, dtype)
         return self.kernel_, rows
 
     def _product(self, kernel: Kernel, X: Array, Y: Array, vectors: Array, dtype: str) -> Array:
         """K(X, Y) @ vectors, tile by tile within the memory limit."""
-        return cross_job(kernel, X, Y, dtype, self._site(), held=8 * len(X) * vectors.shape[1]).product(vectors)
+        return cross_job(kernel, X, Y, dtype, self._resources(), held=8 * len(X) * vectors.shape[1]).product(vectors)
 
     def _weighted_sum(self, X: ArrayLike, dtype: str) -> Array:
         """K(X, training rows) @ dual_coef_."""

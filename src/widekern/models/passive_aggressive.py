@@ -164,7 +164,7 @@ class PassiveAggressiveClassifier(ScoringClassifier):
             else np.zeros((len(rows), len(known)))
         )
         rows = floats(rows)
-        learner = Blockwise(Problem.of(kernel, rows, self._site()), scores, self.dtype)
+        learner = Blockwise(Problem.of(kernel, rows, self._resources()), scores, self.dtype)
         history = columns_of([self._pass(learner, np.searchsorted(known, targets).astype(np.int64), None)])
         if fitted:
             history = {name: np.append(self.history_[name], values) for name, values in history.items()}

@@ -11,6 +11,9 @@ from widekern._checks import check_choice, check_integer, check_positive, finite
 from widekern._errors import InputError
 from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
+from widekern.kernels.operations import (
+    checked_diag,
+)
 from widekern.models.base import KernelModel, encode_labels
 from widekern.solvers import leave_one_out, low_rank
 from widekern.solvers.factor import shifted_factor
@@ -82,10 +85,10 @@ class _KernelRidge(KernelModel):
         demanding |= self.tol != "auto" and float(self.tol) < _TIGHT_TOLERANCE["float32"]
         beyond_float32 = self.cache is not None and self.dtype == "auto" and demanding
         problem, wanted = self._problem(kernel, "float64" if beyond_float32 else self.dtype)
-        diagonal = problem.kernel._checked_diag(problem.X, "float32" if wanted == "float32" else "float64")
+        diagonal = checked_diag(problem.kernel, problem.X, "float32" if wanted == "float32" else "float64")
         plan = choose_plan(problem, outputs, ridge, self.solver, wanted)
         if automatic:
-            affordable = leave_one_out.bytes_needed(n, outputs) <= problem.site.budget
+            affordable = leave_one_out.bytes_needed(n, outputs) <= problem.resources.budget
             if affordable and (n <= DIRECT_ROWS or plan.solver == "cholesky"):
                 # The matrix is needed twice, and for convolutional kernels it is nearly all of the work.
                 problem = problem.in_memory(plan.dtype)
@@ -108,9 +111,9 @@ class _KernelRidge(KernelModel):
         return solution, report
 
     def _solve_low_rank(self, kernel: Kernel, targets: Array) -> tuple[Array, Report]:
-        (n, outputs), problem = targets.shape, Problem.of(kernel, self.X_train_, self._site())
-        count = low_rank.landmark_count(self.n_landmarks, n, outputs, problem.site.budget)
-        diagonal, weights = kernel._checked_diag(problem.X, np.float64), np.ones(n)
+        (n, outputs), problem = targets.shape, Problem.of(kernel, self.X_train_, self._resources())
+        count = low_rank.landmark_count(self.n_landmarks, n, outputs, problem.resources.budget)
+        diagonal, weights = checked_diag(kernel, problem.X, np.float64), np.ones(n)
         ridge = leave_one_out.ridge_from_sample(problem, targets) if self.ridge == "auto" else float(self.ridge)
         model, shift = low_rank.LowRank(problem, diagonal, count, outputs), ridge * (diagonal.mean() or 1.0)
         factor = shifted_factor(model.estimated_precision(weights), shift)

@@ -7,6 +7,9 @@ import numpy as np
 from widekern._types import Array
 from widekern.gram import threads
 from widekern.gram.triangle import Triangle
+from widekern.kernels.operations import (
+    checked_diag,
+)
 from widekern.solvers.plan import plan_blocks
 from widekern.solvers.problem import Problem
 
@@ -21,9 +24,9 @@ class Blockwise:
 
     def __init__(self, problem: Problem, start: Array, dtype: str) -> None:
         plan = plan_blocks(problem, start.shape[1], dtype)
-        self.diagonal = problem.kernel._checked_diag(problem.X, plan.dtype).astype(np.float64)
+        self.diagonal = checked_diag(problem.kernel, problem.X, plan.dtype).astype(np.float64)
         self.dtype, self.scores, self.coefficients = plan.dtype, start, np.zeros_like(start)
-        job = problem.site.job(problem.kernel, problem.X, None, plan.dtype, plan.grain)
+        job = problem.resources.job(problem.kernel, problem.X, None, plan.dtype, plan.grain)
         self._gram = Triangle(job, plan.edge, plan.room)
 
     def sweep(self, update: BlockUpdate, random: np.random.RandomState | None) -> None:

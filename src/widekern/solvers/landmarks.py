@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from widekern._progress import track
 from widekern._types import Array
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 from widekern.kernels import Kernel
 from widekern.solvers.factor import solve_lower
 from widekern.solvers.problem import Problem, cross_job
@@ -27,9 +27,9 @@ class Basis(NamedTuple):
     root: Array
     """The Cholesky factor of the landmarks' Gram matrix."""
 
-    def features(self, X: Array, site: Site) -> Array:
+    def features(self, X: Array, resources: Resources) -> Array:
         """A row of features for each row of X."""
-        cross = cross_job(self.kernel, X, self.landmarks, np.float64, site).matrix()
+        cross = cross_job(self.kernel, X, self.landmarks, np.float64, resources).matrix()
         return solve_lower(self.root, cross.T).T
 
 
@@ -65,7 +65,9 @@ def choose(problem: Problem, diagonal: Array, count: int) -> Choice:
             size = min(max(-(-count // _ROUNDS), _SMALLEST_ROUND), count - len(chosen), len(open_rows))
             drawn = open_rows[np.argsort(generator.exponential(size=len(open_rows)) / left[open_rows])[:size]]
             known = features[:, : len(chosen)]
-            block = cross_job(problem.kernel, X, X[drawn], np.float64, problem.site).matrix() - known @ known[drawn].T
+            block = (
+                cross_job(problem.kernel, X, X[drawn], np.float64, problem.resources).matrix() - known @ known[drawn].T
+            )
             scale = np.sqrt(variances[drawn])
             corner, order, rank, _ = lapack.dpstrf(block[drawn] / np.outer(scale, scale), tol=_NEGLIGIBLE, lower=True)
             if rank:

@@ -8,6 +8,9 @@ from scipy.linalg import eigh
 from widekern._progress import track
 from widekern._types import Array
 from widekern.gram.memory import require
+from widekern.kernels.operations import (
+    kernel_matrix,
+)
 from widekern.solvers.plan import float32_ridge
 from widekern.solvers.problem import Problem
 
@@ -43,7 +46,7 @@ def squared_errors(gram: Array, targets: Array, ridges: Array) -> Array:
 
 def _errors(problem: Problem, targets: Array) -> Array:
     with track("Choosing the ridge"):
-        gram = problem.kernel._matrix(problem.X.astype(np.float64, copy=False), None, problem.site)
+        gram = kernel_matrix(problem.kernel, problem.X.astype(np.float64, copy=False), None, problem.resources)
         return squared_errors(gram, targets / (np.abs(targets).max() or 1.0), RIDGES)
 
 
@@ -54,7 +57,7 @@ def best_ridge(problem: Problem, targets: Array) -> float:
 
 def ridge_from_sample(problem: Problem, targets: Array) -> float:
     """A ridge for a large job. The best ridge is a ratio of noise to signal, so it carries over from a sample."""
-    n, budget = len(targets), problem.site.budget
+    n, budget = len(targets), problem.resources.budget
     count = min(n, _SAMPLE_ROWS, max(math.isqrt(budget // (16 * _MATRICES)), 2))
     require(bytes_needed(count, targets.shape[1]), budget, "choosing the ridge", "give the ridge as a number")
     rows = np.random.default_rng(0).permutation(n)[:count]

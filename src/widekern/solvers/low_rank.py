@@ -60,13 +60,13 @@ class LowRank:
 
     def __init__(self, problem: Problem, diagonal: Array, count: int, outputs: int, factors: int = 1) -> None:
         n = len(diagonal)
-        site = problem.site.less(_bytes_needed(n, outputs, count, factors))
-        room = min(site.budget // 2, 8 * n * count)
-        site = site.less(room)
-        self._problem = problem._replace(site=site)
+        resources = problem.resources.less(_bytes_needed(n, outputs, count, factors))
+        room = min(resources.budget // 2, 8 * n * count)
+        resources = resources.less(room)
+        self._problem = problem._replace(resources=resources)
         self.choice = landmarks.choose(self._problem, diagonal, count)
         self.basis, m = self.choice.basis, len(self.choice.rows)
-        self._job = cross_job(problem.kernel, problem.X, self.basis.landmarks, np.float64, site)
+        self._job = cross_job(problem.kernel, problem.X, self.basis.landmarks, np.float64, resources)
         length = max(min(_CHUNK_ENTRIES, 2 * self._job.grain**2) // m, min(_SHORTEST_CHUNK, self._job.grain))
         self._chunks = [(rows, slice(0, m)) for rows in tiles.split(n, tiles.round_edge(length))]
         self._job.keep_if_costly(self._chunks, room)
@@ -84,7 +84,7 @@ class LowRank:
             for band in tiles.split(len(choice.pool), max(m, _SHORTEST_CHUNK)):
                 total += square((choice.features[band] * scales[band, None]).T)
             for band in tiles.split(count, max(m, self._job.grain)):
-                features = self.basis.features(self._problem.X[more[band]], self._problem.site)
+                features = self.basis.features(self._problem.X[more[band]], self._problem.resources)
                 features *= scales[len(choice.pool) :][band, None]
                 total += square(features.T)
                 update(band.stop / count)

@@ -10,9 +10,12 @@ import math
 import numpy as np
 
 from widekern._types import Array
-from widekern.gram import threads, tiles
+from widekern.gram import threads
 from widekern.gram.memory import require
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
+from widekern.kernels.operations import (
+    kernel_tile,
+)
 from widekern.solvers import landmarks
 from widekern.solvers.factor import shifted_factor, solve_lower, square
 from widekern.solvers.problem import Problem
@@ -37,14 +40,14 @@ class Neighbours:
 
     def __init__(self, problem: Problem, diagonal: Array, noises: list[Array], count: int, near: int) -> None:
         self._kernel, self._X, self._noises = problem.kernel, problem.X, noises
-        n, room = len(problem.X), int(_SHARE_OF_BUDGET * problem.site.budget) // 8
+        n, room = len(problem.X), int(_SHARE_OF_BUDGET * problem.resources.budget) // 8
         needed = 8 * count * (2 * n + len(noises) * count)
         job = f"predicting standard deviations with {count:,} landmarks"
-        require(needed, problem.site.budget - 8 * room, job, "fit again under this limit")
+        require(needed, problem.resources.budget - 8 * room, job, "fit again under this limit")
         self._near, self._size = near, float(diagonal.max())
-        site = problem.site.without_cache().less(needed)
-        self._basis = landmarks.choose(problem._replace(site=site), diagonal, count).basis
-        self._features = self._basis.features(problem.X, site)
+        resources = problem.resources.without_cache().less(needed)
+        self._basis = landmarks.choose(problem._replace(resources=resources), diagonal, count).basis
+        self._features = self._basis.features(problem.X, resources)
         self._remainders = np.maximum(diagonal - np.einsum("ij,ij->i", self._features, self._features), 0)
         self._factors = [
             shifted_factor(square((self._features / np.sqrt(self._remainders + noise)[:, None]).T), 1.0)
@@ -53,15 +56,15 @@ class Neighbours:
         self.batch = max(min(room // _COPIES, _LARGEST_BATCH) // n, 1)
         """How many points to ask about at a time."""
 
-    def covariances(self, X: Array, site: Site) -> Array:
+    def covariances(self, X: Array, resources: Resources) -> Array:
         """The kernel between these points and all rows."""
-        return site.sized_job(self._kernel, X, self._X, np.float64).matrix()
+        return resources.sized_job(self._kernel, X, self._X, np.float64).matrix()
 
     def variances(
-        self, X: Array, diagonal: Array, covariances: Array, site: Site, left_out: Array | None = None
+        self, X: Array, diagonal: Array, covariances: Array, resources: Resources, left_out: Array | None = None
     ) -> Array:
         """The function's variance, indexed [point, group]. Points that are training rows may each be `left_out`."""
-        features = self._basis.features(X, site.without_cache())
+        features = self._basis.features(X, resources.without_cache())
         own = diagonal - np.einsum("ij,ij->i", features, features)
         remainders = covariances - features @ self._features.T
         strengths = np.square(remainders) / (self._remainders + self._noises[0])
@@ -72,7 +75,7 @@ class Neighbours:
         def condition(point: int) -> None:
             near = np.argpartition(-strengths[point], self._near - 1)[: self._near]
             rows, theirs, between = self._X[near], self._features[near], remainders[point, near]
-            among = tiles.computed_tile(self._kernel._fill, rows, rows, np.float64) - theirs @ theirs.T
+            among = kernel_tile(self._kernel, rows, rows, np.float64) - theirs @ theirs.T
             for group, noise in enumerate(self._noises):
                 # `among` is a difference, whose rounding errors go with the size of the kernel.
                 lower = shifted_factor(among, noise[near], self._size)

@@ -9,6 +9,9 @@ from widekern._types import Array
 from widekern.gram.memory import require
 from widekern.gram.tiles import Footprint, round_edge
 from widekern.gram.triangle import panel_sizes
+from widekern.kernels.operations import (
+    footprint_of,
+)
 from widekern.solvers.iterative import LANDMARK_BLOCKS
 from widekern.solvers.problem import Problem
 
@@ -82,7 +85,12 @@ def _fit(X: Array, footprint: Footprint, outputs: int, solver: str, dtype: str, 
 
 def choose_plan(problem: Problem, outputs: int, ridge: float, solver: str, dtype: str) -> Plan:
     """Settle "auto" choices with `ridge` relative to the diagonal. Refuses what cannot fit."""
-    X, n, budget, footprint = problem.X, len(problem.X), problem.site.budget, problem.kernel._footprint(problem.X)
+    X, n, budget, footprint = (
+        problem.X,
+        len(problem.X),
+        problem.resources.budget,
+        footprint_of(problem.kernel, problem.X),
+    )
     precision = "float64" if dtype == "auto" else dtype
     if solver == "auto":
         solver = (
@@ -101,7 +109,7 @@ def choose_plan(problem: Problem, outputs: int, ridge: float, solver: str, dtype
 
 def plan_blocks(problem: Problem, outputs: int, dtype: str) -> Plan:
     """The plan for a learner that needs only the triangle, and whose result float32's rounding does not disturb."""
-    X, budget, footprint = problem.X, problem.site.budget, problem.kernel._footprint(problem.X)
+    X, budget, footprint = problem.X, problem.resources.budget, footprint_of(problem.kernel, problem.X)
     plan = _fit(X, footprint, outputs, _BLOCKWISE, "float64" if dtype == "auto" else dtype, budget)
     if dtype == "auto" and len(X) > DIRECT_ROWS and _is_too_large(problem, plan):
         plan = _fit(X, footprint, outputs, _BLOCKWISE, "float32", budget)
@@ -111,5 +119,5 @@ def plan_blocks(problem: Problem, outputs: int, dtype: str) -> Plan:
 
 def _is_too_large(problem: Problem, plan: Plan) -> bool:
     """Whether a plan's triangle is too large to hold in float64."""
-    room = plan.room if problem.site.client is None else _LARGE_FLOAT64_BYTES  # a cluster has its own memory
+    room = plan.room if problem.resources.client is None else _LARGE_FLOAT64_BYTES  # a cluster has its own memory
     return 8 * sum(panel_sizes(len(problem.X), plan.edge)) > min(room, _LARGE_FLOAT64_BYTES)

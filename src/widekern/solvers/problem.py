@@ -7,8 +7,11 @@ from numpy.typing import DTypeLike
 
 from widekern._types import Array
 from widekern.gram.jobs import Job
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 from widekern.kernels import Kernel
+from widekern.kernels.operations import (
+    kernel_matrix,
+)
 from widekern.kernels.precomputed import Precomputed, Stored, indices
 
 
@@ -17,34 +20,41 @@ class Problem(NamedTuple):
 
     kernel: Kernel
     X: Array
-    site: Site
+    resources: Resources
     examples: Array
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Array, site: Site) -> "Problem":
-        return cls(kernel, X, site.here() if isinstance(kernel, Precomputed) else site, X)
+    def of(cls, kernel: Kernel, X: Array, resources: Resources) -> "Problem":
+        return cls(kernel, X, resources.here() if isinstance(kernel, Precomputed) else resources, X)
 
     def cached(self, dtype: DTypeLike) -> "Problem":
         """If there is a cache, complete the Gram matrix in it, and read from it from now on."""
-        if self.site.cache is None:
+        if self.resources.cache is None:
             return self
-        entry = self.site.entry(self.kernel, self.X, None, dtype)
-        return Problem(Stored(entry), indices(len(self.X)), self.site.here(), self.examples)
+        entry = self.resources.entry(self.kernel, self.X, None, dtype)
+        return Problem(Stored(entry), indices(len(self.X)), self.resources.here(), self.examples)
 
     def in_memory(self, dtype: DTypeLike) -> "Problem":
         """Compute the Gram matrix, and read from it from now on."""
-        matrix = self.kernel._matrix(self.X.astype(dtype, copy=False), None, self.site)
-        return Problem(Precomputed(matrix), indices(len(matrix)), self.site.here().less(matrix.nbytes), self.examples)
+        matrix = kernel_matrix(self.kernel, self.X.astype(dtype, copy=False), None, self.resources)
+        return Problem(
+            Precomputed(matrix), indices(len(matrix)), self.resources.here().less(matrix.nbytes), self.examples
+        )
 
     def rows(self, chosen: Array) -> "Problem":
         X = self.X[chosen]
         return self._replace(X=X, examples=X if self.examples is self.X else self.examples[chosen])
 
 
-def cross_job(kernel: Kernel, X: Array, Y: Array, dtype: DTypeLike, site: Site, held: int = 0) -> Job:
+def cross_job(kernel: Kernel, X: Array, Y: Array, dtype: DTypeLike, resources: Resources, held: int = 0) -> Job:
     """K(X, Y), read from the cache if there is one."""
-    site = Problem.of(kernel, X, site).site
-    if site.cache is not None:
-        kernel, X, Y, site = Stored(site.entry(kernel, X, Y, dtype)), indices(len(X)), indices(len(Y)), site.here()
+    resources = Problem.of(kernel, X, resources).resources
+    if resources.cache is not None:
+        kernel, X, Y, resources = (
+            Stored(resources.entry(kernel, X, Y, dtype)),
+            indices(len(X)),
+            indices(len(Y)),
+            resources.here(),
+        )
         dtype = np.float64  # float32 could not count the rows
-    return site.sized_job(kernel, X, Y, dtype, held)
+    return resources.sized_job(kernel, X, Y, dtype, held)

@@ -44,7 +44,7 @@ class System:
         self._plan = plan
         self._order = row_order(problem.examples, plan.edge) if plan.solver == "iterative" else np.arange(len(diagonal))
         self._diagonal = diagonal.astype(np.float64)[self._order]
-        job = problem.site.job(problem.kernel, problem.X[self._order], None, plan.dtype, plan.grain)
+        job = problem.resources.job(problem.kernel, problem.X[self._order], None, plan.dtype, plan.grain)
         self._gram = Triangle(job, plan.edge, plan.room)
         self.dtype = plan.dtype
         """The precision of the kernel that the residual holds for, and so the one to predict in."""

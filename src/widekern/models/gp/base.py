@@ -17,6 +17,11 @@ from widekern.kernels.algebra import Product
 from widekern.kernels.classic import spreads
 from widekern.kernels.gradients import Guess, nested
 from widekern.kernels.independent import Independent
+from widekern.kernels.operations import (
+    checked_diag,
+    hyperparameter_values,
+    suggested_priors,
+)
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
 from widekern.models.gp import search, sizing
@@ -83,16 +88,18 @@ class GaussianProcess(KernelModel):
 
     def _objective(self, likelihood: Likelihood, kernel: Kernel, noise: float | None) -> search.Objective:
         """The likelihood over this model's free hyperparameters. A noise of None starts from the data."""
-        kernel._checked_diag(likelihood.X)
+        checked_diag(kernel, likelihood.X)
         rows, operator = likelihood.rows, likelihood.operator
         size = float(np.mean(likelihood.residuals[rows] ** 2)) or 1.0
         gain = 1.0 if operator is None else float(np.mean(np.abs(operator[rows]).sum(axis=1) ** 2)) or 1.0
-        guesses = nested("kernel", kernel._guess(likelihood.X, size / gain))
+        guesses = nested("kernel", suggested_priors(kernel, likelihood.X, size / gain))
         if self.given_["kernel"] is None and "kernel__k2__kernel__length_scale" in guesses:
             del guesses["kernel__k2__length_scale"]  # in the default kernel, this one only standardises the features
         weight = float(np.mean([group.noise_weight for group in likelihood.groups]))
         guesses[NOISE] = Guess(_NOISE_SHARE * size / weight, _NOISE_SPREAD)
-        given = nested("kernel", kernel._hyperparameters()) | {NOISE: guesses[NOISE].centre if noise is None else noise}
+        given = nested("kernel", hyperparameter_values(kernel)) | {
+            NOISE: guesses[NOISE].centre if noise is None else noise
+        }
         space = Space(given, guesses, self.given_["priors"], self.given_["fixed"])
         if noise is None and NOISE not in (free.name for free in space.free):
             raise InputError('to fix noise_variance, give it as a number rather than "auto"')
@@ -123,7 +130,7 @@ class GaussianProcess(KernelModel):
                 named, self._searched_rows = search.maximise_on_sample(objective, self.n_restarts, random), len(rows)
         self.hyperparameters_ = named
         self._posterior = posterior = _POSTERIORS[solver](likelihood, *objective.settings(named))
-        posterior.move_to(self._site())
+        posterior.move_to(self._resources())
         if isinstance(posterior, IterativePosterior):
             posterior.solve()
         elif isinstance(posterior, LowRankPosterior):
@@ -156,7 +163,7 @@ class GaussianProcess(KernelModel):
     def _placed_posterior(self) -> Posterior:
         """The posterior, under the memory limit and in the place that are set now."""
         check_is_fitted(self)
-        self._posterior.move_to(self._site())
+        self._posterior.move_to(self._resources())
         return self._posterior
 
     def _restore_posterior(self, likelihood: Likelihood, kernel: Kernel) -> None:

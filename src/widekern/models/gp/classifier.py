@@ -106,7 +106,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         targets = np.log(counts) - variances / 2
         ones = np.ones(len(self.classes_))
         data, scale = Observations(targets, np.sqrt(variances)), (targets - targets.mean(axis=0)).std()
-        return Likelihood(self.X_train_, data, targets.mean(axis=0), scale * ones, ones, self._site())
+        return Likelihood(self.X_train_, data, targets.mean(axis=0), scale * ones, ones, self._resources())
 
     @property
     def observations_(self) -> Observations:

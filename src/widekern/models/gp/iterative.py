@@ -10,6 +10,10 @@ from widekern._checks import check_integer
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.memory import require
+from widekern.kernels.operations import (
+    checked_diag,
+    kernel_matrix,
+)
 from widekern.models.gp.likelihood import Group
 from widekern.models.gp.posterior import Posterior
 from widekern.solvers import neighbours
@@ -36,11 +40,11 @@ class IterativePosterior(Posterior):
     @property
     def _problem(self) -> Problem:
         X, held = self.likelihood.X, _VECTORS * self.likelihood.residuals.nbytes
-        return Problem.of(self.kernel, X, self.site.less(X.nbytes + held))
+        return Problem.of(self.kernel, X, self.resources.less(X.nbytes + held))
 
     @cached_property
     def _diagonal(self) -> Array:
-        return self.kernel._checked_diag(self.likelihood.X)
+        return checked_diag(self.kernel, self.likelihood.X)
 
     @property
     def _tolerance(self) -> float:
@@ -77,7 +81,7 @@ class IterativePosterior(Posterior):
             reports.append(report)
         del system
         self._report = Report(**max(reports, key=lambda report: report.residual))
-        count, near = neighbours.sizes(n, len(likelihood.groups), self._problem.site.budget)
+        count, near = neighbours.sizes(n, len(likelihood.groups), self._problem.resources.budget)
         self._report.update(n_landmarks=count, n_neighbours=near)
         self._report.update(
             approximate="standard deviations, leave-one-out and log likelihood",
@@ -123,11 +127,11 @@ class IterativePosterior(Posterior):
 
     def _left_out(self, rows: Array) -> Array:
         """The function's variance at training rows given all the others, indexed [row, group]."""
-        parts, site = [], self._problem.site
+        parts, resources = [], self._problem.resources
         for batch in tiles.split(len(rows), self._neighbours.batch):
             X, diagonal = self.likelihood.X[rows[batch]], self._diagonal[rows[batch]]
-            cross = self._neighbours.covariances(X, site)
-            parts.append(self._neighbours.variances(X, diagonal, cross, site, rows[batch]))
+            cross = self._neighbours.covariances(X, resources)
+            parts.append(self._neighbours.variances(X, diagonal, cross, resources, rows[batch]))
         return np.concatenate(parts)
 
     def _by_output(self, by_group: Array) -> Array:
@@ -137,19 +141,21 @@ class IterativePosterior(Posterior):
         return out
 
     def moments(self, X: Array) -> tuple[Array, Array]:
-        diagonal = self.kernel._checked_diag(X)
+        diagonal = checked_diag(self.kernel, X)
         means, variances = np.empty((2, len(X), len(self.likelihood.scales)))
         for rows in tiles.split(len(X), self._neighbours.batch):
-            cross = self._neighbours.covariances(X[rows], self.site)
+            cross = self._neighbours.covariances(X[rows], self.resources)
             means[rows] = cross @ self.coefficients
-            variances[rows] = self._by_output(self._neighbours.variances(X[rows], diagonal[rows], cross, self.site))
+            variances[rows] = self._by_output(
+                self._neighbours.variances(X[rows], diagonal[rows], cross, self.resources)
+            )
         return means * self.likelihood.scales, variances * self.likelihood.scales**2
 
     def _conditioned(self, X: Array, operator: Array | None) -> Iterator[tuple[Group, Array, Array]]:
         """Exact, at the price of a solve with a column for each point."""
         n, count = len(self._diagonal), len(X if operator is None else operator)
-        require(3 * 8 * n * len(X), self.site.budget, f"a covariance of {len(X):,} points", "ask for fewer points")
-        cross = self.kernel._matrix(self.likelihood.X, X, self.site.without_cache())
+        require(3 * 8 * n * len(X), self.resources.budget, f"a covariance of {len(X):,} points", "ask for fewer points")
+        cross = kernel_matrix(self.kernel, self.likelihood.X, X, self.resources.without_cache())
         cross = cross if operator is None else cross @ operator.T
         for group, system in self._systems(count):
             solution, report = system.solve(cross, _TOLERANCE, _MAX_ITER)

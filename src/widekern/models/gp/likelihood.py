@@ -17,9 +17,14 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.memory import require
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 from widekern.kernels import Kernel
 from widekern.kernels.gradients import nested
+from widekern.kernels.operations import (
+    checked_diag,
+    contracted_gradient,
+    footprint_of,
+)
 from widekern.models.gp.observations import Observations
 from widekern.solvers.factor import cholesky, inverse_from_factor, log_determinant, pivot_rounding, with_jitter
 
@@ -54,10 +59,10 @@ class Likelihood:
     """
 
     def __init__(
-        self, X: Array, data: Observations, prior_mean: Array, scales: Array, noise_shares: Array, site: Site
+        self, X: Array, data: Observations, prior_mean: Array, scales: Array, noise_shares: Array, resources: Resources
     ) -> None:
         """`noise_shares` is each output's noise variance per unit of the hyperparameter."""
-        self.X, self.data, self.scales, self.site = X, data, scales, site.here()
+        self.X, self.data, self.scales, self.resources = X, data, scales, resources.here()
         self._prior_mean, self._noise_shares = prior_mean, noise_shares
         y = data.y.reshape(len(data.y), -1)
         self.operator, self.n_constraints = data.operator, 0
@@ -76,7 +81,7 @@ class Likelihood:
         n, grid = len(y), 0 if self.operator is None else len(X)
         self.held = 8 * ((len(self.groups) + 2 * (len(self.groups) > 1)) * n * n + 2 * grid * (grid + n))
         """The bytes that factorisations take."""
-        self.held += 8 * _GPU_COPIES * n * n * (site.device == "cuda")
+        self.held += 8 * _GPU_COPIES * n * n * (resources.device == "cuda")
         self.is_plain = (
             self.operator is None and data.covariance is None and not data.is_correlated and not data.n_latent
         )
@@ -84,7 +89,7 @@ class Likelihood:
 
     @property
     def budget(self) -> int:
-        return self.site.budget
+        return self.resources.budget
 
     def check_size(self) -> None:
         """Refuse data that cannot be factorised."""
@@ -99,7 +104,7 @@ class Likelihood:
         data = Observations(self.data.y[rows], None if self.data.y_std is None else self.data.y_std[rows])
         mean = np.broadcast_to(self._prior_mean, self.residuals.shape)[rows]
         return Likelihood(
-            np.ascontiguousarray(self.X[rows], np.float64), data, mean, self.scales, self._noise_shares, self.site
+            np.ascontiguousarray(self.X[rows], np.float64), data, mean, self.scales, self._noise_shares, self.resources
         )
 
     def _grouped(self, noise_shares: Array) -> list[Group]:
@@ -120,7 +125,7 @@ class Likelihood:
         return values if self.operator is None else self.operator @ values
 
     def edge(self, kernel: Kernel, others: int = 0, extra: int = 0) -> int:
-        return kernel._footprint(self.X).choose_edge(
+        return footprint_of(kernel, self.X).choose_edge(
             max(len(self.X), others), np.float64, self.budget, self.held + extra
         )
 
@@ -135,9 +140,9 @@ class Likelihood:
             correlated += self.data.covariance @ vectors
         return correlated / group.scale**2 + self.independent_noise(group, noise_variance)[:, None] * vectors
 
-    def _signal(self, kernel: Kernel, site: Site) -> Array:
+    def _signal(self, kernel: Kernel, resources: Resources) -> Array:
         """A K A'. Only its lower triangle is meaningful."""
-        gram = site.matrix(kernel, self.X, None, self.edge(kernel), mirrored=self.operator is not None)
+        gram = resources.matrix(kernel, self.X, None, self.edge(kernel), mirrored=self.operator is not None)
         return gram if self.operator is None else self.operator @ gram @ self.operator.T
 
     def _factor(self, signal: Callable[[], Array], group: Group, noise_variance: float, jitter: float) -> Array:
@@ -151,15 +156,15 @@ class Likelihood:
         diagonal[self.rows] += self.independent_noise(group, noise_variance)
         # Each row's jitter is relative to its own diagonal, since an operator's rows may differ in units.
         diagonal += jitter * np.where(diagonal > 0, diagonal, diagonal.mean() or 1.0)
-        return self.site.get(cholesky(self.site.put(matrix), pivot_rounding(diagonal, matrix.dtype)))
+        return self.resources.get(cholesky(self.resources.put(matrix), pivot_rounding(diagonal, matrix.dtype)))
 
     def factors(
-        self, kernel: Kernel, noise_variance: float, site: Site | None = None
+        self, kernel: Kernel, noise_variance: float, resources: Resources | None = None
     ) -> Iterator[tuple[Group, Factor]]:
         """Each group's factorisation, with the least jitter that it needs."""
         self.check_size()
-        kernel._checked_diag(self.X)
-        signal: Callable[[], Array] = partial(self._signal, kernel, site or self.site)
+        checked_diag(kernel, self.X)
+        signal: Callable[[], Array] = partial(self._signal, kernel, resources or self.resources)
         signal = signal().copy if len(self.groups) > 1 else signal
         for group in self.groups:
             lower, jitter = with_jitter(partial(self._factor, signal, group, noise_variance), np.float64)
@@ -201,7 +206,7 @@ class Likelihood:
             if self.n_constraints:
                 alone, weights = self._constraints_alone(group, factor)
                 correction = weights @ weights.T - alone
-            inverse = self.site.get(inverse_from_factor(self.site.put(factor.lower)))
+            inverse = self.resources.get(inverse_from_factor(self.resources.put(factor.lower)))
             if (count := self._counts[group.outputs].sum()) != 1:
                 inverse *= count
             trace = np.sum(factor.coefficients[self.rows] ** 2) - np.diagonal(inverse)[self.rows].sum()
@@ -224,5 +229,7 @@ class Likelihood:
             block = twice_weights(tile) if self.operator is None else on_grid[tile]
             return block / 2 if tile[0] == tile[1] else block
 
-        gradient = kernel._contraction(self.X, self.X, weights_of, tiles.lower_tiles(len(self.X), self.edge(kernel)))
+        gradient = contracted_gradient(
+            kernel, self.X, self.X, weights_of, tiles.lower_tiles(len(self.X), self.edge(kernel))
+        )
         return value, nested("kernel", gradient.parameters) | {NOISE: by_noise}

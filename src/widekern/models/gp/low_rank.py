@@ -11,6 +11,9 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import tiles
+from widekern.kernels.operations import (
+    checked_diag,
+)
 from widekern.models.gp.likelihood import Group
 from widekern.models.gp.posterior import Posterior
 from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower
@@ -38,9 +41,9 @@ class LowRankPosterior(Posterior):
 
     def solve(self, wanted: int | str, held_out: Array) -> None:
         """Afterwards, `leave_one_out` knows the rows `held_out`."""
-        likelihood, problem = self.likelihood, Problem.of(self.kernel, self.likelihood.X, self.site)
-        (n, outputs), diagonal = likelihood.residuals.shape, self.kernel._checked_diag(likelihood.X, np.float64)
-        count = landmark_count(wanted, n, outputs, self.site.budget, 1 + len(likelihood.groups))
+        likelihood, problem = self.likelihood, Problem.of(self.kernel, self.likelihood.X, self.resources)
+        (n, outputs), diagonal = likelihood.residuals.shape, checked_diag(self.kernel, likelihood.X, np.float64)
+        count = landmark_count(wanted, n, outputs, self.resources.budget, 1 + len(likelihood.groups))
         model = LowRank(problem, diagonal, count, outputs, 1 + len(likelihood.groups))
         m = len(model.choice.rows)
         self.landmarks, self.triangles = model.choice.rows, np.empty((1 + len(likelihood.groups), m, m))
@@ -69,7 +72,7 @@ class LowRankPosterior(Posterior):
             reports.append(report)
             for batch in self._batches(len(held_out)):
                 rows = held_out[batch]
-                whitened = solve_lower(factor, model.basis.features(likelihood.X[rows], problem.site).T)
+                whitened = solve_lower(factor, model.basis.features(likelihood.X[rows], problem.resources).T)
                 spare = np.maximum(1 - np.sum(whitened**2, axis=0) / noise[rows], np.finfo(float).eps)
                 self._held_out[1][batch, group.outputs] = (noise[rows] / spare)[:, None]
         self._report = Report(**max(reports, key=lambda report: report.residual), log_likelihood_error=bound)
@@ -94,16 +97,16 @@ class LowRankPosterior(Posterior):
         return self._report
 
     def _batches(self, n: int) -> list[slice]:
-        room = (self.site.budget - self.triangles.nbytes) // (8 * _COPIES)
+        room = (self.resources.budget - self.triangles.nbytes) // (8 * _COPIES)
         return tiles.split(n, max(min(_ENTRIES_AT_A_TIME, room) // self.triangles.shape[1], 1))
 
     def _features(self, X: Array) -> tuple[Array, Array]:
         """The features of these rows, and the weights whose products with them are the means."""
-        features = Basis(self.kernel, self.likelihood.X, self.triangles[0]).features(X, self.site.without_cache())
+        features = Basis(self.kernel, self.likelihood.X, self.triangles[0]).features(X, self.resources.without_cache())
         return features, self.triangles[0].T @ self._weights / self.likelihood.scales
 
     def moments(self, X: Array) -> tuple[Array, Array]:
-        prior, scales = self.kernel._checked_diag(X), self.likelihood.scales
+        prior, scales = checked_diag(self.kernel, X), self.likelihood.scales
         means, variances = np.empty((2, len(X), len(scales)))
         for rows in self._batches(len(X)):
             features, weights = self._features(X[rows])

@@ -9,8 +9,12 @@ import numpy as np
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.memory import require
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 from widekern.kernels import Kernel
+from widekern.kernels.operations import (
+    checked_diag,
+    kernel_matrix,
+)
 from widekern.models.gp.likelihood import Factor, Group, Likelihood
 from widekern.solvers.factor import inverse_factor, solve_lower
 from widekern.solvers.problem import Problem
@@ -29,10 +33,13 @@ class Posterior:
 
     def __init__(self, likelihood: Likelihood, kernel: Kernel, noise_variance: float) -> None:
         self.likelihood, self.kernel, self.noise_variance = likelihood, kernel, noise_variance
-        self.site = likelihood.site
+        self.resources = likelihood.resources
 
-    def move_to(self, site: Site) -> None:
-        self.site, self.likelihood.site = Problem.of(self.kernel, self.likelihood.X, site).site, site.here()
+    def move_to(self, resources: Resources) -> None:
+        self.resources, self.likelihood.resources = (
+            Problem.of(self.kernel, self.likelihood.X, resources).resources,
+            resources.here(),
+        )
 
     def positive_noise(self, group: Group, diagonal: Array) -> Array:
         """Each row's noise variance, raised to where float64 can still divide by it."""
@@ -41,7 +48,7 @@ class Posterior:
 
     @cached_property
     def factors(self) -> list[tuple[Group, Factor]]:
-        return list(self.likelihood.factors(self.kernel, self.noise_variance, self.site))
+        return list(self.likelihood.factors(self.kernel, self.noise_variance, self.resources))
 
     @cached_property
     def coefficients(self) -> Array:
@@ -61,8 +68,8 @@ class Posterior:
 
     def fitted(self) -> Array:
         """The mean's value for each constraint and datum."""
-        kernel, X, site, _ = Problem.of(self.kernel, self.likelihood.X, self.site).cached(np.float64)
-        job = site.job(kernel, X, X, np.float64, self.likelihood.edge(self.kernel))
+        kernel, X, resources, _ = Problem.of(self.kernel, self.likelihood.X, self.resources).cached(np.float64)
+        job = resources.job(kernel, X, X, np.float64, self.likelihood.edge(self.kernel))
         return self.likelihood.observe(job.product(self.weights()))
 
     def _noise_times_coefficients(self) -> Array:
@@ -105,11 +112,11 @@ class Posterior:
     def _with_data(self, X: Array) -> Array:
         """The prior covariance of each constraint and datum with g(X)."""
         edge = self.likelihood.edge(self.kernel, len(X), extra=24 * len(X) * len(self.likelihood.X))
-        return self.likelihood.observe(self.site.without_cache().matrix(self.kernel, X, self.likelihood.X, edge).T)
+        return self.likelihood.observe(self.resources.without_cache().matrix(self.kernel, X, self.likelihood.X, edge).T)
 
     def moments(self, X: Array) -> tuple[Array, Array]:
         """Means and variances at X, a batch of rows at a time."""
-        prior_variances = self.kernel._checked_diag(X)
+        prior_variances = checked_diag(self.kernel, X)
         means, variances = np.empty((2, len(X), len(self.likelihood.scales)))
         likelihood = self.likelihood
         room = (likelihood.budget - likelihood.held - 2 * means.nbytes) // (8 * _COPIES)
@@ -128,7 +135,7 @@ class Posterior:
         require(
             needed, self.likelihood.budget, f"a covariance of {len(X):,} points", "ask for standard deviations only"
         )
-        prior = self.kernel._matrix(X, None, self.site.without_cache())
+        prior = kernel_matrix(self.kernel, X, None, self.resources.without_cache())
         prior = prior if operator is None else operator @ prior @ operator.T
         means, covariance = np.zeros((count, len(scales))), np.empty((count, count, len(scales)))
         if data:

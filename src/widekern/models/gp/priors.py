@@ -20,7 +20,7 @@ _INSIDE = 1e-12  # keeps rounding from carrying a bound out of a distribution's 
 
 
 @dataclass
-class Free:
+class Parameter:
     """One free hyperparameter, which may be a vector. A search moves its logarithm if it is positive."""
 
     name: str
@@ -135,7 +135,7 @@ class Space:
                     guess.positive and not np.all(np.isfinite(guess.centre) & (np.asarray(guess.centre) > 0))
                 ):
                     guess = Guess(1.0)
-                self.free.append(Free(name, np.shape(value), guess, chosen.get(name)))
+                self.free.append(Parameter(name, np.shape(value), guess, chosen.get(name)))
         self.held_priors = {name: prior for name, prior in chosen.items() if name in held and hasattr(prior, "logpdf")}
         self.size = sum(free.size for free in self.free)
 
@@ -145,7 +145,7 @@ class Space:
             [np.zeros(0), *(np.broadcast_to(np.ravel(p), f.size) for p, f in zip(parts, self.free, strict=True))]
         )
 
-    def parts(self, vector: Array) -> list[tuple[Free, Array]]:
+    def parts(self, vector: Array) -> list[tuple[Parameter, Array]]:
         pieces = np.split(vector, np.cumsum([free.size for free in self.free])[:-1]) if self.free else []
         return list(zip(self.free, pieces, strict=True))
 
@@ -159,7 +159,7 @@ class Space:
         return self.joined(named[free.name] for free in self.free)
 
     def apply(self, method: str, vector: Array) -> Array:
-        """One of `Free`'s methods, on each hyperparameter's part of a vector."""
+        """One of `Parameter`'s methods, on each hyperparameter's part of a vector."""
         return self.joined(getattr(free, method)(part) for free, part in self.parts(vector))
 
     def log_prior(self, named: Mapping[str, Any]) -> float:

@@ -17,6 +17,10 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Brownian, Envelope, Kernel
 from widekern.kernels.base import as_rows, check_kernel
 from widekern.kernels.independent import Independent, stacked
+from widekern.kernels.operations import (
+    checked_diag,
+    subkernels,
+)
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.likelihood import NOISE, Likelihood
 from widekern.models.gp.observations import Observations, as_operator
@@ -167,7 +171,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
             kernel = self._fitting_kernel(rows, keep=False)
         else:
             kernel, self.X_train_ = Independent(clone(list(self.kernel), safe=False)), rows
-            kernel._check()
+            check_kernel("kernel", kernel)
         raw: list[Any] = [
             y,
             y_std,
@@ -240,7 +244,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     def _likelihood(self, data: Observations) -> Likelihood:
         rows = self._latent_rows(self.X_train_)
-        return Likelihood(rows, data, self.prior_mean_, self.y_scale_, self._noise_shares(), self._site())
+        return Likelihood(rows, data, self.prior_mean_, self.y_scale_, self._noise_shares(), self._resources())
 
     def _keep_rows(self) -> Array:
         return self._latent_rows(super()._keep_rows())
@@ -315,7 +319,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
                 prior_mean = self._prior_mean(rows)
             else:
                 kernel, (rows, prior_mean) = posterior.kernel, self._inputs(X)
-                kernel._checked_diag(rows)
+                checked_diag(kernel, rows)
             weights = self.dual_coef_ if posterior is self._posterior else posterior.weights()
             mean = self._product(kernel, rows, posterior.likelihood.X, weights, "float64")
             return self._by_latent(self._per_output(prior_mean + mean))
@@ -397,7 +401,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
 
 def _is_pinned(kernel: Kernel) -> bool:
-    return isinstance(kernel, Envelope | Brownian) or any(map(_is_pinned, kernel._children().values()))
+    return isinstance(kernel, Envelope | Brownian) or any(map(_is_pinned, subkernels(kernel).values()))
 
 
 def _as_grid(grid: ArrayLike) -> Any:

@@ -16,6 +16,9 @@ from widekern._types import Array
 from widekern.gram import threads
 from widekern.kernels import Kernel
 from widekern.kernels.gradients import within
+from widekern.kernels.operations import (
+    with_hyperparameters,
+)
 from widekern.models.gp.likelihood import NOISE, Likelihood
 from widekern.models.gp.priors import Space
 
@@ -30,7 +33,7 @@ _ONE_THREAD_ROWS = 1200
 
 def settings(kernel: Kernel, named: Mapping[str, Any]) -> tuple[Kernel, float]:
     """The kernel and the noise variance at these hyperparameters."""
-    return kernel._with(within("kernel", named)), float(named[NOISE])
+    return with_hyperparameters(kernel, within("kernel", named)), float(named[NOISE])
 
 
 class Objective:

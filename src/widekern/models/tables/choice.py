@@ -12,6 +12,11 @@ from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
 from widekern.kernels import NNGP, RBF, Kernel, Matern, Scaled, Stochastic
 from widekern.kernels.algebra import Constant, Product, mean_diagonal
+from widekern.kernels.operations import (
+    hyperparameter_values,
+    is_network,
+    with_hyperparameters,
+)
 from widekern.models.gp.base import MOST_LENGTH_SCALES
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.regressor import GPRegressor
@@ -38,8 +43,8 @@ def fittable(kernel: Kernel, width: int) -> Kernel:
     """The kernel with an amplitude and, for a network, input scales: one for each feature unless there are many."""
     scales = np.ones(width) if width <= MOST_LENGTH_SCALES else 1.0
     if isinstance(kernel, RBF | Matern) and np.ndim(kernel.length_scale) == 0:
-        kernel = kernel._with({"length_scale": scales * np.asarray(kernel.length_scale)})
-    return Product(Constant(), Scaled(kernel, scales) if kernel._is_network else kernel)
+        kernel = with_hyperparameters(kernel, {"length_scale": scales * np.asarray(kernel.length_scale)})
+    return Product(Constant(), Scaled(kernel, scales) if is_network(kernel) else kernel)
 
 
 def usual_kernels() -> dict[str, Kernel]:
@@ -62,7 +67,9 @@ def searched(
     kernel = fittable(kernel, X.shape[1])
     # Between an amplitude and input scales, a ReLU network's weight variance has nothing left to do.
     redundant = getattr(getattr(getattr(kernel, "k2", None), "kernel", None), "activation", None) == "relu"
-    fixed = [f"kernel__{name}" for name in kernel._hyperparameters() if redundant and name.endswith("weight_variance")]
+    fixed = [
+        f"kernel__{name}" for name in hyperparameter_values(kernel) if redundant and name.endswith("weight_variance")
+    ]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* ended on its", ConvergenceWarning)  # as an irrelevant column's scale does
         return (GPClassifier if classify else GPRegressor)(kernel, fixed=fixed, memory_limit=limit).fit(X, y, **errors)

@@ -17,7 +17,7 @@ from widekern.models.base import KernelModel
 from widekern.models.gp.evidence import Comparison, compare
 from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.regressor import GPRegressor
-from widekern.models.placed import PLACE, Placed
+from widekern.models.resources import MACHINE_SETTINGS, ResourceMixin
 from widekern.models.tables import choice
 from widekern.models.tables.cells import Cells, label
 from widekern.models.tables.columns import Column, features, fit_columns
@@ -38,7 +38,7 @@ class Examples(NamedTuple):
     """The arguments for `GPRegressor.fit`."""
 
 
-class TableModel(Placed):
+class TableModel(ResourceMixin):
     """Predicts one column of a table from the others, making every choice that is not given. `widekern fit` runs it.
 
     A table is a pandas or Polars frame, or a dictionary of columns. Names match in any letter case, and lists of them
@@ -117,9 +117,9 @@ class TableModel(Placed):
     def _classifies(self) -> bool:
         return self.task_ == "classification"
 
-    def _resources(self) -> dict[str, Any]:
+    def _resource_settings(self) -> dict[str, Any]:
         """What every learner takes from this model."""
-        return {name: getattr(self, name) for name in ("memory_limit", *PLACE)}
+        return {name: getattr(self, name) for name in ("memory_limit", *MACHINE_SETTINGS)}
 
     def _cells(self, table: Any, first_row: int = 1) -> Cells:
         return Cells(as_table(table), self.decimal, self.date_format, self.missing, first_row)
@@ -216,8 +216,8 @@ class TableModel(Placed):
     def fit(self, table: Any) -> Self:
         X, y, errors = self._prepare(table)
         classes = 0 if self.classes_ is None else len(self.classes_)
-        settings, model = {**self._resources(), **(self.settings or {})}, self.model
-        self._site()  # a wrong place is refused before the search
+        settings, model = {**self._resource_settings(), **(self.settings or {})}, self.model
+        self._resources()  # a wrong place is refused before the search
         if model == "auto":
             model = choice.automatic_model(len(X), classes, settings, has_errors=bool(errors))
         if errors and model != "gp":
@@ -261,7 +261,7 @@ class TableModel(Placed):
 
     def _predicted(self, X: Array, *, std: bool) -> Any:
         for model in self.model_, self.spread_model_ or self.model_:
-            model.set_params(**self._resources())
+            model.set_params(**self._resource_settings())
         if not std:
             return np.exp(self.model_.predict(X)) if self.log_target_ else self.model_.predict(X)
         if self._classifies:
@@ -280,7 +280,7 @@ class TableModel(Placed):
     def predict_proba(self, table: Any) -> Array:
         """The probability of each of `classes_`."""
         X = self.transform(table)
-        self.model_.set_params(**self._resources())
+        self.model_.set_params(**self._resource_settings())
         if not hasattr(self.model_, "predict_proba"):
             raise InputError(f"a {type(self.model_).__name__} gives no probabilities")
         return np.asarray(self.model_.predict_proba(X))

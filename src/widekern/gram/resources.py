@@ -20,7 +20,7 @@ from widekern.gram.jobs import Job, Source
 DEVICES = ("cpu", "cuda")
 
 
-class Site:
+class Resources:
     """A memory budget in bytes; a tile cache or None; and this machine's cores, a Dask client, or a GPU."""
 
     def __init__(
@@ -44,20 +44,20 @@ class Site:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"client": None}
 
-    def _changed(self, **values: Any) -> "Site":
-        site = object.__new__(Site)
-        vars(site).update(vars(self) | values)
-        return site
+    def _changed(self, **values: Any) -> "Resources":
+        resources = object.__new__(Resources)
+        vars(resources).update(vars(self) | values)
+        return resources
 
-    def less(self, held: int) -> "Site":
+    def less(self, held: int) -> "Resources":
         """The same place, once some of its memory is taken."""
         return self._changed(budget=self.budget - held)
 
-    def here(self) -> "Site":
+    def here(self) -> "Resources":
         """For a matrix that this machine has already, or that is small and used once."""
         return self._changed(cache=None, client=None)
 
-    def without_cache(self) -> "Site":
+    def without_cache(self) -> "Resources":
         return self._changed(cache=None)
 
     def put(self, array: Array) -> Array:

@@ -45,7 +45,7 @@ def free_bytes() -> int:
     return int(_SHARE_OF_FREE * shutil.disk_usage(folder).free)
 
 
-class Shelf:
+class DiskStore:
     """One thread puts all the tiles; afterwards any may get them."""
 
     def __init__(self, dtype: np.dtype) -> None:

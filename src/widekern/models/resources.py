@@ -6,13 +6,13 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 
 from widekern._types import Folder, MemoryLimit
-from widekern.gram.site import Site
+from widekern.gram.resources import Resources
 
-PLACE = ("cache", "client", "device")
+MACHINE_SETTINGS = ("cache", "client", "device")
 """They belong to one machine, so a model file leaves them out."""
 
 
-class Placed(BaseEstimator):
+class ResourceMixin(BaseEstimator):
     """A Dask client is a live connection: copies and clones share it, and a pickle drops it."""
 
     memory_limit: MemoryLimit
@@ -20,8 +20,8 @@ class Placed(BaseEstimator):
     client: Any
     device: str
 
-    def _site(self) -> Site:
-        return Site(self.memory_limit, self.cache, self.client, self.device)
+    def _resources(self) -> Resources:
+        return Resources(self.memory_limit, self.cache, self.client, self.device)
 
     def __copy__(self) -> Self:
         model = object.__new__(type(self))
@@ -34,6 +34,6 @@ class Placed(BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         detached = copy.copy(self)
         detached.client = None
-        cloned = super(Placed, detached).__sklearn_clone__()
+        cloned = super(ResourceMixin, detached).__sklearn_clone__()
         cloned.client = self.client
         return cloned
