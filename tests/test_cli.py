@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 import widekern as wk
 from helpers import assert_near, write_idx
 from widekern.cli import console
+from widekern.cli.flags import with_flags
 
 DIGITS = load_digits()
 IMAGES, LABELS = DIGITS.images[:400].astype(np.uint8), DIGITS.target[:400]
@@ -178,3 +179,17 @@ def test_the_papers_learners(run, folder, model, kernel):
     header = run("predict", "model.wk", folder).split()[0]
     assert header.count("probability_") == (10 if model == "logistic" else 0)
     assert "--ridge does not apply" in run("fit", folder, "--model", model, "--ridge", 1, status=2)
+
+
+@pytest.mark.parametrize(
+    ("library", "shown"),
+    [
+        ("See `date_format` and `random_state`.", "See --date-format and --seed."),
+        ('Pass `task="regression"` or `holdout=0`', "Pass --task regression or --holdout 0"),
+        ("`date_format='%d %b %Y'`", "--date-format '%d %b %Y'"),
+        ("`missing=[-200, 'tbd']`", "--missing -200 --missing tbd"),
+        ("`return_std=True` has no flag", "`return_std=True` has no flag"),
+    ],
+)
+def test_arguments_in_messages_become_flags(library, shown):
+    assert with_flags(library) == shown

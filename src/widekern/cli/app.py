@@ -12,6 +12,7 @@ from widekern._errors import InputError
 from widekern._progress import shown_on
 from widekern.cli import arguments as a
 from widekern.cli import console
+from widekern.cli.flags import with_flags
 from widekern.cli.options import FitOptions, ResourceOptions, TableOptions, gathered
 
 _KERNELS = (
@@ -246,7 +247,7 @@ def main() -> None:
             warnings.showwarning = console.show_warning
             app(prog_name="widekern")
     except InputError as error:
-        message = str(error)
+        message = with_flags(str(error))
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except MemoryError:

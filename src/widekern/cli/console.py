@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from widekern._progress import Update
+from widekern.cli.flags import with_flags
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -18,7 +19,7 @@ def say(message: str) -> None:
 
 
 def show_warning(message: Warning | str, *where: Any, **options: Any) -> None:
-    say(f"Warning: {message}")
+    say(f"Warning: {with_flags(str(message))}")
 
 
 @contextmanager
