@@ -12,7 +12,7 @@ _BY_TYPE: dict[Any, str] = {
     "radius_ C typical centre scale",
     _NUMBER | np.ndarray: "noise_variance_ chi2_per_point_ intercept_",
     bool: "weighted_ log_target_ flags_missing seasonal",
-    str: "dtype_ task_ target name kind spelling",
+    str: "dtype_ task_ kind spelling",
     tuple: "shape_ categories",
     list: "columns_ weights_ steps",
     dict: "report_ hyperparameters_ priors_ given_ history_",
@@ -21,13 +21,12 @@ _BY_TYPE: dict[Any, str] = {
     np.ndarray | None: "classes_",
 }
 _TYPES = {name: kind for kind, names in _BY_TYPE.items() for name in names.split()}
-_LISTS_OF_TEXT = "categories", "missing", "ignore", "categorical", "additive", "multiplicative"
 
 
 def check_types(owner: str, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         right = isinstance(value, _TYPES.get(name, object)) and not (type(value) is int and abs(value) >= 2**63)
-        if name in _LISTS_OF_TEXT:
+        if name == "categories":
             right = all(isinstance(item, str) for item in value)
         elif name == "steps":
             right = len(value) > 0 and all(
