@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import widekern as wk
 from helpers import Counted, assert_near
 from widekern import InputError, MemoryLimitError, kernels
-from widekern.solvers import plan
+from widekern.solvers import registry
 
 KERNEL = kernels.Matern(1.5)
 FIXED = {"optimize": False, "normalize_y": False, "solver": "low-rank"}
@@ -172,7 +172,7 @@ def test_a_memory_mapped_file_is_never_loaded(kind, stored, order, rng, tmp_path
 
 
 def test_an_automatic_approximation_warns(rng, monkeypatch):
-    monkeypatch.setattr(plan, "EXACT_ROWS", 100)
+    monkeypatch.setattr(registry, "EXACT_ROWS", 100)
     with pytest.warns(UserWarning, match="kernel is approximated"):
         assert not wk.KernelRidgeRegressor().fit(*data(rng, 101)[:2]).report_.exact
 

@@ -14,10 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import widekern as wk
 from helpers import Laplace, assert_near
 from widekern import kernels
-from widekern.gram.resources import Resources
-from widekern.solvers import leave_one_out
-from widekern.solvers.plan import choose_plan
-from widekern.solvers.problem import Problem
+from widekern.solvers import leave_one_out, system
 
 SINE_X = np.linspace(0, 20, 200)[:, None]
 SINE_Y = np.sin(SINE_X[:, 0])
@@ -107,10 +104,14 @@ def test_a_matrix_larger_than_the_limit_is_recomputed_within_it(rng):
         (60_000, 1e-8, 20e9, ("iterative", "float64")),
     ],
 )
-def test_automatic_choices(n, ridge, budget, expected):
-    problem = Problem.of(kernels.NNGP(), np.broadcast_to(np.float32(0), (n, 784)), Resources(budget))
-    plan = choose_plan(problem, 10, ridge, "auto", "auto")
-    assert (plan.solver, plan.dtype) == expected
+def test_automatic_choices(n, ridge, budget, expected, monkeypatch):
+    def stop(solver, problem, shift, settings, diagonal, plan):
+        raise StopIteration((solver.name, plan.dtype))
+
+    monkeypatch.setattr(system, "TriangleSystem", stop)
+    with pytest.raises(StopIteration) as stopped:
+        wk.KernelRidgeRegressor(kernels.RBF(), ridge, memory_limit=budget).fit(np.arange(n)[:, None], np.zeros(n))
+    assert stopped.value.value == expected
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "iterative"])

@@ -52,7 +52,7 @@ def check_example_shape(shape: tuple[int, ...], X: Array) -> None:
         raise InputError(f"the model was fitted on examples of shape {shape}, but these have {X.shape[1:]}")
 
 
-def _own_copy(rows: Array) -> Array:
+def own_copy(rows: Array) -> Array:
     converted = floats(rows)
     return converted.copy() if np.may_share_memory(converted, rows) else converted
 
@@ -110,7 +110,7 @@ class KernelModel(ResourceMixin):
         if self.kernel is not None:
             check_kernel("kernel", self.kernel)
         self.kernel_ = kernel = self._default_kernel(rows) if self.kernel is None else clone(self.kernel)
-        self.X_train_ = _own_copy(rows) if keep else rows
+        self.X_train_ = own_copy(rows) if keep else rows
         warn_if_collapsed(kernel, rows)
         return kernel
 

@@ -1,5 +1,6 @@
 """Kernel ridge regression and classification."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,17 +15,15 @@ from widekern.kernels import Kernel
 from widekern.kernels.operations import (
     checked_diag,
 )
-from widekern.models.base import KernelModel, encode_labels
-from widekern.solvers import leave_one_out, low_rank
-from widekern.solvers.factor import shifted_factor
-from widekern.solvers.plan import DIRECT_ROWS, DTYPES, SOLVERS, choose_plan, float32_ridge, is_low_rank
+from widekern.models.base import KernelModel, encode_labels, own_copy
+from widekern.solvers import leave_one_out
+from widekern.solvers.base import Settings, Solver
+from widekern.solvers.cholesky import CholeskySolver
+from widekern.solvers.plan import DIRECT_ROWS, DTYPES, float32_ridge
 from widekern.solvers.problem import Problem
-from widekern.solvers.report import Report
-from widekern.solvers.system import System, warn_if_short
-
-_TIGHT_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
-_LOW_RANK_TOLERANCE = 1e-4  # nearly dependent landmarks leave rounding errors that a tighter one would meet
-_LARGEST_FLOAT32 = 1e25  # diagonal that leaves room for sums and coefficients
+from widekern.solvers.registry import choose_solver
+from widekern.solvers.report import warn_if_short
+from widekern.solvers.system import TIGHT_TOLERANCE
 
 
 class _KernelRidge(KernelModel):
@@ -66,74 +65,69 @@ class _KernelRidge(KernelModel):
             check_positive('tol, unless it is "auto",', self.tol)
             if float(self.tol) >= 1:
                 raise InputError(f"tol is a relative residual, so it must be below 1; got {self.tol}")
-        check_choice("solver", self.solver, SOLVERS)
         check_choice("dtype", self.dtype, DTYPES)
         check_integer("max_iter", self.max_iter, 1)
 
     def _fit(self, rows: Array, targets: Array) -> None:
         self._check_settings()
-        columns = targets.reshape(len(targets), -1)
-        approximate = is_low_rank(self.solver, self.n_landmarks, len(rows))
-        kernel = self._fitting_kernel(rows, keep=not approximate)
-        solution, self.report_ = (self._solve_low_rank if approximate else self._solve)(kernel, columns)
+        n, columns = len(targets), targets.reshape(len(targets), -1)
+        kernel = self._fitting_kernel(rows, keep=False)
+        problem = Problem.of(kernel, self.X_train_, self._resources())
+        settings = Settings(columns.shape[1], self.dtype, self.n_landmarks)
+        beside_rows = problem._replace(resources=problem.resources.less(problem.X.nbytes))
+        factorisation_fits = n <= DIRECT_ROWS and CholeskySolver().fits(beside_rows, settings)
+        solver = choose_solver(self.solver, self.n_landmarks, n, factorisation_fits)
+        if solver.exact:
+            self.X_train_ = own_copy(self.X_train_)
+            problem, dtype = self._problem(kernel, self._cached_dtype(n))
+            settings = replace(settings, dtype=dtype)
+        solver.check(problem, settings)
+        solution, support = self._solve(solver, problem, columns, settings)
+        if support is not None:
+            self.X_train_, self.landmarks_, self.n_seen_ = np.asarray(self.X_train_[support], np.float64), support, n
+        elif not solver.exact:
+            self.X_train_ = own_copy(self.X_train_)
         self.n_iter_, self.dual_coef_ = self.report_.iterations, solution.reshape(-1, *targets.shape[1:])
 
-    def _solve(self, kernel: Kernel, targets: Array) -> tuple[Array, Report]:
-        (n, outputs), automatic = targets.shape, self.ridge == "auto"
-        ridge = leave_one_out.LARGE_JOB_RIDGE if automatic else float(self.ridge)
-        demanding = not automatic and ridge < float32_ridge(n)
-        demanding |= self.tol != "auto" and float(self.tol) < _TIGHT_TOLERANCE["float32"]
-        beyond_float32 = self.cache is not None and self.dtype == "auto" and demanding
-        problem, wanted = self._problem(kernel, "float64" if beyond_float32 else self.dtype)
-        diagonal = checked_diag(problem.kernel, problem.X, "float32" if wanted == "float32" else "float64")
-        plan = choose_plan(problem, outputs, ridge, self.solver, wanted)
-        if automatic:
+    def _cached_dtype(self, n: int) -> str:
+        """Return the `dtype` setting, or float64 if the matrix goes into a cache and float32 would not be enough."""
+        demanding = self.ridge != "auto" and float(self.ridge) < float32_ridge(n)
+        demanding |= self.tol != "auto" and float(self.tol) < TIGHT_TOLERANCE["float32"]
+        return "float64" if self.cache is not None and self.dtype == "auto" and demanding else self.dtype
+
+    def _solve(
+        self, solver: Solver, problem: Problem, targets: Array, settings: Settings
+    ) -> tuple[Array, Array | None]:
+        (n, outputs), single = targets.shape, solver.exact and settings.dtype == "float32"
+        diagonal = checked_diag(problem.kernel, problem.X, "float32" if single else "float64")
+        if self.ridge == "auto":
             affordable = leave_one_out.bytes_needed(n, outputs) <= problem.resources.budget
-            if affordable and (n <= DIRECT_ROWS or plan.solver == "cholesky"):
+            if solver.exact and affordable and (n <= DIRECT_ROWS or solver.direct):
                 # The matrix is needed twice, and for convolutional kernels it is nearly all of the work.
-                problem = problem.in_memory(plan.dtype)
+                problem = problem.in_memory("float32" if single else "float64")
                 ridge = leave_one_out.best_ridge(problem, targets)
             else:
                 ridge = leave_one_out.ridge_from_sample(problem, targets)
-            ridge = max(ridge, float32_ridge(n)) if wanted == "float32" else ridge
-        for dtype in wanted, "float64":  # an automatic float32 that stalls gets a second try in float64
-            if dtype == "auto" and diagonal.max() > _LARGEST_FLOAT32:
-                continue
-            plan = choose_plan(problem, outputs, ridge, self.solver, dtype)
-            tol = self._tolerance(n, plan.solver, plan.dtype)
-            system = System(problem, diagonal, ridge * (diagonal.mean(dtype=np.float64) or 1.0), plan)
+            ridge = max(ridge, float32_ridge(n)) if single else ridge
+        else:
+            ridge = float(self.ridge)
+        for dtype in settings.dtype, "float64":  # an automatic float32 that stalls gets a second try in float64
+            shift = ridge * (diagonal.mean(dtype=np.float64) or 1.0)
+            system = solver.prepare(problem, shift, replace(settings, dtype=dtype))
+            tol = self._large_job_tolerance if n > DIRECT_ROWS and not solver.direct else system.tolerance
+            tol = tol if self.tol == "auto" else float(self.tol)
             solution, report = system.solve(targets, tol, self.max_iter)
-            self.ridge_, self.dtype_ = ridge, system.dtype
+            self.ridge_, self.dtype_, support = ridge, system.dtype, system.support
             del system
-            if report.converged or report.iterations >= self.max_iter or (dtype, plan.dtype) != ("auto", "float32"):
+            if report.converged or report.iterations >= self.max_iter or (dtype, report.dtype) != ("auto", "float32"):
                 break
         warn_if_short(report, tol, self.max_iter)
-        return solution, report
-
-    def _solve_low_rank(self, kernel: Kernel, targets: Array) -> tuple[Array, Report]:
-        (n, outputs), problem = targets.shape, Problem.of(kernel, self.X_train_, self._resources())
-        count = low_rank.landmark_count(self.n_landmarks, n, outputs, problem.resources.budget)
-        diagonal, weights = checked_diag(kernel, problem.X, np.float64), np.ones(n)
-        ridge = leave_one_out.ridge_from_sample(problem, targets) if self.ridge == "auto" else float(self.ridge)
-        model, shift = low_rank.LowRank(problem, diagonal, count, outputs), ridge * (diagonal.mean() or 1.0)
-        factor = shifted_factor(model.estimated_precision(weights), shift)
-        tol = self._tolerance(n, "low-rank", "float64")
-        solution, report = model.solve(targets, weights, shift, factor, tol, self.max_iter)
-        warn_if_short(report, tol, self.max_iter)
-        self.X_train_, self.landmarks_, self.n_seen_ = model.basis.landmarks, model.choice.rows, n
-        self.ridge_, self.dtype_ = ridge, "float64"
-        return model.coefficients(solution), report
-
-    def _tolerance(self, n: int, solver: str, dtype: str) -> float:
-        if self.tol != "auto":
-            return float(self.tol)
-        if n > DIRECT_ROWS and solver != "cholesky":
-            return self._large_job_tolerance
-        return _LOW_RANK_TOLERANCE if solver == "low-rank" else _TIGHT_TOLERANCE[dtype]
+        self.report_ = report
+        return solution, support
 
     def _check_state(self) -> None:
         super()._check_state()
-        check_choice("dtype_", self.dtype_, _TIGHT_TOLERANCE)
+        check_choice("dtype_", self.dtype_, TIGHT_TOLERANCE)
 
 
 class KernelRidgeRegressor(RegressorMixin, _KernelRidge):

@@ -10,7 +10,7 @@ from widekern.gram.triangle import Triangle
 from widekern.kernels.operations import (
     checked_diag,
 )
-from widekern.solvers.plan import plan_blocks
+from widekern.solvers.plan import Planner
 from widekern.solvers.problem import Problem
 
 _SPARSE = 0.04  # share of a block's rows below which gathering them beats reading the whole tile
@@ -23,7 +23,7 @@ class Blockwise:
     """Holds coefficients and scores = K coefficients + `start`, each with a row per example and a column per class."""
 
     def __init__(self, problem: Problem, start: Array, dtype: str) -> None:
-        plan = plan_blocks(problem, start.shape[1], dtype)
+        plan = Planner().plan(problem, start.shape[1], dtype, f"learning from {len(start):,} rows")
         self.diagonal = checked_diag(problem.kernel, problem.X, plan.dtype).astype(np.float64)
         self.dtype, self.scores, self.coefficients = plan.dtype, start, np.zeros_like(start)
         job = problem.resources.job(problem.kernel, problem.X, None, plan.dtype, plan.grain)

@@ -31,29 +31,21 @@ from widekern.solvers.factor import (
     solve_lower,
     square,
 )
+from widekern.solvers.low_rank import LowRankSolver
+from widekern.solvers.plan import LONGEST_BLOCK, SHORTEST_BLOCK
+from widekern.solvers.system import TriangleSolver
 
 LANDMARK_BLOCKS = 2
+_FEWEST_BLOCKS = 16
+_PROBES, _MOST_PROBE_STEPS = 12, 500  # random vectors for the log determinant, and iterations on them
 _OMEGA = 0.6
 _LEADING = 128
 _SHARED_ENTRIES = 2**21
 _QUADRATURE_RESIDUAL = 5e-3  # the quadrature's error goes as its square
 
 
-def row_order(X: Array, edge: int) -> Array:
-    """Random landmarks first, then the other rows along a random direction.
-
-    Near-duplicate rows make the smallest eigenvalues. This puts them in one block, which is solved exactly.
-    """
-    generator = np.random.default_rng(0)
-    order = generator.permutation(len(X))
-    position = X.reshape(len(X), -1) @ generator.standard_normal(X[0].size, dtype=np.float32)
-    rest = order[tiles.split(len(X), edge)[:LANDMARK_BLOCKS][-1].stop :]
-    rest[:] = rest[np.argsort(position[rest], kind="stable")]
-    return order
-
-
 class SchurConjugateGradients:
-    """Solves (K + diag(shift)) x = y. The rows should be in `row_order`."""
+    """Solves (K + diag(shift)) x = y. The rows should be in `IterativeSolver.row_order`."""
 
     def __init__(self, gram: Triangle, diagonal: Array, shift: Array) -> None:
         self._gram, self._job = gram, gram.job
@@ -133,7 +125,7 @@ class SchurConjugateGradients:
         solution[:m] = solve_lower(self._root, head, "T")
         return self._job.get(solution)
 
-    def log_determinant(self, probes: int, max_iter: int) -> tuple[float, float]:
+    def logdet(self) -> tuple[float, float]:
         """An estimate, and its standard error.
 
         The landmarks, the diagonal blocks and the sweeps have determinants that are known. What is left is that of the
@@ -143,15 +135,15 @@ class SchurConjugateGradients:
         known = log_determinant(self._root) - sum(map(log_determinant, self._whiteners)) - 2 * rest * math.log(_OMEGA)
         if not rest:
             return known, 0.0
-        signs = np.zeros((self._m + rest, probes))
-        signs[self._m :] = np.random.default_rng(0).choice([-1.0, 1.0], (rest, probes))
+        signs = np.zeros((self._m + rest, _PROBES))
+        signs[self._m :] = np.random.default_rng(0).choice([-1.0, 1.0], (rest, _PROBES))
         coefficients = []
-        for step in islice(krylov.steps(self._apply, self._job.put(signs)), max_iter):
+        for step in islice(krylov.steps(self._apply, self._job.put(signs)), _MOST_PROBE_STEPS):
             coefficients.append((self._job.get(step.length), self._job.get(step.turn)))
             if step.estimate < _QUADRATURE_RESIDUAL:
                 break
         traces = [rest * krylov.log_quadrature(*column) for column in np.array(coefficients).transpose(2, 1, 0)]
-        return known + float(np.mean(traces)), float(np.std(traces, ddof=1)) / math.sqrt(probes)
+        return known + float(np.mean(traces)), float(np.std(traces, ddof=1)) / math.sqrt(_PROBES)
 
 
 def _less_square(block: Array, features: Array) -> Array:
@@ -163,3 +155,36 @@ def _less_square(block: Array, features: Array) -> Array:
     for part in (leading, rest) if rest.size else (leading,):
         block = block - square(part)
     return block
+
+
+class IterativeSolver(TriangleSolver):
+    """Iterates on the whole kernel matrix, which may be kept in memory, kept on disk or computed again at each pass."""
+
+    name = "iterative"
+    direct = False
+    remedy = f"use the {LowRankSolver.name} solver"
+
+    def longest_block(self, n: int) -> int:
+        """Return a length that leaves most blocks to the iteration."""
+        return min(LONGEST_BLOCK, max(tiles.round_edge(n // _FEWEST_BLOCKS), SHORTEST_BLOCK))
+
+    def own_bytes(self, n: int, edge: int, itemsize: int) -> int:
+        """Return the size of the preconditioner."""
+        landmarks = LANDMARK_BLOCKS * edge
+        return itemsize * n * (landmarks + edge) + 8 * 2 * landmarks**2
+
+    def row_order(self, examples: Array, edge: int) -> Array:
+        """Put random landmarks first, and then the other rows as they lie along a random direction.
+
+        Rows that are nearly copies make the smallest eigenvalues. This puts them in one block, which is solved exactly.
+        """
+        n, generator = len(examples), np.random.default_rng(0)
+        order = generator.permutation(n)
+        position = examples.reshape(n, -1) @ generator.standard_normal(examples[0].size, dtype=np.float32)
+        rest = order[tiles.split(n, edge)[:LANDMARK_BLOCKS][-1].stop :]
+        rest[:] = rest[np.argsort(position[rest], kind="stable")]
+        return order
+
+    def method(self, gram: Triangle, diagonal: Array, shift: Array) -> SchurConjugateGradients:
+        """Precondition the shifted triangle."""
+        return SchurConjugateGradients(gram, diagonal, shift)

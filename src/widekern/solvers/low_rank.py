@@ -17,10 +17,12 @@ from widekern.gram import tiles
 from widekern.gram.jobs import itself
 from widekern.gram.memory import require
 from widekern.gram.tiles import Tile
+from widekern.kernels.operations import checked_diag
 from widekern.solvers import krylov, landmarks
-from widekern.solvers.factor import solve_lower, square
+from widekern.solvers.base import PreparedSystem, Settings, Solver
+from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower, square
 from widekern.solvers.problem import Problem, cross_job
-from widekern.solvers.report import EVERYTHING, Report
+from widekern.solvers.report import Report
 
 USUAL_LANDMARKS = 2000
 MOST_LANDMARKS = 20_000
@@ -46,7 +48,7 @@ def landmark_count(wanted: int | str, n: int, outputs: int, budget: int, factors
     else:
         check_integer('n_landmarks, unless it is "auto",', wanted, 1, MOST_LANDMARKS)
         count = min(n, int(wanted))
-    job = f"the low-rank solver with {count:,} landmarks"
+    job = f"the {LowRankSolver.name} solver with {count:,} landmarks"
     require(_bytes_needed(n, outputs, count, factors), budget, job, "ask for fewer landmarks")
     return count
 
@@ -163,6 +165,53 @@ class LowRank:
                 if step.estimate <= _MARGIN * tol:
                     break
             error = float(np.linalg.norm(solve_lower(factor, residual_of(solution, targets)))) / start
-        report = Report.of("low-rank", "float64", error <= tol, error, iterations)
-        report.update(exact=False, approximate=EVERYTHING, n_landmarks=len(factor), unexplained=self.choice.unexplained)
+        report = Report.of(LowRankSolver.name, "float64", error <= tol, error, iterations)
+        report.note_approximation(n_landmarks=len(factor), unexplained=self.choice.unexplained)
         return size * solution, report
+
+
+class LowRankSolver(Solver):
+    """Replaces the kernel by Nystrom's approximation, in a time that grows in proportion to the number of rows."""
+
+    name = "low-rank"
+    exact = False
+    direct = False
+
+    def check(self, problem: Problem, settings: Settings) -> None:
+        """Refuse a number of landmarks that is not valid, or that does not fit in memory."""
+        landmark_count(settings.n_landmarks, len(problem.X), settings.n_outputs, problem.resources.budget)
+
+    def prepare(self, problem: Problem, shift: Array | float, settings: Settings) -> PreparedSystem:
+        """Choose the landmarks, and make the preconditioner."""
+        return LowRankSystem(self, problem, shift, settings)
+
+
+class LowRankSystem(PreparedSystem):
+    """The matrix Q + diag(shift), where Q approximates the kernel matrix. Its coefficients are on the landmarks."""
+
+    tolerance = 1e-4  # nearly dependent landmarks leave rounding errors that a tighter one would meet
+
+    def __init__(self, solver: Solver, problem: Problem, shift: Array | float, settings: Settings) -> None:
+        super().__init__(solver, problem, shift, settings)
+        count = landmark_count(settings.n_landmarks, len(problem.X), settings.n_outputs, problem.resources.budget)
+        self._model = LowRank(problem, checked_diag(problem.kernel, problem.X, np.float64), count, settings.n_outputs)
+        self.support = self._model.choice.rows
+        self.with_shift(shift)
+
+    def with_shift(self, shift: Array | float) -> PreparedSystem:
+        """Change the diagonal that is added, in place. It must be positive in every row, or zero in every row."""
+        self.shift = np.broadcast_to(np.asarray(shift, np.float64), len(self.problem.X))
+        self._penalty = float(self.shift.min())
+        self._weights = self._penalty / self.shift if self.shift.any() else np.ones(len(self.shift))
+        self._factor = shifted_factor(self._model.estimated_precision(self._weights), self._penalty)
+        return self
+
+    def solve(self, targets: Array, tol: float, max_iter: int) -> tuple[Array, Report]:
+        """Return the coefficients of the landmarks, and the report."""
+        solution, report = self._model.solve(targets, self._weights, self._penalty, self._factor, tol, max_iter)
+        return self._model.coefficients(solution), report
+
+    def logdet(self) -> tuple[float, float]:
+        """Return the exact log determinant of the approximation, by the matrix determinant lemma."""
+        factor = shifted_factor(self._model.precision(1 / self.shift), 1.0)
+        return log_determinant(factor) + float(np.log(self.shift).sum()), 0.0

@@ -41,6 +41,31 @@ class Problem(NamedTuple):
             Precomputed(matrix), indices(len(matrix)), self.resources.here().less(matrix.nbytes), self.examples
         )
 
+    def matrix(self) -> Array:
+        """Compute the whole Gram matrix.
+
+        Returns
+        -------
+        ndarray of shape (n, n)
+            A new array in float64.
+        """
+        return kernel_matrix(self.kernel, self.X.astype(np.float64, copy=False), None, self.resources)
+
+    def product(self, vectors: Array) -> Array:
+        """Multiply the Gram matrix by some vectors in float64, a tile at a time, without storing it.
+
+        Parameters
+        ----------
+        vectors : ndarray of shape (n, n_vectors)
+            A vector in each column.
+
+        Returns
+        -------
+        ndarray of shape (n, n_vectors)
+            K @ vectors.
+        """
+        return self.resources.sized_job(self.kernel, self.X, None, np.float64, vectors.nbytes).product(vectors)
+
     def rows(self, chosen: Array) -> "Problem":
         X = self.X[chosen]
         return self._replace(X=X, examples=X if self.examples is self.X else self.examples[chosen])

@@ -1,5 +1,8 @@
 """How a fit ended."""
 
+import warnings
+
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
 
 EVERYTHING = "all results"
@@ -28,6 +31,16 @@ class Report(Bunch):
         named = others if others == EVERYTHING else ", ".join(filter(None, ["hyperparameters", others]))
         self.update(approximate=named, search_rows=rows)
 
+    def note_approximation(self, **errors: float) -> None:
+        """Record that the kernel itself was approximated.
+
+        Parameters
+        ----------
+        **errors : float
+            Further entries that describe the approximation.
+        """
+        self.update(exact=False, approximate=EVERYTHING, **errors)
+
     @classmethod
     def of(
         cls, solver: str, dtype: str, converged: bool, residual: float, iterations: int, jitter: float = 0.0
@@ -41,4 +54,18 @@ class Report(Bunch):
             residual=residual,
             iterations=iterations,
             jitter=jitter,
+        )
+
+
+def warn_if_short(report: Report, tol: float, max_iter: int, *, adjustable: bool = True) -> None:
+    """`adjustable` says whether the model has `tol` and `max_iter` as parameters."""
+    if not report.converged:
+        remedy = f"The matrix is too close to singular for {report.dtype}: regularise more"
+        if adjustable:
+            remedy = f"{'Raise max_iter' if report.iterations >= max_iter else remedy}, or loosen tol"
+        warnings.warn(
+            f"the {report.solver} solver stopped at a relative residual of {report.residual:.2g}, short of the "
+            f"tolerance {tol:g}. {remedy}.",
+            ConvergenceWarning,
+            stacklevel=2,
         )

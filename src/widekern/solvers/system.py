@@ -1,28 +1,34 @@
-"""One interface to every solver: prepare a system once, solve it, and measure the true residual."""
+"""What the exact solvers share: the kernel's lower triangle in blocks, and refinement against the true residual."""
+
+from __future__ import annotations
 
 import math
-import warnings
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.linalg import LinAlgError
-from sklearn.exceptions import ConvergenceWarning
 
 from widekern._progress import Update, track
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.triangle import Triangle
+from widekern.kernels.operations import checked_diag
 from widekern.solvers import krylov
-from widekern.solvers.direct import Cholesky
+from widekern.solvers.base import PreparedSystem, Settings, Solver
 from widekern.solvers.factor import with_jitter
-from widekern.solvers.iterative import SchurConjugateGradients, row_order
-from widekern.solvers.plan import Plan
+from widekern.solvers.plan import Plan, Planner, float32_ridge
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
+from widekern.solvers.report import warn_if_short as warn_if_short
 
+TIGHT_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
+"""The relative residual that each precision reaches with ease."""
+
+_LARGEST_FLOAT32 = 1e25  # a diagonal up to this leaves room for sums and coefficients
 _STALLED = 0.8  # a residual that shrinks by less than this has stalled
 _PATIENCE = 100  # iterations
 _CAUTION = 0.03  # after a stall, one more round aims this much lower, in case the estimate was to blame
@@ -33,44 +39,96 @@ _HARMLESS_ROUNDING = 0.5  # of the tolerance
 
 
 class Method(Protocol):
+    """A factorisation, or a preconditioned iteration, of one shifted triangle."""
+
     def solve(self, right: Array, enough: Callable[[float], bool]) -> Array:
-        """An approximate solution. After each step it calls `enough` with an estimate of the relative residual."""
+        """Return an approximate solution. After each step, call `enough` with an estimate of the relative residual."""
+
+    def logdet(self) -> tuple[float, float]:
+        """Return the log determinant and its standard error."""
 
 
-class System:
-    """K(X, X) + diag(shift), ready to solve. `diagonal` is K's own."""
+class TriangleSolver(Planner, Solver):
+    """A solver that keeps the lower triangle of the kernel matrix, and applies a `Method` to it."""
 
-    def __init__(self, problem: Problem, diagonal: Array, shift: Array | float, plan: Plan) -> None:
+    @abstractmethod
+    def method(self, gram: Triangle, diagonal: Array, shift: Array) -> Method:
+        """Factorise or precondition the shifted triangle. Raise `LinAlgError` if it is not positive definite."""
+
+    def row_order(self, examples: Array, edge: int) -> Array:
+        """Return the order in which the rows make up the triangle."""
+        return np.arange(len(examples))
+
+    def _plan_for(self, problem: Problem, n_outputs: int, dtype: str) -> Plan:
+        return self.plan(problem, n_outputs, dtype, f"the {self.name} solver for {len(problem.X):,} rows")
+
+    def check(self, problem: Problem, settings: Settings) -> None:
+        """Refuse a job that does not fit in memory."""
+        self._plan_for(problem, settings.n_outputs, settings.dtype)
+
+    def prepare(self, problem: Problem, shift: Array | float, settings: Settings) -> TriangleSystem:
+        """Compute the triangle, and factorise or precondition it."""
+        dtype = settings.dtype
+        diagonal = checked_diag(problem.kernel, problem.X, "float32" if dtype == "float32" else "float64")
+        is_delicate = np.min(shift) < float32_ridge(len(diagonal)) * diagonal.mean(dtype=np.float64)
+        if dtype == "auto" and (is_delicate or diagonal.max() > _LARGEST_FLOAT32):
+            dtype = "float64"
+        plan = self._plan_for(problem, settings.n_outputs, dtype)
+        return TriangleSystem(self, problem, shift, settings, diagonal, plan)
+
+
+class TriangleSystem(PreparedSystem):
+    """A shifted triangle whose solutions are refined until their true residual is small enough."""
+
+    solver: TriangleSolver
+
+    def __init__(
+        self,
+        solver: TriangleSolver,
+        problem: Problem,
+        shift: Array | float,
+        settings: Settings,
+        diagonal: Array,
+        plan: Plan,
+    ) -> None:
+        super().__init__(solver, problem, shift, settings)
+        self.dtype, self.tolerance = plan.dtype, TIGHT_TOLERANCE[plan.dtype]
         self._plan = plan
-        self._order = row_order(problem.examples, plan.edge) if plan.solver == "iterative" else np.arange(len(diagonal))
+        self._order = solver.row_order(problem.examples, plan.edge)
         self._diagonal = diagonal.astype(np.float64)[self._order]
         job = problem.resources.job(problem.kernel, problem.X[self._order], None, plan.dtype, plan.grain)
         self._gram = Triangle(job, plan.edge, plan.room)
-        self.dtype = plan.dtype
-        """The precision of the kernel that the residual holds for, and so the one to predict in."""
-        self.set_shift(shift)
+        self._prepare_method()
+
+    def with_shift(self, shift: Array | float) -> TriangleSystem:
+        """Change the diagonal that is added, in place. The kernel matrix is not computed again."""
+        self.shift = np.broadcast_to(np.asarray(shift, np.float64), len(self._order))
+        self._prepare_method()
+        return self
 
     def set_shift(self, shift: Array | float) -> None:
-        """Change the diagonal that is added. The kernel matrix is not computed again."""
-        self._shift = np.broadcast_to(shift, len(self._order))[self._order]
-        vars(self).pop("_method", None)
-        self._method, self._jitter = with_jitter(self._prepare, self._plan.dtype)
+        self.with_shift(shift)
 
     def log_determinant(self, probes: int, max_iter: int) -> tuple[float, float]:
-        """The iterative solver's estimate, and its standard error."""
-        assert isinstance(self._method, SchurConjugateGradients)
+        return self.logdet()
+
+    def logdet(self) -> tuple[float, float]:
+        """Return the log determinant and its standard error. It may add jitter, so call it before `solve`."""
         with suppress(LinAlgError), track("Log determinant"):
-            return self._method.log_determinant(probes, max_iter)
-        self._add_jitter()
-        return self.log_determinant(probes, max_iter)
+            return self._method.logdet()
+        self._prepare_method(above=self._jitter)
+        return self.logdet()
 
-    def _add_jitter(self) -> None:
-        del self._method
-        self._method, self._jitter = with_jitter(self._prepare, self._plan.dtype, above=self._jitter)
+    def _prepare_method(self, above: float = -1) -> None:
+        """Prepare the method with the least jitter, beyond `above`, at which it succeeds."""
+        vars(self).pop("_method", None)  # frees its memory for the next one
+        self._shift = self.shift[self._order]
+        unit = self._diagonal.mean() or 1.0
 
-    def _prepare(self, jitter: float) -> Method:
-        method = Cholesky if self._plan.solver == "cholesky" else SchurConjugateGradients
-        return method(self._gram, self._diagonal, self._shift + jitter * (self._diagonal.mean() or 1.0))
+        def prepare(jitter: float) -> Method:
+            return self.solver.method(self._gram, self._diagonal, self._shift + jitter * unit)
+
+        self._method, self._jitter = with_jitter(prepare, self._plan.dtype, above)
 
     def solve(self, targets: Array, tol: float, max_iter: int) -> tuple[Array, Report]:
         """Solve for each column of `targets`, refining until the true relative residual is at most `tol`."""
@@ -90,7 +148,7 @@ class System:
                 if stalled and (goal == deepest or count == 1 or caution < 1):
                     break
                 caution = _CAUTION if stalled else 1.0
-        report = Report.of(self._plan.solver, self._plan.dtype, error <= tol, error, iterations, self._jitter)
+        report = Report.of(self.solver.name, self._plan.dtype, error <= tol, error, iterations, self._jitter)
         return size * x[np.argsort(self._order)], report
 
     def _round(self, residual: Array, goal: float, most: int, watch: Callable[[float], None]) -> tuple[Array, int]:
@@ -105,7 +163,7 @@ class System:
 
         with suppress(LinAlgError):
             return self._method.solve(residual, enough), len(estimates)
-        self._add_jitter()
+        self._prepare_method(above=self._jitter)
         return self._round(residual, goal, most, watch)
 
     def _residual(self, right: Array, x: Array, tol: float) -> tuple[Array, float]:
@@ -134,15 +192,8 @@ def _show(update: Update, error: float, tol: float, estimate: float) -> None:
     update(krylov.progress(error * estimate, tol))
 
 
-def warn_if_short(report: Report, tol: float, max_iter: int, *, adjustable: bool = True) -> None:
-    """`adjustable` says whether the model has `tol` and `max_iter` as parameters."""
-    if not report.converged:
-        remedy = f"The matrix is too close to singular for {report.dtype}: regularise more"
-        if adjustable:
-            remedy = f"{'Raise max_iter' if report.iterations >= max_iter else remedy}, or loosen tol"
-        warnings.warn(
-            f"the {report.solver} solver stopped at a relative residual of {report.residual:.2g}, short of the "
-            f"tolerance {tol:g}. {remedy}.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+def System(problem: Problem, diagonal: Array, shift: Array | float, plan: Any) -> Any:
+    """Serve the Gaussian processes until they use the registry."""
+    from widekern.solvers.registry import get_solver
+
+    return get_solver(plan[0]).prepare(problem, shift, Settings(*plan[1:]))

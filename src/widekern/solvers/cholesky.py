@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 
+from widekern._errors import MemoryLimitError
 from widekern._progress import track
 from widekern._types import Array
-from widekern.gram.triangle import Triangle
-from widekern.solvers.factor import add_to_diagonal, cholesky, pivot_rounding, solve_lower
+from widekern.gram.triangle import Triangle, panel_sizes
+from widekern.solvers.base import Settings
+from widekern.solvers.factor import add_to_diagonal, cholesky, log_determinant, pivot_rounding, solve_lower
+from widekern.solvers.plan import Plan
+from widekern.solvers.problem import Problem
+from widekern.solvers.system import TriangleSolver
 
 
 class Cholesky:
@@ -39,3 +44,35 @@ class Cholesky:
             x[: rows.start] -= panel[:, : rows.start].T @ x[rows]
         enough(0.0)
         return self._job.get(x)
+
+    def logdet(self) -> tuple[float, float]:
+        """Return the exact log determinant, with a standard error of 0."""
+        corners = (panel[:, rows] for rows, panel in zip(self._blocks, self._panels, strict=True))
+        return sum(map(log_determinant, corners)), 0.0
+
+
+class CholeskySolver(TriangleSolver):
+    """Factorises the matrix, in a time that grows as the cube of the number of rows."""
+
+    name = "cholesky"
+    remedy = "use the iterative solver"
+
+    def own_bytes(self, n: int, edge: int, itemsize: int) -> int:
+        """Return the size of the factor, and of one more panel."""
+        return itemsize * (sum(panel_sizes(n, edge)) + edge * n)
+
+    def wants_float32(self, problem: Problem, plan: Plan) -> bool:
+        """Give up float64 only when the factor does not fit."""
+        return plan.room < 0
+
+    def fits(self, problem: Problem, settings: Settings) -> bool:
+        """Tell whether there is memory for the factorisation."""
+        try:
+            self.check(problem, settings)
+        except MemoryLimitError:
+            return False
+        return True
+
+    def method(self, gram: Triangle, diagonal: Array, shift: Array) -> Cholesky:
+        """Factorise the shifted triangle."""
+        return Cholesky(gram, diagonal, shift)
