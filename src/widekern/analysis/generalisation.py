@@ -9,9 +9,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widekern._errors import InputError
-from widekern.kernels.operations import (
-    checked_diag,
-)
+from widekern.kernels.operations import checked_diag
+from widekern.models.base import is_precomputed, kernel_and_inputs
 from widekern.models.logistic import KernelLogisticClassifier
 
 
@@ -48,8 +47,8 @@ def stability(model: KernelLogisticClassifier | Pipeline, X: ArrayLike, y: Array
     if labels.shape != (len(logs),) or not np.isin(labels, model.classes_).all():
         raise InputError("y must have one of the model's classes for each row of X")
     losses, squared_radius = -logs[labels[:, None] == model.classes_], model.radius_**2
-    if not model._precomputed:
-        kernel, rows = model._test_data(X, "float64")
+    if not is_precomputed(model):
+        kernel, rows = kernel_and_inputs(model, X)
         squared_radius = max(squared_radius, float(checked_diag(kernel, rows, "float64").max()))
     bound, held_out = 4 * squared_radius / (model.n_examples_ * model.penalty_), float(losses.mean())
     return Stability(

@@ -1,6 +1,9 @@
 """What all kernel models share: checked inputs, the choice of kernel, and sums over the training rows."""
 
-from typing import Any, ClassVar
+from __future__ import annotations
+
+import copy
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +13,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
+from widekern._state import State
 from widekern._types import Array
 from widekern.kernels import Kernel, Matern
 from widekern.kernels.base import check_kernel, feature_variances, floats
-from widekern.kernels.operations import (
-    checked_diag,
-    warn_if_collapsed,
-)
+from widekern.kernels.operations import checked_diag, warn_if_collapsed
 from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
 from widekern.models.resources import ResourceMixin
 from widekern.solvers.plan import DTYPES
@@ -25,16 +26,23 @@ from widekern.solvers.report import Report
 
 PRECOMPUTED = "precomputed"
 MAX_CLASSES = 10_000
+_Model = TypeVar("_Model", bound="KernelModel")
+_ALWAYS_FITTED = ("kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_")
+_SOMETIMES_FITTED = ("feature_names_in_", "landmarks_", "n_seen_")
 _ARRAYS: dict[str, Any] = {"dtype": [np.float64, np.float32], "order": "C", "allow_nd": True}
 _MAPPED: dict[str, Any] = {"allow_nd": True}  # a file's mapping is read where it lies, in its own type and order
 
 
-def _options(X: object) -> dict[str, Any]:
+def _names_precomputed(kernel: object) -> bool:
+    return isinstance(kernel, str) and kernel == PRECOMPUTED
+
+
+def _validation_options(X: object) -> dict[str, Any]:
     return _MAPPED if isinstance(X, np.memmap) and X.dtype.kind in "iuf" else _ARRAYS
 
 
 def encode_labels(y: Array) -> tuple[Array, Array]:
-    """The classes, and each example's index among them."""
+    """Return the classes, and each example's index among them."""
     try:
         check_classification_targets(y)
     except TypeError:
@@ -48,19 +56,31 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
 
 
 def check_example_shape(shape: tuple[int, ...], X: Array) -> None:
+    """Refuse examples whose shape is not the one that the model was fitted on."""
     if X.shape[1:] != shape:
         raise InputError(f"the model was fitted on examples of shape {shape}, but these have {X.shape[1:]}")
 
 
 def own_copy(rows: Array) -> Array:
+    """Return the rows as floating-point numbers that share no memory with the caller's array."""
     converted = floats(rows)
     return converted.copy() if np.may_share_memory(converted, rows) else converted
+
+
+def take_feature_names(state: State, n_features: int) -> dict[str, Array]:
+    """Remove the names of the features from a saved state. Return them as attributes to set, if there are any."""
+    names = state.take("feature_names_in_", np.ndarray | None, None)
+    if names is None:
+        return {}
+    if names.shape != (n_features,) or not all(isinstance(name, str) for name in names):
+        raise InputError("the names of the features do not match their number")
+    return {"feature_names_in_": names}
 
 
 class KernelModel(ResourceMixin):
     """A model whose predictions are sums of a kernel over training rows."""
 
-    _state: ClassVar[tuple[str, ...]] = ("kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_")
+    _state: ClassVar[tuple[str, ...]] = _ALWAYS_FITTED
     """The fitted attributes that a model file holds."""
     _occasional_state: ClassVar[tuple[str, ...]] = ()
     """Those that only some fits have."""
@@ -73,34 +93,35 @@ class KernelModel(ResourceMixin):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        tags.input_tags.three_d_array = not self._precomputed
+        tags.input_tags.pairwise = _names_precomputed(self.kernel)
+        tags.input_tags.three_d_array = not tags.input_tags.pairwise
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return all(hasattr(self, name) for name in self._state)
+        return all(hasattr(self, name) for name in _ALWAYS_FITTED)
 
     @property
     def _precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == PRECOMPUTED
+        """Whether the inputs are kernel values. Once there is a fit, later changes to `kernel` do not count."""
+        return _names_precomputed(getattr(self, "kernel_", self.kernel))
 
     @property
     def _n_train(self) -> int:
-        """The examples that the model has seen, which may be more than it keeps."""
+        """The number of examples that the model has seen, which may be more than it keeps."""
         return int(getattr(self, "n_seen_", len(self.X_train_)))
 
     def _default_kernel(self, X: Array) -> Kernel:
-        """Matern 5/2 at the typical distance between rows, which suits inputs in any one unit."""
+        """Return Matern 5/2 at the typical distance between rows, which suits inputs in any one unit."""
         return Matern(float(np.sqrt(2 * feature_variances(X).sum())) or 1.0)
 
     def _training_rows(self, X: ArrayLike, *targets: ArrayLike, **options: Any) -> Any:
-        """X checked, and with it y if that is given."""
-        for name in self._state + self._occasional_state:  # a fit that fails must not leave halves of two models
+        """Forget the last fit, so that a failure leaves no halves of two models. Return X checked, and y if given."""
+        for name in (*_ALWAYS_FITTED, *_SOMETIMES_FITTED, *self._state, *self._occasional_state):
             self.__dict__.pop(name, None)
-        return validate_data(self, X, *targets, **_options(X), **options)
+        return validate_data(self, X, *targets, **_validation_options(X), **options)
 
     def _fitting_kernel(self, rows: Array, *, keep: bool = True) -> Kernel:
-        """The kernel to fit with. Sets `kernel_`, and `X_train_` to its inputs: a copy, if they are to be kept."""
+        """Return the kernel to fit with. Set `kernel_`, and set `X_train_` to its inputs, which `keep` copies."""
         if self._precomputed:
             check_symmetric("a precomputed kernel", rows)
             self.kernel_, self.X_train_ = PRECOMPUTED, indices(len(rows))
@@ -115,12 +136,12 @@ class KernelModel(ResourceMixin):
         return kernel
 
     def _training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[Kernel, Array, Array]:
-        """The kernel to fit with, its inputs, and y."""
+        """Check the training data, and return the kernel to fit with, its inputs, and y."""
         rows, targets = self._training_rows(X, y)
         return self._fitting_kernel(rows), self.X_train_, targets
 
     def _problem(self, kernel: Kernel, dtype: str) -> tuple[Problem, str]:
-        """The training rows' Gram matrix, and its precision. A cache holds it in that of the rows, unless told."""
+        """Return the training rows' Gram matrix and its precision. In a cache, "auto" means that of the rows."""
         check_choice("dtype", dtype, DTYPES)
         problem = Problem.of(kernel, self.X_train_, self._resources().less(self.X_train_.nbytes))
         if problem.resources.cache is not None:
@@ -129,13 +150,14 @@ class KernelModel(ResourceMixin):
         return problem.cached(dtype), dtype
 
     def _test_rows(self, X: ArrayLike) -> Array:
+        """Check new inputs against those that the model was fitted on."""
         check_is_fitted(self)
-        rows = validate_data(self, X, reset=False, **_options(X))
-        check_example_shape((self.n_features_in_,) if self._precomputed else self.X_train_.shape[1:], rows)
+        rows = validate_data(self, X, reset=False, **_validation_options(X))
+        check_example_shape(example_shape(self), rows)
         return rows
 
     def _test_data(self, X: ArrayLike, dtype: str) -> tuple[Kernel, Array]:
-        """The kernel to predict with, and its checked inputs."""
+        """Return the kernel to predict with, and its checked inputs."""
         rows = self._test_rows(X)
         if not isinstance(self.kernel_, Kernel):
             return Precomputed(rows), indices(len(rows))
@@ -143,20 +165,40 @@ class KernelModel(ResourceMixin):
         return self.kernel_, rows
 
     def _product(self, kernel: Kernel, X: Array, Y: Array, vectors: Array, dtype: str) -> Array:
-        """K(X, Y) @ vectors, tile by tile within the memory limit."""
+        """Compute K(X, Y) @ vectors, tile by tile within the memory limit."""
         return cross_job(kernel, X, Y, dtype, self._resources(), held=8 * len(X) * vectors.shape[1]).product(vectors)
 
     def _weighted_sum(self, X: ArrayLike, dtype: str) -> Array:
-        """K(X, training rows) @ dual_coef_."""
+        """Compute K(X, training rows) @ dual_coef_."""
         kernel, rows = self._test_data(X, dtype)
         sums = self._product(kernel, rows, self.X_train_, self.dual_coef_.reshape(len(self.X_train_), -1), dtype)
         return sums.reshape(len(rows), *self.dual_coef_.shape[1:])
+
+    def _common_state(self) -> dict[str, Any]:
+        """Return the entries that every kernel model saves, for a subclass's `__save_state__` to add its own to."""
+        check_is_fitted(self)
+        return {name: vars(self)[name] for name in (*_ALWAYS_FITTED, *_SOMETIMES_FITTED) if name in vars(self)}
+
+    def _load_common_state(self, state: State) -> None:
+        """Take the entries of `_common_state` and set the attributes. Follow this with `_check_arrays`."""
+        self.kernel_ = state.take("kernel_", object)
+        self.X_train_ = state.take_floats("X_train_")
+        self.dual_coef_ = state.take_floats("dual_coef_")
+        self.n_features_in_ = state.take("n_features_in_", int)
+        self.report_ = Report(**state.take("report_", dict))
+        if not all(isinstance(entry, str | int | float) for entry in self.report_.values()):
+            raise InputError("its report_ is of the wrong type")
+        for name, kind in ("landmarks_", np.ndarray), ("n_seen_", int):
+            if name in state.entries:
+                setattr(self, name, state.take(name, kind))
+        vars(self).update(take_feature_names(state, self.n_features_in_))
 
     def _check_state(self) -> None:
         """Refuse fitted attributes, read from a file, that do not belong together."""
         self._check_arrays(self.kernel_, len(self.X_train_))
 
     def _check_arrays(self, kernel: object, n_coefficients: int) -> None:
+        """Refuse a loaded kernel, rows, coefficients and landmarks that do not belong together."""
         if not self._precomputed:
             check_kernel("kernel_", kernel)
         for array in self.X_train_, self.dual_coef_:
@@ -171,3 +213,30 @@ class KernelModel(ResourceMixin):
             if positions.shape != (len(self.X_train_),) or not 0 <= positions.min() <= positions.max() < self._n_train:
                 raise InputError("the landmarks do not match the training rows")
         self.X_train_, self.report_ = np.ascontiguousarray(self.X_train_), Report(**self.report_)
+
+
+def is_precomputed(model: KernelModel) -> bool:
+    """Tell whether a model takes kernel values in place of examples."""
+    return model._precomputed
+
+
+def n_training_rows(model: KernelModel) -> int:
+    """Return the number of examples that a fitted model has seen, which may be more than it keeps."""
+    return model._n_train
+
+
+def example_shape(model: KernelModel) -> tuple[int, ...]:
+    """Return the shape of one input to a fitted model."""
+    return (model.n_features_in_,) if model._precomputed else model.X_train_.shape[1:]
+
+
+def kernel_and_inputs(model: KernelModel, X: ArrayLike, dtype: str = "float64") -> tuple[Kernel, Array]:
+    """Return the kernel that a fitted model predicts with, and X checked as that kernel's inputs."""
+    return model._test_data(X, dtype)
+
+
+def without_feature_names(model: _Model) -> _Model:
+    """Return a shallow copy of a fitted model that takes plain arrays without a warning."""
+    plain = copy.copy(model)
+    vars(plain).pop("feature_names_in_", None)
+    return plain
