@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from widekern._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from widekern import analysis, kernels, layers, plots
     from widekern._errors import InputError, MemoryLimitError
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from widekern.models.scaling import ZCA, InputScaler
     from widekern.models.tables.model import TableModel
 
-__version__ = "0.1.0"
 __all__ = [
     "ZCA",
     "GPClassifier",

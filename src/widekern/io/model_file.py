@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-import widekern
 from widekern._atomic import atomic_write
 from widekern._errors import InputError, MemoryLimitError, MissingCodeError, NewerFormatError
 from widekern._types import Array
+from widekern._version import __version__
 from widekern.io.archive import DAMAGE, read_array
 from widekern.io.encoding import Decoder, encode
 from widekern.kernels import Kernel
@@ -37,7 +37,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "widekern": widekern.__version__,
+        "widekern": __version__,
         "model": encode(model, arrays),
     }
     if not hasattr(model, "get_params"):
