@@ -25,5 +25,5 @@ dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=TARGE
 for dtype in np.float32, np.float64:
     images = np.random.default_rng(0).standard_normal((2, 8, 8, 1)).astype(dtype)
     for kernel in kernels.NTK(), kernels.Matern(), kernels.myrtle5("ntk"):
-        kernel._on_gpu(images, images)((slice(0, 2), slice(0, 2)))
+        gpu.gpu_tiles(kernel, images, images)((slice(0, 2), slice(0, 2)))
 print(json.dumps(sources))

@@ -20,8 +20,10 @@ from widekern._errors import InputError
 from widekern._progress import track
 from widekern._types import Array
 from widekern.gram import threads, tiles
+from widekern.gram.identity import identity
 from widekern.gram.jobs import Job, itself
 from widekern.gram.memory import format_bytes
+from widekern.gram.sources import footprint_of
 from widekern.gram.tiles import Tile
 
 VERSION = 1
@@ -34,7 +36,7 @@ _WRITTEN = 2**32  # is added to a checksum, so that a zero in the table matches 
 
 def _entry_name(job: Job) -> str:
     digest = hashlib.sha256(repr((VERSION, job.dtype.name, job.symmetric, job.X.shape, job.Y.shape)).encode())
-    digest.update(job.kernel._identity(job.X, None if job.symmetric else job.Y))
+    digest.update(identity(job.kernel, job.X, None if job.symmetric else job.Y))
     for rows in (job.X,) if job.symmetric else (job.X, job.Y):
         for band in tiles.split(len(rows), 256):
             digest.update(np.ascontiguousarray(rows[band], job.dtype).data)
@@ -80,7 +82,7 @@ class Entry:
         for table in sorted(self.folder.glob("checksums-[1-9]*")):
             if (edge := table.name.partition("-")[2]).isdecimal():
                 return int(edge)
-        footprint = job.kernel._footprint(job.X)
+        footprint = footprint_of(job.kernel, job.X)
         shortest = max(max(self.shape) // _FEWEST_TILES, footprint.shortest_edge)
         return tiles.round_edge(min(job.grain, shortest))
 

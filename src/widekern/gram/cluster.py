@@ -18,7 +18,8 @@ from widekern._errors import InputError
 from widekern._progress import Update, track
 from widekern._types import Array
 from widekern.gram import threads, tiles
-from widekern.gram.jobs import Collect, Job, Operands, Source, itself
+from widekern.gram.jobs import Collect, Job, Operands, itself
+from widekern.gram.sources import Source
 from widekern.gram.tiles import Tile
 
 WAIT_SECONDS = 60

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, singledispatch
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +15,8 @@ from widekern._errors import InputError
 from widekern._progress import Update
 from widekern._types import Array
 from widekern.gram import memory, threads, tiles
-from widekern.gram.jobs import Job, Source, TileMaker
+from widekern.gram.jobs import Job, TileMaker
+from widekern.gram.sources import Source
 from widekern.gram.tiles import Tile
 
 _SHARE_OF_FREE = 0.8
@@ -124,7 +125,7 @@ class GpuJob(Job):
         if out.dtype not in self._makers:
             X = np.ascontiguousarray(self.X, out.dtype)
             Y = X if self.symmetric else np.ascontiguousarray(self.Y, out.dtype)
-            self._makers[out.dtype] = self.kernel._on_gpu(X, Y)
+            self._makers[out.dtype] = gpu_tiles(self.kernel, X, Y)
         out[...] = self._makers[out.dtype](piece)
 
     def _is_costly(self, tile: Tile) -> bool:
@@ -137,6 +138,12 @@ class GpuJob(Job):
         self._gather(tile, out, update)
 
 
-def from_processor(fill: tiles.Fill, X: Array, Y: Array) -> TileMaker:
-    """For a kernel with no fused form: its tiles are computed here and copied to the GPU."""
-    return lambda tile: gpu().put(tiles.computed_tile(fill, X[tile[0]], Y[tile[1]], X.dtype))
+def from_processor(kernel: Source, X: Array, Y: Array) -> TileMaker:
+    """Return a function that computes a tile on the processor and copies it to the GPU."""
+    return lambda tile: gpu().put(tiles.computed_tile(kernel.fill_tile, X[tile[0]], Y[tile[1]], X.dtype))
+
+
+@singledispatch
+def gpu_tiles(kernel: Source, X: Array, Y: Array) -> TileMaker:
+    """Return a function that gives tiles of the kernel on the GPU. A class with GPU code of its own registers it."""
+    return from_processor(kernel, X, Y)

@@ -5,7 +5,7 @@ Solvers reach a matrix only through a `Job`, so its subclasses move them to a cl
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,24 +13,13 @@ from numpy.typing import DTypeLike
 from widekern._progress import Update, track
 from widekern._types import Array
 from widekern.gram import disk_store, threads, tiles
+from widekern.gram.sources import Source
 from widekern.gram.tiles import Tile
 
 TileMaker: TypeAlias = Callable[[Tile], Array]
 """Gives a new array with one tile of a kernel between two sets of rows that it knows."""
 Operands: TypeAlias = Callable[[Tile], tuple[Any, ...]]
 Collect: TypeAlias = Callable[[Tile, Any], None]
-
-
-class Source(Protocol):
-    """What is needed of a kernel."""
-
-    def _fill(self, X: Array, Y: Array, out: Array) -> None: ...
-
-    def _footprint(self, X: Array) -> tiles.Footprint: ...
-
-    def _on_gpu(self, X: Array, Y: Array) -> TileMaker: ...
-
-    def _identity(self, X: Array, Y: Array | None) -> bytes: ...
 
 
 def itself(value: Any) -> Any:
@@ -81,7 +70,7 @@ class Job:
         return [tiles.shifted(piece, tile[0].start, tile[1].start) for piece in own]
 
     def _write(self, piece: Tile, out: Array) -> None:
-        tiles.write(self.kernel._fill, self.X[piece[0]], self.Y[piece[1]], out)
+        tiles.write(self.kernel.fill_tile, self.X[piece[0]], self.Y[piece[1]], out)
 
     def _write_piece(self, tile: Tile, out: Array, piece: Tile) -> None:
         place = tiles.within(tile, piece)

@@ -15,7 +15,8 @@ from widekern.gram import memory
 from widekern.gram.cache import Entry
 from widekern.gram.cluster import ClusterJob
 from widekern.gram.gpu import GpuJob, gpu
-from widekern.gram.jobs import Job, Source
+from widekern.gram.jobs import Job
+from widekern.gram.sources import Source, footprint_of
 
 DEVICES = ("cpu", "cuda")
 
@@ -75,7 +76,7 @@ class Resources:
     def sized_job(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, held: int = 0) -> Job:
         """A job with the fastest tiles that fit beside `held` bytes."""
         longest = max(len(X), 0 if Y is None else len(Y))
-        return self.job(kernel, X, Y, dtype, kernel._footprint(X).choose_edge(longest, dtype, self.budget, held))
+        return self.job(kernel, X, Y, dtype, footprint_of(kernel, X).choose_edge(longest, dtype, self.budget, held))
 
     def matrix(self, kernel: Source, X: Array, Y: Array | None, grain: int, *, mirrored: bool = True) -> Array:
         """The whole matrix in the precision of X. Unless `mirrored`, a Gram matrix may lack its upper triangle."""
@@ -88,7 +89,7 @@ class Resources:
     def entry(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike) -> Entry:
         """The kernel's matrix in the cache, complete."""
         assert self.cache is not None
-        footprint = kernel._footprint(X)
+        footprint = footprint_of(kernel, X)
         # Finished tiles wait for the disk, and take up to twice what the threads' own work does.
         grain = footprint.fitting_edge(footprint.longest_edge, dtype, self.budget // 3)
         return Entry(self.cache, self.job(kernel, X, Y, dtype, grain))

@@ -1,11 +1,14 @@
 """Kernels. `k(X)` is a Gram matrix, `k(X, Y)` a cross matrix and `k.diag(X)` a diagonal; `+` and `*` combine them."""
 
+from widekern.kernels import fast_paths  # noqa: F401  (registers them with widekern.gram)
 from widekern.kernels.algebra import Constant
 from widekern.kernels.base import Kernel
 from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
+from widekern.kernels.gradients import Gradient
 from widekern.kernels.learned import Hermite
 from widekern.kernels.network import Network
+from widekern.kernels.parameters import Guess
 from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
 from widekern.kernels.sampled import Bochner, MonteCarlo, RandomLayer
 from widekern.kernels.wrappers import Columns, Envelope, Periodic, Scaled, Warped
@@ -20,6 +23,8 @@ __all__ = [
     "Columns",
     "Constant",
     "Envelope",
+    "Gradient",
+    "Guess",
     "Hermite",
     "Kernel",
     "Matern",

@@ -1,83 +1,245 @@
-"""What a kernel is."""
+"""The protocol that every kernel follows, whether it is built in or a user's."""
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array, Folder, MemoryLimit
-from widekern.gram import memory, threads, tiles
-from widekern.gram.gpu import from_processor
-from widekern.gram.jobs import TileMaker
+from widekern.gram import tiles
 from widekern.gram.resources import Resources
-from widekern.kernels import collapse
-from widekern.kernels.gradients import Gradient, Guess, differences, nested, row_differences, within
-from widekern.kernels.identity import identity
+from widekern.kernels import nesting, parameters
+from widekern.kernels.evaluation import checked_diag, kernel_tile, planned
+from widekern.kernels.gradients import Gradient, Wanted, contracted_gradient
+from widekern.kernels.matrices import kernel_matrix
+from widekern.kernels.parameters import Guess
+from widekern.kernels.rows import as_rows, feature_variances, flat, floats
 
-_NUMBERS_AT_A_TIME = 2**19
+__all__ = ["OPERATORS", "BuiltIn", "Kernel", "as_rows", "check_kernel", "feature_variances", "flat", "floats"]
 
-
-def as_rows(name: str, values: ArrayLike) -> Array:
-    """Finite examples along the first axis: float32 stays float32, and everything else becomes float64."""
-    rows = finite_array(name, values, keep_float32=True)
-    if rows.ndim < 2:
-        raise InputError(
-            f"{name} must have one row per example, but its shape is {rows.shape}. "
-            f"If each number is one example, pass {name}.reshape(-1, 1)."
-        )
-    return rows
-
-
-def floats(X: Array) -> Array:
-    """Rows in this process's memory, in C order: float32 stays float32, and everything else becomes float64."""
-    return np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64)
-
-
-def in_bands(X: Array) -> Iterator[Array]:
-    """`floats` of a few rows at a time, since X may be the mapping of a large file."""
-    return (floats(X[band]) for band in tiles.split(len(X), max(_NUMBERS_AT_A_TIME // max(X[0].size, 1), 1)))
-
-
-def feature_variances(X: Array) -> Array:
-    """Exactly 0 for a feature that is constant."""
-    mean = X.mean(axis=0, dtype=np.float64)
-    squares = sum(np.square(rows - mean).sum(axis=0) for rows in in_bands(X))
-    return np.where(X.min(axis=0) < X.max(axis=0), squares / len(X), 0).ravel()
-
-
-def flat(X: Array) -> Array:
-    """Each example as one vector."""
-    return X.reshape(len(X), X[0].size)
+OPERATORS: dict[str, Callable[[Any, Any], Kernel]] = {}
+"""What "+" and "*" make of two kernels or numbers. The module that defines sums and products fills this in."""
 
 
 class Kernel(BaseEstimator, ABC):
-    """A covariance function.
+    """A covariance function, and the base class of your own.
 
     A subclass supplies `tile` and `diag`, and stores its constructor's arguments under their own names, as
-    scikit-learn's estimators do. It then works with every model and solver. To have a Gaussian process fit some
-    of those arguments, name them in `hyperparameters`: they must be positive, and are differentiated numerically.
+    scikit-learn's estimators do. It then works with every model and solver, and combines by ``+`` and ``*``.
+
+    The rest is optional. A subclass may override `weighted_gradient` to give derivatives by formula, `fill_tile` to
+    save a copy of each tile, `suggest_priors` to start a fit from the data, and `validate_arguments` to refuse bad
+    settings. Kernels among its arguments are found by `named_subkernels`, and their hyperparameters are fitted too.
+    `widekern.testing.check_kernel` tests the result.
+
+    Attributes
+    ----------
+    hyperparameters : tuple of str or dict, default=()
+        The arguments that a Gaussian process fits. A dictionary gives the range of each as "positive", as "signed",
+        or as a pair (low, high). An argument that is only named is positive, unless it starts below zero.
+    is_network_limit : bool, default=False
+        Whether the kernel is the limit of a neural network. Such a kernel warns if depth has made it constant.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widekern import kernels
+    >>> class Cosine(kernels.Kernel):
+    ...     hyperparameters = {"frequency": "positive"}
+    ...
+    ...     def __init__(self, frequency=1.0):
+    ...         self.frequency = frequency
+    ...
+    ...     def tile(self, X, Y):
+    ...         return np.cos(self.frequency * (X[:, :1] - Y[:, 0]))
+    ...
+    ...     def diag(self, X):
+    ...         return np.ones(len(X))
+    >>> (2 * Cosine(np.pi))([[0.0], [1.0]])
+    array([[ 2., -2.],
+           [-2.,  2.]])
     """
 
-    hyperparameters: ClassVar[tuple[str, ...]] = ()
-    _is_network: ClassVar[bool] = False
+    hyperparameters: Sequence[str] | Mapping[str, str | tuple[float, float]] = ()
+    is_network_limit: ClassVar[bool] = False
     __array_ufunc__: ClassVar[None] = None  # makes `numpy_scalar * kernel` defer to the kernel
+
+    # What a subclass supplies.
 
     @abstractmethod
     def tile(self, X: Array, Y: Array) -> Array:
-        """The kernel between the rows of X and those of Y. Several threads may call this at once."""
+        """Compute the kernel between two sets of examples. Several threads may call this at once.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n, ...)
+            Examples along the first axis.
+        Y : ndarray of shape (m, ...)
+            Examples of the same shape and precision.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+            The entries k(x_i, y_j).
+        """
 
     @abstractmethod
     def diag(self, X: Array) -> Array:
-        """k(x, x) for each row of X."""
+        """Compute the variance of each example, without forming a matrix.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n, ...)
+            Examples along the first axis.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The entries k(x_i, x_i).
+        """
+
+    # What a subclass may override.
+
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
+        """Write a tile in place. Models call this, and by default it copies the result of `tile`.
+
+        Parameters
+        ----------
+        X, Y : ndarray
+            Examples that have been checked already. They are in C order and have the precision of `out`.
+        out : ndarray of shape (len(X), len(Y))
+            Where the entries go. It may be a view of a larger matrix.
+        """
+        out[...] = _checked_result(self, "tile", self.tile(X, Y), out.shape)
+
+    def unchecked_diag(self, X: Array) -> Array:
+        """Compute the diagonal for finite examples. Models call this, and by default it returns that of `diag`.
+
+        Every example passes through here before it reaches a tile, so this is the place to refuse those that lie
+        outside the kernel's domain.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n, ...)
+            Finite examples in float32 or float64.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The entries k(x_i, x_i).
+        """
+        return _checked_result(self, "diag", self.diag(X), (len(X),))
+
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        """Differentiate ``(weights * tile(X, Y)).sum()`` by formula.
+
+        Whatever the result leaves out is found by finite differences. By default it leaves out everything.
+
+        Parameters
+        ----------
+        X, Y : ndarray
+            Checked examples in float64.
+        weights : ndarray of shape (len(X), len(Y))
+            The weight of each entry. It must not be written to.
+        wanted : Wanted
+            What will be used, for a kernel that can save work. ``name in wanted`` tells whether a hyperparameter's
+            derivative is needed, and ``wanted.inputs`` whether those by X and Y are.
+
+        Returns
+        -------
+        Gradient
+            The derivatives that the kernel has formulas for.
+        """
+        return Gradient()
+
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        """Suggest default priors. Unless this is overridden, each is wide and centred on the present value.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n, ...)
+            The training examples.
+        variance : float or None
+            The size that the kernel's diagonal should have, or None if a constant beside the kernel sees to that.
+
+        Returns
+        -------
+        dict of str to Guess
+            A prior under the nested name of each hyperparameter. One that is left out is not fitted.
+        """
+        ranges = parameters.hyperparameter_ranges(self)
+        values = parameters.hyperparameter_values(self)
+        return {name: parameters.default_guess(value, *ranges[name]) for name, value in values.items()}
+
+    def validate_arguments(self) -> None:
+        """Refuse invalid settings. This runs before each use, since `set_params` may have changed them.
+
+        By default it checks the ranges that `hyperparameters` declares, and then each subkernel.
+
+        Raises
+        ------
+        InputError
+            If a setting cannot be used.
+        """
+        parameters.check_ranges(self)
+        for part in self.named_subkernels().values():
+            part.validate_arguments()
+
+    def named_subkernels(self) -> dict[str, Kernel]:
+        """Find the kernels that this one is made of: by default, those among its attributes and in their lists.
+
+        Returns
+        -------
+        dict of str to Kernel
+            Each kernel under the prefix of its hyperparameters, such as "k1" or "terms__0".
+        """
+        found = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Kernel):
+                found[name] = value
+            elif isinstance(value, list | tuple):
+                found |= {f"{name}__{index}": item for index, item in enumerate(value) if isinstance(item, Kernel)}
+        return found
+
+    def with_subkernels(self, subkernels: Mapping[str, Kernel]) -> Self:
+        """Make a copy that has other subkernels.
+
+        Parameters
+        ----------
+        subkernels : dict of str to Kernel
+            A replacement for each of `named_subkernels`.
+
+        Returns
+        -------
+        Kernel
+            The copy, which shares all other attributes with this kernel.
+        """
+        return nesting.with_values(self, subkernels)
+
+    def subkernel_inputs(self, X: Array) -> dict[str, Array]:
+        """Tell which examples each subkernel is given, so that a network among them can be checked by itself.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n, ...)
+            Checked examples.
+
+        Returns
+        -------
+        dict of str to ndarray
+            The inputs of each of `named_subkernels`. By default it is empty, and the kernel is checked as a whole.
+        """
+        return {}
+
+    # What every kernel inherits.
 
     def __call__(
         self,
@@ -89,65 +251,106 @@ class Kernel(BaseEstimator, ABC):
         client: Any = None,
         device: str = "cpu",
     ) -> Array:
-        """The Gram matrix of X, or the kernel between X and Y, on all cores.
+        """Compute the Gram matrix of X, or the kernel between X and Y, on all cores.
 
-        The result is float32 if all inputs are, and otherwise float64. `memory_limit` covers the result and
-        the work space; by default it is most of the free memory. `cache` is a folder in which finished tiles survive
-        an interruption. `client` is a Dask client whose workers do the work; with `device="cuda"`, a GPU does.
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            Examples along the first axis.
+        Y : array-like of shape (m, ...) or None, default=None
+            Other examples of the same shape. None stands for X.
+        memory_limit : int, str or None, default=None
+            Bytes, or a size such as "2GB", for the result and the work space. None allows most of the free memory.
+        cache : path or None, default=None
+            A folder in which finished tiles survive an interruption.
+        client : dask.distributed.Client or None, default=None
+            A cluster whose workers compute the tiles.
+        device : {"cpu", "cuda"}, default="cpu"
+            Whether this machine's cores or its GPU compute the tiles.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+            The matrix. It is float32 if all inputs are, and otherwise float64.
         """
-        return self._matrix(X, Y, Resources(memory_limit, cache, client, device))
-
-    def _matrix(self, X: ArrayLike, Y: ArrayLike | None, resources: Resources) -> Array:
-        rows, columns, edge = self._planned(X, Y, resources.budget)
-        matrix = resources.matrix(self, rows, None if Y is None else columns, edge)
-        if Y is None and self._is_network:
-            sample = collapse.sample_rows(len(rows))
-            collapse.warn_if_constant(rows[sample], matrix[np.ix_(sample, sample)])
-        return matrix
+        return kernel_matrix(self, X, Y, Resources(memory_limit, cache, client, device))
 
     def gradient(self, X: ArrayLike, Y: ArrayLike | None = None, weights: ArrayLike = 1.0) -> dict[str, Any]:
-        """The derivative of sum_ij weights_ij k(x_i, y_j) by each hyperparameter, under its nested name."""
-        return self._public_contraction(X, Y, weights, inputs=False).parameters
+        """Differentiate sum_ij weights_ij k(x_i, y_j) by each hyperparameter.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            Examples along the first axis.
+        Y : array-like of shape (m, ...) or None, default=None
+            Other examples of the same shape. None stands for X.
+        weights : float or array-like of shape (n, m), default=1.0
+            The weight of each entry.
+
+        Returns
+        -------
+        dict
+            Each derivative, under the nested name of its hyperparameter and in its shape.
+        """
+        return _checked_gradient(self, X, Y, weights, inputs=False).parameters
 
     def input_gradient(self, X: ArrayLike, Y: ArrayLike, weights: ArrayLike = 1.0) -> Array:
-        """The derivative of sum_j weights_ij k(x_i, y_j) by each x_i, in the shape of X.
+        """Differentiate sum_j weights_ij k(x_i, y_j) by each x_i.
 
-        Where the kernel has a cusp at x = y, it gives the mean of the slopes on both sides.
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            The examples by which to differentiate.
+        Y : array-like of shape (m, ...)
+            The examples that are held fixed.
+        weights : float or array-like of shape (n, m), default=1.0
+            The weight of each entry.
+
+        Returns
+        -------
+        ndarray with the shape of X
+            The derivatives. Where the kernel has a cusp at x = y, they are the mean of the slopes on both sides.
         """
-        return np.asarray(self._public_contraction(X, Y, weights, inputs=True).x)
+        return np.asarray(_checked_gradient(self, X, Y, weights, inputs=True).x)
 
-    def _public_contraction(self, X: ArrayLike, Y: ArrayLike | None, weights: ArrayLike, *, inputs: bool) -> Gradient:
-        rows, columns, edge = self._planned(finite_array("X", X), Y, None, results=0)
-        table, shape = finite_array("weights", weights), (len(rows), len(columns))
-        if table.ndim and table.shape != shape:
-            raise InputError(f"weights must be a number or have shape {shape}, but its shape is {table.shape}")
-        table = np.broadcast_to(table, shape)
-        return self._contraction(rows, columns, lambda tile: table[tile], tiles.all_tiles(*shape, edge), inputs=inputs)
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments.
 
-    def _contraction(
-        self,
-        X: Array,
-        Y: Array,
-        weights: Callable[[tiles.Tile], Array],
-        work: list[tiles.Tile],
-        *,
-        inputs: bool = False,
-    ) -> Gradient:
-        """`_contract` summed over tiles, on all threads. Of the inputs' derivatives it keeps those by X."""
-        total = Gradient(
-            {name: 0.0 * value for name, value in self._hyperparameters().items() if np.all(np.isfinite(value))},
-            np.zeros_like(X),
-        )
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add those of subkernels and layers, under names such as "layers__0__weight_variance".
 
-        def compute(tile: tiles.Tile) -> Gradient:
-            return self._contract(X[tile[0]], Y[tile[1]], np.ascontiguousarray(weights(tile)), inputs)
+        Returns
+        -------
+        dict
+            The value of each argument.
+        """
+        arguments = dict(super().get_params(deep))
+        for name, items in _lists(self).items() if deep else ():
+            arguments |= nesting.nested(name, nesting.all_arguments(items))
+        return arguments
 
-        def add(tile: tiles.Tile, part: Gradient) -> None:
-            total.add(part.parameters)
-            total.x[tile[0]] += part.x
+    def set_params(self, **params: Any) -> Self:
+        """Change arguments in place. A list that a nested name leads through is replaced by a changed copy.
 
-        threads.run(compute, work, add)
-        return total
+        Parameters
+        ----------
+        **params : dict
+            New values, under the names that `get_params` gives.
+
+        Returns
+        -------
+        Kernel
+            This kernel.
+        """
+        lists = tuple(f"{name}__" for name in _lists(self))
+        in_lists = {name: value for name, value in params.items() if name.startswith(lists)}
+        super().set_params(**{name: value for name, value in params.items() if name not in in_lists})
+        if in_lists:
+            nesting.check_names(type(self).__name__, in_lists, self.get_params())
+            vars(self).update(vars(nesting.with_values(self, in_lists)))
+        return self
 
     def __add__(self, other: Kernel | float) -> Kernel:
         return _combined("+", self, other)
@@ -162,149 +365,99 @@ class Kernel(BaseEstimator, ABC):
     def __rmul__(self, other: float) -> Kernel:
         return _combined("*", other, self)
 
-    def _check(self) -> None:
-        """Refuse invalid parameters. It runs again before each use, since `set_params` may intervene."""
-
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
-        """Write `tile(X, Y)` into `out`, for inputs that have been checked."""
-        out[...] = self._checked_output("tile", self.tile(X, Y), out.shape)
-
-    def _diag(self, X: Array) -> Array:
-        """`diag(X)`, for inputs that have been checked. It refuses rows outside the kernel's domain."""
-        return self._checked_output("diag", self.diag(X), (len(X),))
-
-    def _footprint(self, X: Array) -> tiles.Footprint:
-        return tiles.Footprint.of_rows(X)
-
-    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
-        return from_processor(self._fill, X, Y)
-
-    def _identity(self, X: Array, Y: Array | None) -> bytes:
-        return identity(self, X, Y)
-
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
-        """Derivatives of sum(weights * tile(X, Y)), in float64. Without formulas, they are central differences."""
-
-        def weighted(kernel: Kernel, rows: Array, columns: Array) -> Array:
-            return weights * tiles.computed_tile(kernel._fill, rows, columns, np.float64)
-
-        def by(name: str, value: Any) -> Any:
-            return differences(lambda moved: float(weighted(self._with({name: moved}), X, Y).sum()), value)
-
-        gradient = Gradient({name: by(name, value) for name, value in self._hyperparameters().items()})
-        if inputs:
-            gradient.x = row_differences(lambda rows: weighted(self, rows, Y).sum(axis=1), X)
-            gradient.y = row_differences(lambda columns: weighted(self, X, columns).sum(axis=0), Y)
-        return gradient
-
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        """What inputs X suggest for each hyperparameter that can be fitted.
-
-        `variance` is the size that the kernel should have, or None if a constant beside it sees to that.
-        """
-        return {name: Guess(value) for name, value in self._hyperparameters().items()}
-
-    def _own_hyperparameters(self) -> tuple[str, ...]:
-        return self.hyperparameters
-
-    def _children(self) -> dict[str, Kernel]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Kernel)}
-
-    def _with_children(self, children: dict[str, Kernel]) -> Kernel:
-        kernel = copy.copy(self)
-        kernel.__dict__.update(children)
-        return kernel
-
-    def _hyperparameters(self) -> dict[str, Any]:
-        """Every hyperparameter's value, under its nested name."""
-        values = {name: np.asarray(getattr(self, name), float)[()] for name in self._own_hyperparameters()}
-        for prefix, child in self._children().items():
-            values |= nested(prefix, child._hyperparameters())
-        return values
-
-    def _with(self, values: Mapping[str, Any]) -> Self:
-        """A copy with these hyperparameters changed. It is much cheaper than `clone` and `set_params`."""
-        children = {prefix: child._with(within(prefix, values)) for prefix, child in self._children().items()}
-        kernel: Any = self._with_children(children)
-        kernel.__dict__.update({name: _plain(values[name]) for name in self._own_hyperparameters() if name in values})
-        return kernel
-
     def __copy__(self) -> Self:
         kernel = object.__new__(type(self))
-        kernel.__dict__.update(self.__dict__)
+        vars(kernel).update(vars(self))
         return kernel
-
-    def _checked_output(self, method: str, values: Array, shape: tuple[int, ...]) -> Array:
-        name = f"the result of {type(self).__name__}.{method}"
-        if np.shape(values) != shape:
-            raise InputError(f"{name} has shape {np.shape(values)}, where {shape} is needed")
-        return finite_array(name, values, keep_float32=True)
-
-    def _checked_diag(self, X: Array, dtype: DTypeLike | None = None) -> Array:
-        """The diagonal in `dtype`, by default that of X, once the parameters and X have proved valid.
-
-        No entry of a kernel is larger than its diagonal, so this also rules out overflow in any tile.
-        """
-        self._check()
-        with np.errstate(over="ignore", invalid="ignore"):
-            diagonal = np.concatenate(list(map(self._diag, in_bands(X))), dtype=X.dtype if dtype is None else dtype)
-        if not np.isfinite(diagonal).all():
-            remedy = "Use float64, scale them down," if diagonal.dtype == np.float32 else "Scale them down,"
-            raise InputError(f"{self!r} overflows {diagonal.dtype} on these inputs. {remedy} or lower its parameters.")
-        return diagonal
-
-    def _planned(
-        self, X: ArrayLike, Y: ArrayLike | None, limit: MemoryLimit, results: int = 1
-    ) -> tuple[Array, Array, int]:
-        """Checked rows and columns, and the edge of the tiles that fit beside that many results."""
-        self._check()
-        rows = columns = as_rows("X", X)
-        if Y is not None:
-            columns = as_rows("Y", Y)
-            if rows.shape[1:] != columns.shape[1:]:
-                raise InputError(f"the examples in X have shape {rows.shape[1:]}, but those in Y {columns.shape[1:]}")
-            dtype = np.result_type(rows, columns)
-            rows, columns = rows.astype(dtype, copy=False), columns.astype(dtype, copy=False)
-        size = results * len(rows) * len(columns) * rows.itemsize
-        edge = self._footprint(rows).choose_edge(max(len(rows), len(columns)), rows.dtype, memory.budget(limit), size)
-        for part in (rows,) if Y is None else (rows, columns):
-            self._checked_diag(part)
-        return rows, columns, edge
 
 
 class BuiltIn(Kernel):
-    """A kernel that writes its tiles in place. Its public methods check their input and call the private ones."""
+    """A kernel that supplies `fill_tile` and `unchecked_diag`, so that its `tile` and `diag` can check their input."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "tile" in vars(cls) or "diag" in vars(cls):
-            raise TypeError("models do not call a built-in kernel's tile or diag; subclass kernels.Kernel instead")
+        is_foreign = not cls.__module__.startswith("widekern.")
+        if is_foreign and vars(cls).keys() & {"tile", "diag", "fill_tile", "unchecked_diag"}:
+            raise TypeError(
+                "a built-in kernel's gradients and GPU code would not follow a new tile or diag; "
+                "subclass kernels.Kernel instead"
+            )
 
     def tile(self, X: ArrayLike, Y: ArrayLike) -> Array:
-        rows, columns, _ = self._planned(X, Y, None)
-        return tiles.computed_tile(self._fill, rows, columns, rows.dtype)
+        """Check two sets of examples, and compute the kernel between them on the calling thread.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            Examples along the first axis.
+        Y : array-like of shape (m, ...)
+            Examples of the same shape.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+            The entries k(x_i, y_j).
+        """
+        rows, columns, _ = planned(self, X, Y, None)
+        return kernel_tile(self, rows, columns, rows.dtype)
 
     def diag(self, X: ArrayLike) -> Array:
-        return self._checked_diag(as_rows("X", X))
+        """Check a set of examples, and compute the variance of each.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            Examples along the first axis.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The entries k(x_i, x_i).
+        """
+        return checked_diag(self, as_rows("X", X))
 
     @abstractmethod
-    def _fill(self, X: Array, Y: Array, out: Array) -> None: ...
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None: ...
 
     @abstractmethod
-    def _diag(self, X: Array) -> Array: ...
+    def unchecked_diag(self, X: Array) -> Array: ...
 
 
 def check_kernel(name: str, value: object) -> None:
+    """Refuse an argument that is not a kernel, or is one with invalid settings."""
     if not isinstance(value, Kernel):
         raise InputError(f"{name} must be one of widekern.kernels, or a subclass of Kernel; got {value!r}")
-    value._check()
+    value.validate_arguments()
 
 
-def _plain(value: Any) -> Any:
-    return value if np.ndim(value) else float(value)
+def _lists(kernel: Kernel) -> dict[str, Any]:
+    arguments = BaseEstimator.get_params(kernel, deep=False)
+    return {name: value for name, value in arguments.items() if isinstance(value, list | tuple)}
 
 
 def _combined(symbol: str, first: object, second: object) -> Any:
-    from widekern.kernels.algebra import combined
+    if isinstance(first, Kernel | Real) and isinstance(second, Kernel | Real):
+        return OPERATORS[symbol](first, second)
+    return NotImplemented
 
-    return combined(symbol, first, second)
+
+def _checked_result(kernel: Kernel, method: str, values: Array, shape: tuple[int, ...]) -> Array:
+    name = f"the result of {type(kernel).__name__}.{method}"
+    if np.shape(values) != shape:
+        raise InputError(f"{name} has shape {np.shape(values)}, where {shape} is needed")
+    return finite_array(name, values, keep_float32=True)
+
+
+def _checked_gradient(
+    kernel: Kernel, X: ArrayLike, Y: ArrayLike | None, weights: ArrayLike, *, inputs: bool
+) -> Gradient:
+    rows, columns, edge = planned(kernel, finite_array("X", X), Y, None, results=0)
+    shape = len(rows), len(columns)
+    table = finite_array("weights", weights)
+    if table.ndim and table.shape != shape:
+        raise InputError(f"weights must be a number or have shape {shape}, but its shape is {table.shape}")
+    table = np.broadcast_to(table, shape)
+    work = tiles.all_tiles(*shape, edge)
+    return contracted_gradient(
+        kernel, rows, columns, lambda tile: table[tile], work, names=() if inputs else None, inputs=inputs
+    )

@@ -12,9 +12,10 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute import radial
 from widekern.compute.dense import squared_norms
-from widekern.gram.jobs import TileMaker
-from widekern.kernels.base import BuiltIn, feature_variances, flat
-from widekern.kernels.gradients import Gradient, Guess, like
+from widekern.kernels.base import BuiltIn
+from widekern.kernels.gradients import Gradient, Wanted, like
+from widekern.kernels.parameters import Guess
+from widekern.kernels.rows import feature_variances, flat
 
 _MAX_SMOOTHNESS = 30  # beyond this, Bessel's function overflows at distances that matter
 _MATERN_PROFILES = {
@@ -53,28 +54,21 @@ class Radial(BuiltIn):
         """Write the kernel, or its derivative by the squared distance, into `out`."""
         radial.fill(out, X, Y, np.asarray(self.length_scale, float), self._kind(), slope=slope)
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         scales("length_scale", self.length_scale)
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         self._profile(flat(X), flat(Y), out, slope=False)
 
     def _kind(self) -> int:
         """The compiled profile; the squared distance itself if there is none."""
         return radial.GAUSSIAN
 
-    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
-        from widekern.kernels import fused
-
-        if self._kind() == radial.SQUARED_DISTANCE:
-            return super()._on_gpu(X, Y)
-        return fused.radial_profile(flat(X), flat(Y), np.asarray(self.length_scale, float), self._kind())
-
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         scales("length_scale", self.length_scale, X)
         return np.ones(len(X))
 
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         scale, slopes = np.asarray(self.length_scale, float), np.empty(weights.shape)
         self._profile(flat(X), flat(Y), slopes, slope=True)
         slopes *= weights
@@ -86,8 +80,8 @@ class Radial(BuiltIn):
             {"length_scale": like(scale, by_scale)}, (by_u / scale).reshape(X.shape), (by_v / scale).reshape(Y.shape)
         )
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        return {"length_scale": Guess(spreads(X, self.length_scale) * X[0].size ** 0.5, is_length=True)}
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        return {"length_scale": Guess(spreads(X, self.length_scale) * X[0].size ** 0.5, is_length=True, inputs=flat(X))}
 
 
 class RBF(Radial):
@@ -95,7 +89,7 @@ class RBF(Radial):
 
     def __init__(self, length_scale: ArrayLike = 1.0) -> None:
         self.length_scale = length_scale
-        self._check()
+        self.validate_arguments()
 
 
 class Matern(Radial):
@@ -108,10 +102,10 @@ class Matern(Radial):
     def __init__(self, length_scale: ArrayLike = 1.0, nu: float = 2.5) -> None:
         self.length_scale = length_scale
         self.nu = nu
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
-        super()._check()
+    def validate_arguments(self) -> None:
+        super().validate_arguments()
         check_positive("nu", self.nu, infinite=True)
         if _MAX_SMOOTHNESS < self.nu < math.inf:
             raise InputError(f"nu must be at most {_MAX_SMOOTHNESS}, or infinite; got {self.nu}")
@@ -132,21 +126,21 @@ class Matern(Radial):
 class Brownian(BuiltIn):
     """min(x, y), for inputs that are not negative. With several features it is the product over them."""
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         out[...] = 1
         for x, y in zip(flat(X).T, flat(Y).T, strict=True):
             out *= np.minimum.outer(x, y)
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         if X.min() < 0:
             raise InputError(f"Brownian motion starts at 0, so its inputs cannot be negative; got {X.min():g}")
         return flat(X).prod(axis=1, dtype=np.float64)
 
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         gradient = Gradient({}, np.zeros_like(X), np.zeros_like(Y))
-        for k in range(X[0].size if inputs else 0):
+        for k in range(X[0].size if wanted.inputs else 0):
             others = np.empty_like(weights)
-            self._fill(np.delete(flat(X), k, axis=1), np.delete(flat(Y), k, axis=1), others)
+            self.fill_tile(np.delete(flat(X), k, axis=1), np.delete(flat(Y), k, axis=1), others)
             x_is_less = np.heaviside(flat(Y)[:, k] - flat(X)[:, k, None], 0.5)
             flat(gradient.x)[:, k] = (weights * others * x_is_less).sum(axis=1)
             flat(gradient.y)[:, k] = (weights * others * (1 - x_is_less)).sum(axis=0)
@@ -161,25 +155,25 @@ class Polynomial(BuiltIn):
     def __init__(self, degree: int = 2, offset: float = 1.0) -> None:
         self.degree = degree
         self.offset = offset
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         check_integer("degree", self.degree, 1)
         check_positive("offset", self.offset, zero=True)
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         np.matmul(flat(X), flat(Y).T, out=out)
         out += float(self.offset)
         out **= int(self.degree)
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         return (squared_norms(flat(X)) + self.offset) ** self.degree
 
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         slopes = weights * self.degree * (flat(X) @ flat(Y).T + self.offset) ** (self.degree - 1)
         return Gradient(
             {"offset": slopes.sum()}, (slopes @ flat(Y)).reshape(X.shape), (slopes.T @ flat(X)).reshape(Y.shape)
         )
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         return {"offset": Guess(squared_norms(flat(X)).mean() or 1.0)}

@@ -1,10 +1,18 @@
 """Noticing that a deep network's kernel no longer tells inputs apart."""
 
+from __future__ import annotations
+
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from widekern._types import Array
+from widekern.kernels.evaluation import checked_diag, kernel_tile
+from widekern.kernels.rows import flat, floats
+
+if TYPE_CHECKING:
+    from widekern.kernels.base import Kernel
 
 SAMPLE = 8
 _ROUNDINGS = 32
@@ -12,7 +20,38 @@ _DIFFERENT = 1e-2
 
 
 def sample_rows(n: int) -> Array:
+    """Return the positions of a few rows, evenly spread among n."""
     return np.linspace(0, n - 1, min(n, SAMPLE)).astype(int)
+
+
+def _holds_network(kernel: Kernel) -> bool:
+    return kernel.is_network_limit or any(map(_holds_network, kernel.named_subkernels().values()))
+
+
+def warn_if_collapsed(kernel: Kernel, X: Array) -> None:
+    """Warn if depth has made a network, anywhere inside the kernel, numerically constant on a sample of these rows."""
+    if _holds_network(kernel):
+        rows = X[sample_rows(len(X))].astype(np.float64)
+        checked_diag(kernel, rows)
+        _inspect(kernel, rows)
+
+
+def inspect_gram(kernel: Kernel, X: Array, gram: Array) -> None:
+    """Warn as `warn_if_collapsed` does, in the precision of a Gram matrix that has been computed already."""
+    sample = sample_rows(len(X))
+    _inspect(kernel, floats(X[sample]), gram[np.ix_(sample, sample)])
+
+
+def _inspect(kernel: Kernel, rows: Array, gram: Array | None = None) -> None:
+    """Judge each network on the inputs that it gets. A wrapper that does not tell those is judged as a whole."""
+    if not _holds_network(kernel):
+        return
+    parts = kernel.named_subkernels()
+    inputs = kernel.subkernel_inputs(rows)
+    for name, own_rows in inputs.items():
+        _inspect(parts[name], own_rows)
+    if not inputs:
+        warn_if_constant(rows, kernel_tile(kernel, rows, rows, rows.dtype) if gram is None else gram)
 
 
 def _correlations(gram: Array) -> Array:
@@ -22,13 +61,16 @@ def _correlations(gram: Array) -> Array:
 
 def warn_if_constant(X: Array, gram: Array) -> None:
     """Warn if inputs at different angles all have one correlation, to within the Gram matrix's rounding."""
-    rows = np.unique(X.reshape(len(X), -1).astype(np.float64), axis=0, return_index=True)
-    keep = rows[1][rows[0].any(axis=1) & (np.diagonal(gram)[rows[1]] > 0)]
-    vectors = X[keep].reshape(len(keep), X[0].size).astype(np.float64)
-    before, after = _correlations(vectors @ vectors.T), _correlations(gram[np.ix_(keep, keep)])
-    if len(keep) == 2:  # one pair can only be compared with the diagonal
+    vectors, positions = np.unique(flat(X).astype(np.float64), axis=0, return_index=True)
+    usable = vectors.any(axis=1) & (np.diagonal(gram)[positions] > 0)
+    vectors, positions = vectors[usable], positions[usable]
+    if len(positions) < 2:
+        return
+    before = _correlations(vectors @ vectors.T)
+    after = _correlations(gram[np.ix_(positions, positions)])
+    if len(positions) == 2:  # one pair can only be compared with the diagonal
         before, after = np.append(before, 1), np.append(after, 1)
-    if len(keep) > 1 and np.ptp(before) > _DIFFERENT and np.ptp(after) < _ROUNDINGS * np.finfo(gram.dtype).eps:
+    if np.ptp(before) > _DIFFERENT and np.ptp(after) < _ROUNDINGS * np.finfo(gram.dtype).eps:
         warnings.warn(
             f"this kernel is numerically constant in {gram.dtype}: all inputs have the correlation {after[0]:.3g}. Use "
             "fewer layers, or variances nearer the critical line (see widekern.analysis.signal_propagation).",

@@ -11,9 +11,12 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute import dense, dense_adjoint
 from widekern.compute.jets import Jet
+from widekern.gram.gpu import gpu_tiles
 from widekern.gram.jobs import TileMaker
-from widekern.kernels.base import BuiltIn, flat
-from widekern.kernels.gradients import Gradient, Guess
+from widekern.kernels.base import BuiltIn
+from widekern.kernels.gradients import Gradient, Wanted, tile_gradient
+from widekern.kernels.parameters import Guess, hyperparameter_values, with_hyperparameters
+from widekern.kernels.rows import flat
 from widekern.layers.activations import BY_NAME, Coupled, Relu, ReluSquared, Step
 from widekern.layers.trace import Trace, Traceable
 from widekern.layers.weights import Affine, Dense
@@ -28,7 +31,7 @@ _RESCALINGS = 2.0 ** np.array(sorted(range(-40, 41), key=abs))  # nearest first,
 class DenseNetwork(BuiltIn):
     """A kernel that the dense engine computes from a list of layers."""
 
-    _is_network = True
+    is_network_limit = True
     _ntk = False
     _averages_inputs: ClassVar[bool] = False
     """Whether the network starts from x.y / d rather than from x.y."""
@@ -41,12 +44,12 @@ class DenseNetwork(BuiltIn):
         """Follow the rows of all the sets, one after another, through the layers."""
         norms = Jet(np.concatenate([dense.squared_norms(rows) for rows in sets]), {_NORM: 1.0} if derivatives else {})
         values = {
-            name: Jet(value, {name: 1.0} if derivatives else {}) for name, value in self._hyperparameters().items()
+            name: Jet(value, {name: 1.0} if derivatives else {}) for name, value in hyperparameter_values(self).items()
         }
         input_scale = 1 / sets[0].shape[1] if self._averages_inputs else 1.0
         return Trace(norms, input_scale, self._layers(values), ntk=self._ntk)
 
-    def _fill(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
         """With `nngp`, an NTK also writes the NNGP that it passes through."""
         dense.fill(out, *self._operands(X, Y), ntk=self._ntk, nngp=nngp)
 
@@ -57,15 +60,10 @@ class DenseNetwork(BuiltIn):
         fx, fy = np.split(trace.factors(), [len(X)], axis=2)
         return trace.stages(), X, Y, fx, fy
 
-    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
-        from widekern.kernels import fused
-
-        return fused.dense_network(*self._operands(X, Y), ntk=self._ntk)
-
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         return self._trace(flat(X)).diagonal()
 
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         rows, columns = flat(X), flat(Y)
         trace = self._trace(rows, columns, derivatives=True)
         fx, fy = np.split(trace.factors(), [len(X)], axis=2)
@@ -73,17 +71,21 @@ class DenseNetwork(BuiltIn):
         by_factors = np.concatenate([adjoint.x_factors, adjoint.y_factors], axis=2)
         gradient = Gradient({name: trace.pull_back(by_factors, name).sum() for name in self.hyperparameters})
         if getattr(self, "bias_variance", None) == 0:  # the engine carries its square root, which has no slope at 0
-            nudged = self._with({"bias_variance": _NO_BIAS * max(dense.squared_norms(rows).max(), _NO_BIAS)})
-            gradient.parameters["bias_variance"] = nudged._contract(X, Y, weights, False).parameters["bias_variance"]
-        if inputs:
+            nudged = with_hyperparameters(
+                self, {"bias_variance": _NO_BIAS * max(dense.squared_norms(rows).max(), _NO_BIAS)}
+            )
+            gradient.parameters["bias_variance"] = tile_gradient(
+                nudged, X, Y, weights, Wanted(frozenset({"bias_variance"}))
+            ).parameters["bias_variance"]
+        if wanted.inputs:
             by_x_norms, by_y_norms = np.split(2 * trace.pull_back(by_factors, _NORM)[:, None], [len(X)])
             gradient.x = (adjoint.products @ columns + by_x_norms * rows).reshape(X.shape)
             gradient.y = (adjoint.products.T @ rows + by_y_norms * columns).reshape(Y.shape)
         return gradient
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         """The given values, with the bias in the units of X; and the weights that give the kernel its size."""
-        values = self._hyperparameters()
+        values = hyperparameter_values(self)
         if not values:
             return {}
         squares = dense.squared_norms(flat(X)).mean() / X[0].size
@@ -100,9 +102,19 @@ class DenseNetwork(BuiltIn):
             sample, variances = X[:: max(len(X) // 50, 1)], ("weight_variance", "bias_variance")
             candidates = [values | {name: factor * values[name] for name in variances} for factor in _RESCALINGS]
             with np.errstate(all="ignore"):
-                misses = [abs(np.log(self._with(trial)._diag(sample).mean() / variance)) for trial in candidates]
+                misses = [
+                    abs(np.log(with_hyperparameters(self, trial).unchecked_diag(sample).mean() / variance))
+                    for trial in candidates
+                ]
             values = candidates[int(np.argmin(np.round(np.nan_to_num(misses, nan=np.inf), 1)))]
         return {name: Guess(value) for name, value in values.items()}
+
+
+@gpu_tiles.register
+def _dense_on_gpu(kernel: DenseNetwork, X: Array, Y: Array) -> TileMaker:
+    from widekern.kernels import fused
+
+    return fused.dense_network(*kernel._operands(X, Y), ntk=kernel._ntk)
 
 
 def _check_network(activation: str, depth: int, weight_variance: float, bias_variance: float) -> None:
@@ -141,9 +153,9 @@ class Stochastic(DenseNetwork):
         self.depth = depth
         self.weight_variance = weight_variance
         self.bias_variance = bias_variance
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         _check_network(self.activation, self.depth, self.weight_variance, self.bias_variance)
         check_positive("alpha", self.alpha, zero=True, infinite=True)
 
@@ -162,9 +174,9 @@ class ArcCosine(DenseNetwork):
     def __init__(self, order: int = 1, depth: int = 1) -> None:
         self.order = order
         self.depth = depth
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         check_integer("order", self.order, 0, 2)
         check_integer("depth", self.depth, 1, MAX_DEPTH)
 
@@ -188,9 +200,9 @@ class _Perceptron(DenseNetwork):
         self.activation = activation
         self.weight_variance = weight_variance
         self.bias_variance = bias_variance
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         _check_network(self.activation, self.depth, self.weight_variance, self.bias_variance)
         if self._ntk and self.activation == "step":
             raise InputError("the step activation has no derivative, so it has no NTK; use 'relu' or 'erf'")

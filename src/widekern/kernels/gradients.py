@@ -1,69 +1,150 @@
-"""Gradients of kernels are contractions: derivatives of sum_ij W_ij k(x_i, y_j), never arrays of dK."""
+"""Gradients of kernels. They are contractions, the derivatives of sum_ij W_ij k(x_i, y_j), and never arrays of dK."""
 
-from collections.abc import Callable, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widekern._types import Array
+from widekern.gram import threads, tiles
+from widekern.kernels.differences import row_differences, slopes
+from widekern.kernels.evaluation import kernel_tile
+from widekern.kernels.nesting import nested, within
+from widekern.kernels.parameters import (
+    POSITIVE,
+    Guess,
+    hyperparameter_ranges,
+    hyperparameter_values,
+    with_hyperparameters,
+)
 
-_Value = TypeVar("_Value")
-_STEP = 1e-5
+if TYPE_CHECKING:
+    from widekern.kernels.base import Kernel
+
+__all__ = ["Gradient", "Guess", "Wanted", "contracted_gradient", "like", "nested", "tile_gradient", "within"]
 
 
 @dataclass
 class Gradient:
-    """Derivatives by hyperparameters, under their nested names; and, if asked for, by the rows of X and Y."""
+    """The derivatives of sum_ij weights_ij k(x_i, y_j) that a kernel has formulas for.
+
+    Parameters
+    ----------
+    parameters : dict, default={}
+        The derivative by each hyperparameter, under its nested name and in its shape.
+    x, y : ndarray or None, default=None
+        The derivatives by the entries of X and of Y, in their shapes.
+    """
 
     parameters: dict[str, Any] = field(default_factory=dict)
-    x: Any = 0.0
-    y: Any = 0.0
+    x: Any = None
+    y: Any = None
 
     def add(self, parameters: Mapping[str, Any], factor: float = 1.0) -> None:
+        """Add more terms to the derivatives by hyperparameters, in place.
+
+        Parameters
+        ----------
+        parameters : dict
+            The terms, by name.
+        factor : float, default=1.0
+            A number by which each term is multiplied first.
+        """
         for name, value in parameters.items():
             self.parameters[name] = self.parameters.get(name, 0.0) + factor * value
 
 
-class Guess(NamedTuple):
-    """What the data suggest for a hyperparameter: the median and log-spread of its default prior."""
+@dataclass(frozen=True)
+class Wanted:
+    """The derivatives that are needed: those by the named hyperparameters (None is all), and perhaps by the inputs."""
 
-    centre: Any
-    spread: float = 2.0
-    positive: bool = True
-    """If false, the prior is normal rather than log-normal."""
-    is_length: bool = False
+    names: frozenset[str] | None = None
+    inputs: bool = False
 
+    def __contains__(self, name: str) -> bool:
+        return self.names is None or name in self.names
 
-def nested(prefix: str, values: Mapping[str, _Value]) -> dict[str, _Value]:
-    """The names under a prefix, as scikit-learn nests them. An empty prefix changes nothing."""
-    return {f"{prefix}__{name}" if prefix else name: value for name, value in values.items()}
-
-
-def within(prefix: str, values: Mapping[str, _Value]) -> dict[str, _Value]:
-    """The inverse of `nested`."""
-    start = f"{prefix}__" if prefix else ""
-    return {name.removeprefix(start): value for name, value in values.items() if name.startswith(start)}
+    def within(self, prefix: str) -> Wanted:
+        """Return what is needed of the subkernel whose names have this prefix."""
+        if self.names is None:
+            return self
+        return Wanted(frozenset(within(prefix, dict.fromkeys(self.names))), self.inputs)
 
 
 def like(value: Any, by_feature: Array) -> Any:
-    """A derivative by each feature's copy of a parameter, in the shape of the parameter itself."""
+    """Turn the derivatives by each feature's copy of a parameter into one that has the parameter's own shape."""
     return by_feature.reshape(np.shape(value)) if np.size(value) > 1 else np.full(np.shape(value), by_feature.sum())[()]
 
 
-def differences(function: Callable[[Array], float], value: Any) -> Any:
-    """Central differences of a function of a positive number or vector."""
-    value = np.asarray(value, float)
-    steps = (_STEP * np.eye(value.size)).reshape(value.size, *value.shape)
-    changes = [function((value * (1 + step))[()]) - function((value * (1 - step))[()]) for step in steps]
-    return np.reshape(changes, value.shape) / (2 * _STEP * np.where(value != 0, value, 1))
+def tile_gradient(kernel: Kernel, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+    """Differentiate sum(weights * tile) by the kernel's own formulas, and by finite differences where it has none."""
+    gradient = kernel.weighted_gradient(X, Y, weights, wanted)
+    values = hyperparameter_values(kernel)
+    missing = {name: value for name, value in values.items() if name in wanted and name not in gradient.parameters}
+    if missing:
+        gradient.parameters.update(_parameter_differences(kernel, missing, X, Y, weights))
+    if wanted.inputs and gradient.x is None:
+        gradient.x = row_differences(lambda rows: kernel_tile(kernel, rows, Y), X, weights)
+    if wanted.inputs and gradient.y is None:
+        gradient.y = row_differences(lambda columns: kernel_tile(kernel, X, columns).T, Y, weights.T)
+    return gradient
 
 
-def row_differences(weighted_sums: Callable[[Array], Array], X: Array) -> Array:
-    """Central differences, by every entry of X, of a function whose i-th result depends on row i alone."""
-    out = np.empty_like(X)
-    for feature in np.ndindex(X.shape[1:]):
-        column, step = (slice(None), *feature), np.zeros_like(X)
-        step[column] = size = _STEP * (X[column].std() or np.abs(X[column]).max() or 1.0)
-        out[column] = (weighted_sums(X + step) - weighted_sums(X - step)) / (2 * size)
-    return out
+def _parameter_differences(
+    kernel: Kernel, values: Mapping[str, Any], X: Array, Y: Array, weights: Array
+) -> dict[str, Any]:
+    """Differentiate sum(weights * tile) numerically by these hyperparameters. An infinite one gets the slope 0."""
+    ranges, unmoved = hyperparameter_ranges(kernel), kernel_tile(kernel, X, Y).reshape(1, -1)
+
+    def by_entry(name: str, index: int) -> float:
+        entries = np.array(values[name], float)
+        point = entries.flat[index]
+        if not np.isfinite(point):
+            return 0.0
+
+        def moved_tile(chosen: Array, moved: Array) -> Array:
+            entries.flat[index] = moved[0]
+            return kernel_tile(with_hyperparameters(kernel, {name: entries.copy()}), X, Y).reshape(1, -1)
+
+        scale = point if ranges[name] == POSITIVE and point > 0 else max(abs(point), 1.0)
+        return float(np.vdot(weights, slopes(moved_tile, np.array([point]), unmoved, scale, ranges[name])))
+
+    return {
+        name: np.reshape([by_entry(name, index) for index in range(np.size(value))], np.shape(value))[()]
+        for name, value in values.items()
+    }
+
+
+def contracted_gradient(
+    kernel: Kernel,
+    X: Array,
+    Y: Array,
+    weights: Callable[[tiles.Tile], Array],
+    work: list[tiles.Tile],
+    *,
+    names: Collection[str] | None = None,
+    inputs: bool = False,
+) -> Gradient:
+    """Differentiate the sum of weights times the kernel over the tiles in `work`, on all threads.
+
+    If `names` are given, the result holds the derivatives by those hyperparameters alone. With `inputs`, it also holds
+    those by X.
+    """
+    wanted = Wanted(None if names is None else frozenset(names), inputs)
+    finite = {name: value for name, value in hyperparameter_values(kernel).items() if np.all(np.isfinite(value))}
+    total = Gradient({name: 0.0 * value for name, value in finite.items() if name in wanted})
+    total.x = np.zeros_like(X) if inputs else None
+
+    def compute(tile: tiles.Tile) -> Gradient:
+        return tile_gradient(kernel, X[tile[0]], Y[tile[1]], np.ascontiguousarray(weights(tile)), wanted)
+
+    def add(tile: tiles.Tile, part: Gradient) -> None:
+        total.add({name: value for name, value in part.parameters.items() if name in wanted})
+        if inputs:
+            total.x[tile[0]] += part.x
+
+    threads.run(compute, work, add)
+    return total

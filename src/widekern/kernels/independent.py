@@ -1,14 +1,17 @@
 """Several independent latent functions, as one kernel on inputs that carry the function's number."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.gram import tiles
-from widekern.kernels.base import BuiltIn, Kernel, check_kernel, flat
-from widekern.kernels.gradients import Gradient, Guess, nested
+from widekern.kernels.base import BuiltIn, Kernel, check_kernel
+from widekern.kernels.evaluation import kernel_tile
+from widekern.kernels.gradients import Gradient, Wanted, tile_gradient
+from widekern.kernels.nesting import nested
+from widekern.kernels.parameters import Guess, hyperparameter_values, suggested_priors
+from widekern.kernels.rows import flat
 
 
 def stacked(X: Array, count: int) -> Array:
@@ -22,21 +25,21 @@ class Independent(BuiltIn):
     def __init__(self, parts: Kernel | Sequence[Kernel]) -> None:
         self.parts = parts
 
-    def _check(self) -> None:
-        for kernel in self._children().values():
+    def validate_arguments(self) -> None:
+        for kernel in self.named_subkernels().values():
             check_kernel("each kernel in a list", kernel)
 
-    def _children(self) -> dict[str, Kernel]:
+    def named_subkernels(self) -> dict[str, Kernel]:
         return (
             {"": self.parts} if isinstance(self.parts, Kernel) else {str(k): part for k, part in enumerate(self.parts)}
         )
 
-    def _with_children(self, children: dict[str, Kernel]) -> Kernel:
-        return Independent(children[""] if "" in children else list(children.values()))
+    def with_subkernels(self, subkernels: Mapping[str, Kernel]) -> "Independent":
+        return Independent(subkernels[""] if "" in subkernels else list(subkernels.values()))
 
     def _latents(self, *sets: Array) -> Iterator[tuple[str, Kernel, list[Array]]]:
         """For each function that all the sets use: its prefix, its kernel, and which rows of each are its own."""
-        children = self._children()
+        children = self.named_subkernels()
         for number in np.unique(sets[0][:, -1]):
             name = "" if "" in children else str(int(number))
             if name not in children:
@@ -45,25 +48,35 @@ class Independent(BuiltIn):
             if all(map(len, rows)):
                 yield name, children[name], rows
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def subkernel_inputs(self, X: Array) -> dict[str, Array]:
+        return {name: X[rows, :-1] for name, _, (rows,) in self._latents(X)}
+
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         out[...] = 0
         for _, kernel, (i, j) in self._latents(X, Y):
-            out[np.ix_(i, j)] = tiles.computed_tile(kernel._fill, X[i, :-1], Y[j, :-1], out.dtype)
+            out[np.ix_(i, j)] = kernel_tile(kernel, X[i, :-1], Y[j, :-1], out.dtype)
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         out = np.empty(len(X))
         for _, kernel, (i,) in self._latents(X):
-            out[i] = kernel._diag(X[i, :-1])
+            out[i] = kernel.unchecked_diag(X[i, :-1])
         return out
 
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
-        gradient = Gradient()
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        gradient = Gradient({name: np.zeros_like(value)[()] for name, value in hyperparameter_values(self).items()})
         for name, kernel, (i, j) in self._latents(X, Y):
-            gradient.add(nested(name, kernel._contract(X[i, :-1], Y[j, :-1], weights[np.ix_(i, j)], False).parameters))
+            gradient.add(
+                nested(
+                    name,
+                    tile_gradient(
+                        kernel, X[i, :-1], Y[j, :-1], weights[np.ix_(i, j)], Wanted(wanted.within(name).names)
+                    ).parameters,
+                )
+            )
         return gradient
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         guesses: dict[str, Guess] = {}
         for name, kernel, (i,) in self._latents(X):
-            guesses |= nested(name, kernel._guess(X[i, :-1], variance))
+            guesses |= nested(name, suggested_priors(kernel, X[i, :-1], variance))
         return guesses

@@ -11,8 +11,10 @@ from widekern._checks import check_positive, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute.dense import squared_norms
-from widekern.kernels.base import BuiltIn, flat
-from widekern.kernels.gradients import Gradient, Guess
+from widekern.kernels.base import BuiltIn
+from widekern.kernels.gradients import Gradient, Wanted
+from widekern.kernels.parameters import Guess
+from widekern.kernels.rows import flat
 
 _MOST_TERMS = 64
 
@@ -29,9 +31,9 @@ class Hermite(BuiltIn):
     def __init__(self, coefficients: Sequence[float] | Array = (0.125,) * 8, bias_variance: float = 0.0) -> None:
         self.coefficients = coefficients
         self.bias_variance = bias_variance
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         values = finite_array("coefficients", self.coefficients)
         if values.ndim != 1 or len(values) > _MOST_TERMS or values.min() < 0:
             raise InputError(f"coefficients must be a list of up to {_MOST_TERMS} numbers that are not negative")
@@ -39,7 +41,7 @@ class Hermite(BuiltIn):
 
     def activation(self, z: ArrayLike, signs: ArrayLike = 1.0) -> Array:
         """sum_k signs[k] sqrt(coefficients[k] / k!) He_k(z). The kernel is the same for any choice of the signs."""
-        self._check()
+        self.validate_arguments()
         values = np.asarray(self.coefficients, float)
         if np.shape(signs) not in ((), values.shape) or np.any(np.abs(signs) != 1):
             raise InputError(f"signs must be {len(values)} numbers, each 1 or -1")
@@ -57,17 +59,17 @@ class Hermite(BuiltIn):
         lengths = np.where(lengths > 0, lengths, 1)[:, None]
         return (lifted / lengths).astype(X.dtype), lengths
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         r = self._directions(X)[0] @ self._directions(Y)[0].T
         out[...] = 0
         for value in reversed(np.asarray(self.coefficients, out.dtype)):
             out *= r
             out += value
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         return np.full(len(X), np.sum(self.coefficients, dtype=np.float64))
 
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         (U, x_lengths), (V, y_lengths) = self._directions(X), self._directions(Y)
         r, term, by_coefficients = U @ V.T, weights.copy(), []
         for _ in self.coefficients:
@@ -82,7 +84,7 @@ class Hermite(BuiltIn):
         parameters = {"coefficients": np.array(by_coefficients), "bias_variance": by_bias}
         return Gradient(parameters, by_x[:, :-1].reshape(X.shape), by_y[:, :-1].reshape(Y.shape))
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         count, size = len(self.coefficients), squared_norms(flat(X)).mean() / X[0].size
         return {
             "coefficients": Guess(np.full(count, (variance or 1.0) / count), 3.0),

@@ -18,10 +18,14 @@ from widekern.compute import lane_duals
 from widekern.compute.jets import Jet
 from widekern.compute.vectors import lane_count
 from widekern.gram import memory, threads, tiles
+from widekern.gram.gpu import gpu_tiles
 from widekern.gram.jobs import TileMaker
-from widekern.kernels.base import BuiltIn, as_rows, flat
+from widekern.gram.sources import footprint_of
+from widekern.kernels.base import BuiltIn
 from widekern.kernels.dense import DenseNetwork
-from widekern.kernels.gradients import Gradient
+from widekern.kernels.evaluation import planned
+from widekern.kernels.gradients import Gradient, Wanted
+from widekern.kernels.rows import as_rows, flat
 from widekern.layers.activations import Activation, LayerNorm, Step, as_layers
 from widekern.layers.base import Layer, LayerLike, LayerState, build_all, follow_all, position
 from widekern.layers.finite import FiniteNetwork
@@ -75,14 +79,14 @@ class Network(BuiltIn):
     convolution or pooling flattens its input.
     """
 
-    _is_network = True
+    is_network_limit = True
 
     def __init__(self, layers: Sequence[LayerLike], kind: str = "nngp") -> None:
         self.layers = layers
         self.kind = kind
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         check_choice("kind", self.kind, ("nngp", "ntk"))
         layers = as_layers(self.layers)
         if not 1 <= len(self._parts()) <= MAX_LAYERS:
@@ -151,29 +155,22 @@ class Network(BuiltIn):
         layers = layers[1:] if isinstance(layers[0], Flatten) else layers
         return _Chain(layers, ntk) if _Chain.covers(layers) else None
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         if chain := self._chain(ntk=self.kind == "ntk"):
-            chain._fill(X, Y, out)
+            chain.fill_tile(X, Y, out)
         else:
             out[...] = self._general_tile(X, Y, self._planes)[-1]
 
-    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
-        from widekern.kernels import fused
-
-        if chain := self._chain(ntk=self.kind == "ntk"):
-            return chain._on_gpu(X, Y)
-        return fused.any_network(self._limit(X), flat(X), flat(Y), self._planes)
-
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         chain = self._chain(ntk=self.kind == "ntk")
-        return (chain._contract if chain and inputs else super()._contract)(X, Y, weights, inputs)
+        return chain.weighted_gradient(X, Y, weights, wanted) if chain and wanted.inputs else Gradient()
 
     def _general_tile(self, X: Array, Y: Array, planes: int) -> Array:
         return self._limit(X).tile(np.ascontiguousarray(flat(X)), flat(Y), planes, threads.checkpoint)
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         if chain := self._chain(ntk=self.kind == "ntk"):
-            return chain._diag(X)
+            return chain.unchecked_diag(X)
         limit, out, planes = self._limit(X), np.empty(len(X)), self._planes
         memory.require(limit.work_bytes(planes), memory.budget(None), "this network", "use smaller images")
 
@@ -186,27 +183,18 @@ class Network(BuiltIn):
         threads.run(compute, tiles.split(len(X), lane_count(np.dtype(np.float32))))
         return out
 
-    def _footprint(self, X: Array) -> tiles.Footprint:
-        if self._chain(ntk=False):
-            return super()._footprint(X)
-        limit = self._limit(X)
-        edge = min(max(math.isqrt(_PAIRS_PER_TILE // limit.cost), _SHORTEST_EDGE), _LONGEST_EDGE)
-        return tiles.Footprint(
-            limit.work_bytes(self._planes), 3 * (limit.factors_per_row + X[0].size), tiles.round_edge(edge), edge // 3
-        )
-
     def nngp_and_ntk(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, memory_limit: MemoryLimit = None
     ) -> tuple[Array, Array]:
         """Both kernels, from one pass. It takes the inputs of a call to the network."""
         tangent = Network(self.layers, "ntk")
-        rows, columns, edge = tangent._planned(X, Y, memory_limit, results=2)
+        rows, columns, edge = planned(tangent, X, Y, memory_limit, results=2)
         out = np.empty((2, len(rows), len(columns)), rows.dtype)
         chain = tangent._chain(ntk=True)
 
         def compute(tile: tiles.Tile) -> None:
             if chain:
-                chain._fill(rows[tile[0]], columns[tile[1]], out[1][tile], out[0][tile])
+                chain.fill_tile(rows[tile[0]], columns[tile[1]], out[1][tile], out[0][tile])
             else:
                 out[:, *tile] = tangent._general_tile(rows[tile[0]], columns[tile[1]], planes=2)
             for plane in out if Y is None else ():
@@ -219,11 +207,31 @@ class Network(BuiltIn):
 
     def finite(self, width: int = 512, random_state: Any = None) -> FiniteNetwork:
         """A random network with this architecture: call it for outputs, or its `kernel` for a Monte Carlo estimate."""
-        self._check()
+        self.validate_arguments()
         check_integer("width", width, 1)
         seed = int(check_random_state(random_state).randint(2**31))
         arrange = partial(_arranged, Network(list(self.layers)))
         return FiniteNetwork(as_layers(self.layers), arrange, self.kind == "ntk", width, seed)
+
+
+@footprint_of.register
+def _footprint_of_network(network: Network, X: Array) -> tiles.Footprint:
+    if network._chain(ntk=False):
+        return tiles.Footprint.of_rows(X)
+    limit = network._limit(X)
+    edge = min(max(math.isqrt(_PAIRS_PER_TILE // limit.cost), _SHORTEST_EDGE), _LONGEST_EDGE)
+    return tiles.Footprint(
+        limit.work_bytes(network._planes), 3 * (limit.factors_per_row + X[0].size), tiles.round_edge(edge), edge // 3
+    )
+
+
+@gpu_tiles.register
+def _network_on_gpu(network: Network, X: Array, Y: Array) -> TileMaker:
+    from widekern.kernels import fused
+
+    if chain := network._chain(ntk=network.kind == "ntk"):
+        return gpu_tiles(chain, X, Y)
+    return fused.any_network(network._limit(X), flat(X), flat(Y), network._planes)
 
 
 def _arranged(network: Network, X: ArrayLike) -> tuple[Array, int]:

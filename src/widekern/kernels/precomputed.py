@@ -31,10 +31,10 @@ class Precomputed(BuiltIn):
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         out[...] = self.matrix[np.ix_(_positions(X), _positions(Y))]
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         if not self.matrix.size:
             raise InputError("this needs the precomputed matrix, which a model file does not keep; fit again")
         return np.diagonal(self.matrix)[_positions(X)]
@@ -46,10 +46,10 @@ class Stored(BuiltIn):
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         out[...] = self.entry.take(_positions(X), _positions(Y))
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         return self.entry.diagonal(_positions(X))
 
 

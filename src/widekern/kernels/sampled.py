@@ -20,10 +20,12 @@ from widekern._types import Array
 from widekern.compute.dense import squared_norms
 from widekern.gram import memory, tiles
 from widekern.kernels import spectra
-from widekern.kernels.base import BuiltIn, Kernel, as_rows, check_kernel, flat
+from widekern.kernels.base import BuiltIn, Kernel, check_kernel
 from widekern.kernels.classic import Polynomial
 from widekern.kernels.dense import Stochastic
+from widekern.kernels.evaluation import checked_diag, kernel_tile, planned
 from widekern.kernels.precomputed import check_symmetric
+from widekern.kernels.rows import as_rows, flat
 from widekern.layers.activations import BY_NAME
 
 _BATCHES = 64
@@ -31,7 +33,7 @@ _FEWEST_EFFECTIVE = 30
 _NUMBERS_AT_A_TIME = 2**18
 
 
-class _Sampled(BuiltIn):
+class Sampled(BuiltIn):
     activation: str
     n_samples: int
     random_state: int
@@ -43,7 +45,7 @@ class _Sampled(BuiltIn):
     def _outer(self) -> Kernel:
         return Stochastic(self.activation, depth=1)
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         check_choice("activation", self.activation, BY_NAME)
         check_integer("n_samples", self.n_samples, 4)
         check_integer("random_state", self.random_state, 0, 2**32 - 1)
@@ -52,37 +54,36 @@ class _Sampled(BuiltIn):
         bands = tiles.split(len(X), max(_NUMBERS_AT_A_TIME // self.n_samples, 1))
         return np.concatenate([self._sample(flat(X[band]).astype(np.float64)) for band in bands], dtype=X.dtype)
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
-        self._outer()._fill(flat(self._features(X)), flat(self._features(Y)), out)
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
+        self._outer().fill_tile(flat(self._features(X)), flat(self._features(Y)), out)
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         memory.require(32 * X[0].size * self.n_samples, memory.budget(None), "this kernel's samples", "lower n_samples")
-        return np.concatenate([self._outer()._diag(flat(self._features(X[band]))) for band in tiles.split(len(X), 256)])
+        return np.concatenate(
+            [self._outer().unchecked_diag(flat(self._features(X[band]))) for band in tiles.split(len(X), 256)]
+        )
 
-    def _footprint(self, X: Array) -> tiles.Footprint:
-        return super()._footprint(X)._replace(numbers_per_row=4 * X[0].size + 6 * self.n_samples, longest_edge=2048)
 
-
-class _Averaged(_Sampled):
+class _Averaged(Sampled):
     """A sampled kernel whose samples are independent, so that their scatter gives its error."""
 
     def standard_error(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
         """The Monte Carlo standard error of each entry, by the jackknife over 64 groups of samples."""
-        rows, columns, _ = self._planned(finite_array("X", X), Y, None, results=4)
+        rows, columns, _ = planned(self, finite_array("X", X), Y, None, results=4)
         fx, fy, outer = self._features(rows), self._features(columns), self._outer()
         groups = np.array_split(np.arange(self.n_samples), min(_BATCHES, self.n_samples))
-        whole, total, squares = tiles.computed_tile(outer._fill, flat(fx), flat(fy), np.float64), 0.0, 0.0
+        whole, total, squares = kernel_tile(outer, flat(fx), flat(fy), np.float64), 0.0, 0.0
         for group in groups:
             rescale = math.sqrt(self.n_samples / (self.n_samples - len(group)))
             parts = (rescale * flat(np.delete(features, group, axis=1).copy()) for features in (fx, fy))
-            change: Any = tiles.computed_tile(outer._fill, next(parts), next(parts), np.float64) - whole
+            change: Any = kernel_tile(outer, next(parts), next(parts), np.float64) - whole
             total, squares = total + change, squares + change**2
         return np.sqrt(np.maximum(squares - total**2 / len(groups), 0) * (1 - 1 / len(groups)))
 
     def effective_sample_size(self, X: ArrayLike) -> Array:
         """For each row, how many equal samples would be worth as much as those behind its own variance."""
         rows = as_rows("X", X).astype(np.float64)
-        self._checked_diag(rows)
+        checked_diag(self, rows)
         return _effective(np.sum(self._features(rows) ** 2, axis=2))
 
 
@@ -127,10 +128,10 @@ class Bochner(_Averaged):
         self.random_state = random_state
         self.nu = nu
         self.factorised = factorised
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
-        super()._check()
+    def validate_arguments(self) -> None:
+        super().validate_arguments()
         if not callable(self.covariance):
             check_choice("covariance, unless it is a function,", self.covariance, spectra.COVARIANCES)
         check_positive("length_scale", self.length_scale)
@@ -141,7 +142,7 @@ class Bochner(_Averaged):
             self.covariance, self.factorised, float(self.length_scale), d, self.n_samples, self.random_state
         )
 
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         if callable(self.covariance) and (size := _effective(self._frequencies(X[0].size)[1])) < min(
             _FEWEST_EFFECTIVE, self.n_samples / 2
         ):
@@ -151,7 +152,7 @@ class Bochner(_Averaged):
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return super()._diag(X)
+        return super().unchecked_diag(X)
 
     def _sample(self, X: Array) -> Array:
         activation, norms = BY_NAME[self.activation], squared_norms(X)[:, None]
@@ -180,10 +181,10 @@ class RandomLayer(_Averaged):
         self.activation = activation
         self.n_samples = n_samples
         self.random_state = random_state
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
-        super()._check()
+    def validate_arguments(self) -> None:
+        super().validate_arguments()
         check_choice("distribution", self.distribution, spectra.WEIGHTS)
 
     def _outer(self) -> Kernel:
@@ -194,7 +195,7 @@ class RandomLayer(_Averaged):
         return BY_NAME[self.activation](X @ weights)[..., None] / math.sqrt(self.n_samples)
 
 
-class MonteCarlo(_Sampled):
+class MonteCarlo(Sampled):
     """The two-layer stochastic kernel for any covariance C, by the double sum of Theorem 1 (Hazan and Jaakkola 2015).
 
     `covariance` is a kernel, or a function of two sets of weight vectors that returns their matrix. Unlike
@@ -213,14 +214,14 @@ class MonteCarlo(_Sampled):
         self.activation = activation
         self.n_samples = n_samples
         self.random_state = random_state
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
-        super()._check()
+    def validate_arguments(self) -> None:
+        super().validate_arguments()
         if isinstance(self.covariance, Kernel) or not callable(self.covariance):
             check_kernel("covariance, unless it is a function,", self.covariance)
 
-    def _children(self) -> dict[str, Kernel]:
+    def named_subkernels(self) -> dict[str, Kernel]:
         return {}  # the covariance's own parameters would cost a factorisation for each step of a fit
 
     def _sample(self, X: Array) -> Array:

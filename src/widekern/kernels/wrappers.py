@@ -11,11 +11,14 @@ from scipy import special
 from widekern._checks import check_choice, check_integer, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.gram import tiles
-from widekern.gram.jobs import TileMaker
-from widekern.kernels.base import BuiltIn, Kernel, check_kernel, flat
+from widekern.kernels.base import BuiltIn, Kernel, check_kernel
 from widekern.kernels.classic import RBF, scales, spreads
-from widekern.kernels.gradients import Gradient, Guess, like, nested, row_differences
+from widekern.kernels.differences import row_differences
+from widekern.kernels.evaluation import kernel_tile
+from widekern.kernels.gradients import Gradient, Wanted, like, tile_gradient
+from widekern.kernels.nesting import nested
+from widekern.kernels.parameters import Guess, suggested_priors, with_hyperparameters
+from widekern.kernels.rows import flat
 
 _WARPS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
     "log": (np.log, lambda x: 1 / x),
@@ -25,10 +28,12 @@ _WARPS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
 }
 
 
-class _Mapped(BuiltIn):
+class Mapped(BuiltIn):
     """inner(map(x), map(y))."""
 
     kernel: Kernel
+    _prefix = "kernel"
+    """What the names of the inner kernel's hyperparameters begin with."""
 
     @abstractmethod
     def _map(self, X: Array) -> Array:
@@ -41,43 +46,38 @@ class _Mapped(BuiltIn):
     def _inner(self) -> Kernel:
         return self.kernel
 
-    def _named(self, values: dict[str, Any]) -> dict[str, Any]:
-        return nested("kernel", values)
-
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         check_kernel("kernel", self.kernel)
+
+    def subkernel_inputs(self, X: Array) -> dict[str, Array]:
+        return {name: self._mapped(X) for name in self.named_subkernels()}
 
     def _mapped(self, X: Array) -> Array:
         return np.ascontiguousarray(self._map(X), dtype=X.dtype)
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
-        self._inner()._fill(self._mapped(X), self._mapped(Y), out)
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
+        self._inner().fill_tile(self._mapped(X), self._mapped(Y), out)
 
-    def _on_gpu(self, X: Array, Y: Array) -> TileMaker:
-        return self._inner()._on_gpu(self._mapped(X), self._mapped(Y))
-
-    def _diag(self, X: Array) -> Array:
+    def unchecked_diag(self, X: Array) -> Array:
         mapped = self._mapped(X)
-        return self._inner()._diag(mapped) if np.isfinite(mapped).all() else np.full(len(X), np.inf)
+        return self._inner().unchecked_diag(mapped) if np.isfinite(mapped).all() else np.full(len(X), np.inf)
 
-    def _footprint(self, X: Array) -> tiles.Footprint:
-        return super()._footprint(X).either(self._inner()._footprint(self._mapped(X[:1])))
-
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
-        inputs |= bool(self.hyperparameters)
-        inner = self._inner()._contract(self._mapped(X), self._mapped(Y), weights, inputs)
-        gradient = Gradient(self._named(inner.parameters))
-        if inputs:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        moves_inputs = any(name in wanted for name in self.hyperparameters)
+        wanted = Wanted(wanted.names, wanted.inputs or moves_inputs)
+        inner = tile_gradient(self._inner(), self._mapped(X), self._mapped(Y), weights, wanted.within(self._prefix))
+        gradient = Gradient(nested(self._prefix, inner.parameters))
+        if wanted.inputs:
             (from_x, gradient.x), (from_y, gradient.y) = self._pull_back(X, inner.x), self._pull_back(Y, inner.y)
             gradient.add(from_x)
             gradient.add(from_y)
         return gradient
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        return self._named(self._inner()._guess(self._mapped(X), variance))
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        return nested(self._prefix, suggested_priors(self._inner(), self._mapped(X), variance))
 
 
-class Scaled(_Mapped):
+class Scaled(Mapped):
     """kernel(x / length_scale, y / length_scale). `length_scale` is a number, or one per feature."""
 
     hyperparameters = ("length_scale",)
@@ -85,10 +85,10 @@ class Scaled(_Mapped):
     def __init__(self, kernel: Kernel, length_scale: ArrayLike = 1.0) -> None:
         self.kernel = kernel
         self.length_scale = length_scale
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
-        super()._check()
+    def validate_arguments(self) -> None:
+        super().validate_arguments()
         scales("length_scale", self.length_scale)
 
     def _map(self, X: Array) -> Array:
@@ -98,22 +98,22 @@ class Scaled(_Mapped):
         by_x = self._map(by_mapped)
         return {"length_scale": like(self.length_scale, -flat(by_x * self._map(X)).sum(axis=0))}, by_x
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         centre = spreads(X, self.length_scale)
-        inner = self.kernel._guess(self._with({"length_scale": centre})._mapped(X), variance)
-        return {"length_scale": Guess(centre, is_length=True), **self._named(inner)}
+        inner = suggested_priors(self.kernel, with_hyperparameters(self, {"length_scale": centre})._mapped(X), variance)
+        return {"length_scale": Guess(centre, is_length=True, inputs=flat(X)), **nested(self._prefix, inner)}
 
 
-class Columns(_Mapped):
+class Columns(Mapped):
     """A kernel on some of the features: `columns` is a position, or a list of them."""
 
     def __init__(self, kernel: Kernel, columns: int | Sequence[int]) -> None:
         self.kernel = kernel
         self.columns = columns
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
-        super()._check()
+    def validate_arguments(self) -> None:
+        super().validate_arguments()
         _positions(self.columns)
 
     def _map(self, X: Array) -> Array:
@@ -134,7 +134,7 @@ def _positions(columns: int | Sequence[int], X: Array | None = None) -> Array:
     return positions
 
 
-class Warped(_Mapped):
+class Warped(Mapped):
     """A kernel on warped inputs.
 
     `warp` is "log", "log1p", "logit", "sqrt", or a function of each number. It applies to `columns`, by default
@@ -147,10 +147,10 @@ class Warped(_Mapped):
         self.kernel = kernel
         self.warp = warp
         self.columns = columns
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
-        super()._check()
+    def validate_arguments(self) -> None:
+        super().validate_arguments()
         if not callable(self.warp):
             check_choice("warp, unless it is a function,", self.warp, _WARPS)
 
@@ -176,29 +176,24 @@ class Warped(_Mapped):
         return {}, by_x.reshape(X.shape)
 
 
-class Periodic(_Mapped):
-    """exp(-2 sum_k sin^2(pi (x_k - y_k) / period) / length_scale^2). `period` is a number, or one per feature.
-
-    A fit refines the period but does not search for it: give one that is close.
-    """
+class Periodic(Mapped):
+    """exp(-2 sum_k sin^2(pi (x_k - y_k) / period) / length_scale^2). `period` is a number, or one per feature."""
 
     hyperparameters = ("period", "length_scale")
+    _prefix = ""
 
     def __init__(self, period: ArrayLike = 1.0, length_scale: float = 1.0) -> None:
         self.period = period
         self.length_scale = length_scale
-        self._check()
+        self.validate_arguments()
 
-    def _check(self) -> None:
+    def validate_arguments(self) -> None:
         scales("period", self.period)
         if scales("length_scale", self.length_scale).ndim:
             raise InputError("a periodic kernel has one length_scale; multiply kernels on separate Columns for more")
 
     def _inner(self) -> Kernel:
         return RBF(self.length_scale)
-
-    def _named(self, values: dict[str, Any]) -> dict[str, Any]:
-        return dict(values)
 
     def _phases(self, X: Array) -> Array:
         return flat(X) * (2 * np.pi / scales("period", self.period, X)).reshape(1, -1)
@@ -213,8 +208,8 @@ class Periodic(_Mapped):
         by_period = -(by_phases * phases).sum(axis=0) / np.asarray(self.period)
         return {"period": like(self.period, by_period)}, self._phases(by_phases).reshape(X.shape)
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        return {"period": Guess(self.period, 0.5), "length_scale": Guess(1.0, 1.5)}
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
+        return {"period": Guess(self.period, 0.5, is_period=True, inputs=flat(X)), "length_scale": Guess(1.0, 1.5)}
 
 
 class Envelope(BuiltIn):
@@ -236,12 +231,17 @@ class Envelope(BuiltIn):
         self.b = b
         self.column = column
         self.function = function
-        self._check()
+        self.validate_arguments()
 
-    def _own_hyperparameters(self) -> tuple[str, ...]:
-        return () if self.function else ("a", "b")
+    @property
+    def hyperparameters(self) -> dict[str, str]:  # type: ignore[override]
+        """The exponents, unless a function has replaced them."""
+        return {} if self.function else {"a": "signed", "b": "signed"}
 
-    def _check(self) -> None:
+    def subkernel_inputs(self, X: Array) -> dict[str, Array]:
+        return {"kernel": X}
+
+    def validate_arguments(self) -> None:
         check_kernel("kernel", self.kernel)
         check_integer("column", self.column, 0)
         if finite_array("(a, b)", [self.a, self.b]).ndim > 1 or not (self.function is None or callable(self.function)):
@@ -263,41 +263,38 @@ class Envelope(BuiltIn):
             raise InputError(f"the envelope x^{self.a:g} (1 - x)^{self.b:g} is not finite at x = {x[undefined][0]:g}")
         return values
 
-    def _fill(self, X: Array, Y: Array, out: Array) -> None:
-        self.kernel._fill(X, Y, out)
+    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
+        self.kernel.fill_tile(X, Y, out)
         out *= self._envelope(X)[:, None]
         out *= self._envelope(Y)
 
-    def _diag(self, X: Array) -> Array:
-        return self.kernel._diag(X) * self._envelope(X) ** 2
+    def unchecked_diag(self, X: Array) -> Array:
+        return self.kernel.unchecked_diag(X) * self._envelope(X) ** 2
 
-    def _footprint(self, X: Array) -> tiles.Footprint:
-        return self.kernel._footprint(X)
-
-    def _contract(self, X: Array, Y: Array, weights: Array, inputs: bool) -> Gradient:
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         ex, ey = self._envelope(X), self._envelope(Y)
-        inner = self.kernel._contract(X, Y, weights * ex[:, None] * ey, inputs)
+        inner = tile_gradient(self.kernel, X, Y, weights * ex[:, None] * ey, wanted.within("kernel"))
         gradient = Gradient(nested("kernel", inner.parameters), inner.x, inner.y)
-        weighted = weights * tiles.computed_tile(self.kernel._fill, X, Y, np.float64)
+        weighted = weights * kernel_tile(self.kernel, X, Y, np.float64)
         for rows, own, by_envelope, by_rows in (X, ex, weighted @ ey, gradient.x), (Y, ey, ex @ weighted, gradient.y):
             if self.function is None:
                 x = self._column(rows)
                 low, high = np.where(x > 0, x, 1), np.where(x < 1, 1 - x, 1)
                 gradient.add({"a": by_envelope * own @ np.log(low), "b": by_envelope * own @ np.log(high)})
-                if inputs:
+                if wanted.inputs:
                     with np.errstate(all="ignore"):  # an infinite slope at an end counts as 0, like a cusp's
                         terms = [
                             self.a * x ** (self.a - 1) * (1 - x) ** self.b,
                             -self.b * x**self.a * (1 - x) ** (self.b - 1),
                         ]
                     flat(by_rows)[:, self.column] += by_envelope * np.nan_to_num(terms, posinf=0, neginf=0).sum(axis=0)
-            elif inputs:
-                flat(by_rows)[...] += by_envelope[:, None] * flat(row_differences(self._envelope, rows))
+            elif wanted.inputs:
+                by_rows += row_differences(lambda moved: self._envelope(moved)[:, None], rows, by_envelope[:, None])
         return gradient
 
-    def _guess(self, X: Array, variance: float | None) -> dict[str, Guess]:
+    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         size = float(np.mean(self._envelope(X) ** 2)) or 1.0
-        guesses = nested("kernel", self.kernel._guess(X, None if variance is None else variance / size))
+        guesses = nested("kernel", suggested_priors(self.kernel, X, None if variance is None else variance / size))
         if self.function is None:
             x = self._column(X)
             # An exponent must stay positive if an input lies on its zero, and cannot move if one lies beyond.

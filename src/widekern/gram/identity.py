@@ -72,6 +72,6 @@ def identity(kernel: Any, X: Array, Y: Array | None) -> bytes:
     for rows in ([X] if Y is None else [X, Y]) if describer.met_foreign_code else ():
         for band in tiles.split(len(rows), _PROBED_BAND):
             own = np.ascontiguousarray(rows[band], np.float64)
-            digest.update(tiles.computed_tile(kernel._fill, own, own[:_PROBED_COLUMNS], np.float64).data)
-            digest.update(kernel._diag(own).tobytes())
+            digest.update(tiles.computed_tile(kernel.fill_tile, own, own[:_PROBED_COLUMNS], np.float64).data)
+            digest.update(kernel.unchecked_diag(own).tobytes())
     return digest.digest()

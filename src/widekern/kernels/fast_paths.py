@@ -1,0 +1,62 @@
+"""How much memory the built-in kernels take, and how they run on a GPU. Networks register their own."""
+
+import numpy as np
+
+from widekern._types import Array
+from widekern.compute import radial
+from widekern.gram import tiles
+from widekern.gram.gpu import from_processor, gpu, gpu_tiles
+from widekern.gram.jobs import TileMaker
+from widekern.gram.sources import footprint_of
+from widekern.gram.tiles import Footprint
+from widekern.kernels.algebra import Constant, Pair
+from widekern.kernels.classic import Radial
+from widekern.kernels.rows import flat
+from widekern.kernels.sampled import Sampled
+from widekern.kernels.wrappers import Envelope, Mapped
+
+
+@footprint_of.register
+def _footprint_of_pair(kernel: Pair, X: Array) -> Footprint:
+    return footprint_of(kernel.k1, X).either(footprint_of(kernel.k2, X))
+
+
+@footprint_of.register
+def _footprint_of_mapped(kernel: Mapped, X: Array) -> Footprint:
+    return Footprint.of_rows(X).either(footprint_of(kernel._inner(), kernel._mapped(X[:1])))
+
+
+@footprint_of.register
+def _footprint_of_envelope(kernel: Envelope, X: Array) -> Footprint:
+    return footprint_of(kernel.kernel, X)
+
+
+@footprint_of.register
+def _footprint_of_sampled(kernel: Sampled, X: Array) -> Footprint:
+    return Footprint(fixed_bytes=0, numbers_per_row=4 * X[0].size + 6 * kernel.n_samples, longest_edge=2048)
+
+
+@gpu_tiles.register
+def _constant_on_gpu(kernel: Constant, X: Array, Y: Array) -> TileMaker:
+    return lambda tile: gpu().arrays.full(tiles.shape(tile), float(kernel.value), X.dtype)
+
+
+@gpu_tiles.register
+def _pair_on_gpu(kernel: Pair, X: Array, Y: Array) -> TileMaker:
+    first, second = gpu_tiles(kernel.k1, X, Y), gpu_tiles(kernel.k2, X, Y)
+    return lambda tile: kernel._operation(first(tile), second(tile))
+
+
+@gpu_tiles.register
+def _mapped_on_gpu(kernel: Mapped, X: Array, Y: Array) -> TileMaker:
+    rows = kernel._mapped(X)
+    return gpu_tiles(kernel._inner(), rows, rows if Y is X else kernel._mapped(Y))
+
+
+@gpu_tiles.register
+def _radial_on_gpu(kernel: Radial, X: Array, Y: Array) -> TileMaker:
+    from widekern.kernels import fused  # it imports CUDA
+
+    if kernel._kind() == radial.SQUARED_DISTANCE:
+        return from_processor(kernel, X, Y)
+    return fused.radial_profile(flat(X), flat(Y), np.asarray(kernel.length_scale, float), kernel._kind())
