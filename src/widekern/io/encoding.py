@@ -32,8 +32,9 @@ from widekern.models.scaling import ZCA, InputScaler
 from widekern.models.tables.columns import Column
 from widekern.models.tables.model import TableModel
 
+_PROTOCOL = ("Kernel", "Gradient", "Guess")
 _KERNELS = [
-    *(getattr(kernels, name) for name in kernels.__all__ if name[0].isupper() and name != "Kernel"),
+    *(getattr(kernels, name) for name in kernels.__all__ if name[0].isupper() and name not in _PROTOCOL),
     Sum,
     Product,
 ]

@@ -37,7 +37,7 @@ class Guess(NamedTuple):
     is_period : bool, default=False
         Whether the value is a period of the inputs.
     inputs : ndarray or None, default=None
-        For a length or a period, the flattened rows as the kernel that owns it sees them, after any choice of columns, warp or
+        For a length or a period, the flat rows that its own kernel sees, after any choice of columns, warp or
         scaling. The value is in their units, and a vector has one entry for each of their features.
     bounds : pair of float, default=(-inf, inf)
         The ends of a range that the value must stay within, in its own units.

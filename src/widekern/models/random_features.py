@@ -16,6 +16,7 @@ from widekern.compute.jets import Jet
 from widekern.gram import memory, tiles
 from widekern.kernels import Kernel, Stochastic
 from widekern.kernels.dense import DenseNetwork
+from widekern.kernels.operations import checked_diag, hyperparameter_values
 from widekern.layers.activations import Activation
 from widekern.models.scaling import ExampleTransformer
 
@@ -91,7 +92,9 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, ExampleTransformer):
     def _forward(self, x: Array, weights: Callable[[int, int], Array]) -> Array:
         """Carry features of the NNGP, and of the NTK if that is wanted, through the layers."""
         kernel = self.kernel_
-        layers: list[Any] = kernel._layers({name: Jet.of(value) for name, value in kernel._hyperparameters().items()})
+        layers: list[Any] = kernel._layers(
+            {name: Jet.of(value) for name, value in hyperparameter_values(kernel).items()}
+        )
         biased = not isinstance(layers[-1], Activation) and Jet.of(layers[-1].bias_variance).value > 0
         width = (self.n_components - biased) // (2 if kernel._ntk else 1)
         if width < 1:
@@ -116,7 +119,7 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, ExampleTransformer):
 
     def transform(self, X: ArrayLike) -> Array:
         rows = self._rows(X, reset=False)
-        self.kernel_._checked_diag(rows)
+        checked_diag(self.kernel_, rows)
         out = np.zeros((len(rows), self.n_components), rows.dtype)
         for band in tiles.split(len(rows), 2048):
             stored = iter(self.weights_)
