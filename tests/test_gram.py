@@ -74,7 +74,7 @@ def test_more_entries_than_32_bits_can_index(monkeypatch):
     X, ones = np.ones((n, 1), np.float32), np.ones((n, 1))
     X[-1] = 2
     monkeypatch.setattr(disk_store, "DISK_BYTES_PER_SECOND", 1e-9)
-    outer = SimpleNamespace(_fill=lambda X, Y, out: np.multiply(X, Y.T, out=out))
+    outer = SimpleNamespace(fill_tile=lambda X, Y, out: np.multiply(X, Y.T, out=out))
     assert_near(
         Triangle(Job(outer, X, None, "float64", 1024), 1024, 10**7).product(ones, "float64"), X * (n + 1.0), 1e-14
     )

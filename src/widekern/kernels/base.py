@@ -349,7 +349,7 @@ class Kernel(BaseEstimator, ABC):
         super().set_params(**{name: value for name, value in params.items() if name not in in_lists})
         if in_lists:
             nesting.check_names(type(self).__name__, in_lists, self.get_params())
-            vars(self).update(vars(nesting.with_values(self, in_lists)))
+            self.__dict__.update(vars(nesting.with_values(self, in_lists)))
         return self
 
     def __add__(self, other: Kernel | float) -> Kernel:
@@ -367,7 +367,7 @@ class Kernel(BaseEstimator, ABC):
 
     def __copy__(self) -> Self:
         kernel = object.__new__(type(self))
-        vars(kernel).update(vars(self))
+        kernel.__dict__.update(self.__dict__)
         return kernel
 
 
