@@ -15,6 +15,7 @@ from widekern.compute.dense import squared_norms
 from widekern.gram import memory, tiles
 from widekern.kernels.base import flat
 from widekern.models.base import check_example_shape
+from widekern.solvers.factor import square
 
 METHODS = ("standard", "unit", "global", "max")
 _FEWEST_PIXELS = 64
@@ -121,7 +122,7 @@ class ZCA(ExampleTransformer):
         self.mean_, covariance = rows.mean(axis=0, dtype=np.float64), np.zeros((size, size))
         for band in tiles.split(len(rows), 2048):
             centred = rows[band] - self.mean_
-            covariance += centred.T @ centred
+            covariance += square(centred.T)
         values, vectors = eigh(covariance / (np.trace(covariance) / size or 1.0), driver="evd")
         self.whitening_ = (vectors / np.sqrt(np.maximum(values, 0) + self.regularization)) @ vectors.T
         return self

@@ -7,7 +7,7 @@ from widekern._progress import track
 from widekern._types import Array
 from widekern.gram.triangle import Triangle, panel_sizes
 from widekern.solvers.base import Settings
-from widekern.solvers.factor import add_to_diagonal, cholesky, log_determinant, pivot_rounding, solve_lower
+from widekern.solvers.factor import add_to_diagonal, factorise_panels, log_determinant, pivot_rounding, solve_lower
 from widekern.solvers.plan import Plan
 from widekern.solvers.problem import Problem
 from widekern.solvers.system import TriangleSolver
@@ -20,20 +20,15 @@ class Cholesky:
         self._blocks, self._job = gram.blocks, gram.job
         self._panels = [gram.panel(rows, rows.stop) for rows in gram.blocks]
         rounding = pivot_rounding(diagonal + shift, gram.dtype)
+        for rows, panel in zip(self._blocks, self._panels, strict=True):
+            add_to_diagonal(panel[:, rows], gram.job.put(shift[rows]))
         with track("Factorising") as update:
-            for j, (columns, pivot) in enumerate(zip(self._blocks, self._panels, strict=True)):
-                done = pivot[:, : columns.start]
-                corner = pivot[:, columns] - done @ done.T
-                add_to_diagonal(corner, gram.job.put(shift[columns]))
-                pivot[:, columns] = corner = cholesky(corner, rounding[columns])
-                for panel in self._panels[j + 1 :]:
-                    rest = panel[:, columns] - panel[:, : columns.start] @ done.T
-                    panel[:, columns] = solve_lower(corner, rest.T).T
-                share = (j + 1) / len(self._blocks)
+            for columns in factorise_panels(self._blocks, self._panels, rounding):
+                share = columns.stop / len(shift)
                 update(share**2 * (3 - 2 * share))
 
     def solve(self, right: Array, enough: Callable[[float], bool]) -> Array:
-        """The solution, in one step."""
+        """Return the solution, by one substitution forwards and one backwards."""
         x = self._job.put(right.astype(self._job.dtype))
         pairs = list(zip(self._blocks, self._panels, strict=True))
         for rows, panel in pairs:
