@@ -10,7 +10,7 @@ from scipy.linalg import logm
 import widekern as wk
 from helpers import assert_near
 from widekern import InputError, kernels
-from widekern.models.gp import sizing
+from widekern.models.gp import fitting
 from widekern.solvers import krylov, neighbours
 
 KERNEL = kernels.Matern(1.5)
@@ -111,8 +111,8 @@ def test_a_gp_that_cannot_be_factorised_in_its_limit_iterates_within_it(rng):
 
 
 def test_hyperparameters_come_from_a_subset_and_the_posterior_from_all_rows(rng, monkeypatch):
-    monkeypatch.setattr(sizing, "DIRECT_ROWS", 200)
-    monkeypatch.setattr(sizing, "SEARCH_ROWS", 150)
+    monkeypatch.setattr(fitting, "DIRECT_ROWS", 200)
+    monkeypatch.setattr(fitting, "SEARCH_ROWS", 150)
     X, y, new = data(rng, 400)
     model = wk.GPRegressor(1.0 * KERNEL, normalize_y=False).fit(X, y)
     assert (model.report_.solver, model.report_.search_rows, model.report_.approximate) == (

@@ -1,47 +1,58 @@
-"""What the Gaussian process estimators share."""
+"""What the Gaussian process estimators share: the steps of a fit, and the state that a model file holds."""
+
+from __future__ import annotations
 
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widekern._checks import check_integer, check_positive
+from widekern._checks import check_positive
 from widekern._errors import InputError
+from widekern._state import State
 from widekern._types import Array
-from widekern.kernels import Constant, Kernel, Matern, Scaled
-from widekern.kernels.algebra import Product
-from widekern.kernels.classic import spreads
-from widekern.kernels.gradients import Guess, nested
+from widekern.kernels import Kernel, Scaled
+from widekern.kernels.gradients import nested
 from widekern.kernels.independent import Independent
-from widekern.kernels.operations import (
-    checked_diag,
-    hyperparameter_values,
-    suggested_priors,
-)
+from widekern.kernels.operations import hyperparameter_values, subkernels
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
-from widekern.models.gp import search, sizing
-from widekern.models.gp.iterative import IterativePosterior
-from widekern.models.gp.likelihood import NOISE, Likelihood
-from widekern.models.gp.low_rank import ROWS_NOT_KEPT, LowRankPosterior
-from widekern.models.gp.posterior import Posterior
-from widekern.models.gp.priors import Space
-from widekern.solvers.low_rank import landmark_count
+from widekern.models.gp import fitting, search
+from widekern.models.gp.data import TrainingData
+from widekern.models.gp.gaussian import NOISE
+from widekern.models.gp.low_rank import ROWS_NOT_KEPT
+from widekern.models.gp.marginal import ExactMarginalLikelihood
+from widekern.models.gp.observations import Observations
+from widekern.models.gp.protocols import Inference, Likelihood, Posterior, Process, Solution
+from widekern.models.gp.selection import choose_inference, inference_for
+from widekern.solvers.cholesky import CholeskySolver
+from widekern.solvers.registry import get_solver
+from widekern.solvers.report import Report
 
-MOST_LENGTH_SCALES = 32
-_NOISE_SHARE, _NOISE_SPREAD = 0.01, 3.0
-_POSTERIORS = {kind.solver: kind for kind in (Posterior, IterativePosterior, LowRankPosterior)}
+STATE_VERSION = 2
+"""Version 1 did not keep the prior mean or the pseudocount apart from the estimator's parameters."""
+
+
+class Fit(NamedTuple):
+    """One round of choosing hyperparameters and conditioning on the data."""
+
+    inference: Inference
+    hyperparameters: fitting.Hyperparameters
+    solution: Solution
 
 
 class GaussianProcess(KernelModel):
-    """A model whose hyperparameters maximise a Gaussian marginal likelihood."""
+    """A model whose hyperparameters maximise a marginal likelihood.
 
-    _state = (*KernelModel._state, "log_marginal_likelihood_", "log_prior_", "hyperparameters_", "priors_", "given_")
-    _occasional_state = ("landmarks_", "n_seen_", "triangles_")
+    A subclass turns its targets into training data and a likelihood, and turns the posterior into predictions.
+    """
+
+    _state = ("kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_", "_posterior")
+    _occasional_state = ("landmarks_", "n_seen_")
 
     priors: Mapping[str, Any] | None
     fixed: Sequence[str]
@@ -53,157 +64,162 @@ class GaussianProcess(KernelModel):
     n_landmarks: int | str
     search_rows: int | str
     hyperparameters_: dict[str, Any]
+    observations_: Observations
     _posterior: Posterior
 
     def _default_kernel(self, X: Array) -> Kernel:
-        """Matern 5/2 times a constant. It has a length scale for each feature, unless there are too many to fit."""
-        features = X[0].size
-        each = spreads(X, np.ones(features))
-        if features <= MOST_LENGTH_SCALES:
-            return Product(Constant(), Matern(each * features**0.5))
-        if X.ndim > 2:
-            return Product(Constant(), Matern(spreads(X, 1.0) * features**0.5))
-        return Product(Constant(), Scaled(Matern(features**0.5), each))
+        return fitting.default_kernel(X)
 
-    def _remember(self) -> None:
-        """Keep the settings that define the prior as they are now, since the evidence may be asked for much later."""
+    @abstractmethod
+    def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
+        """Return the training data and their likelihood, with any multiplicative errors scaled by the curve t0."""
+
+    def _remember_settings(self, **others: Any) -> None:
+        """Keep the settings that define the prior as they are now, so that changing them later changes no result."""
         if self.noise_variance != "auto":
             check_positive('noise_variance, unless it is "auto",', self.noise_variance, zero=True)
         self.given_ = {name: copy.deepcopy(getattr(self, name)) for name in ("kernel", NOISE, "priors", "fixed")}
+        self.given_ |= others
 
-    @abstractmethod
-    def _likelihood_for(self, t0: Array | None) -> tuple[Likelihood, float | None]:
-        """That of the training data, with multiplicative systematics scaled by t0; and the noise to start from."""
+    def _fit_round(self, kernel: Kernel, t0: Array | None = None, previous: Fit | None = None) -> Fit:
+        """Choose the hyperparameters, starting from those of a previous round if there is one, and condition."""
+        resources = self._resources()
+        data, likelihood = self._data_and_likelihood(t0)
+        inference = choose_inference(self.solver, self.n_landmarks, data, likelihood, resources)
+        inference.check(data, likelihood, resources)
+        if inference.keeps_rows:  # until now they were the caller's own, and perhaps the mapping of a large file
+            self.X_train_ = np.array(self.X_train_, np.float64, order="C")
+            data, likelihood = self._data_and_likelihood(t0)
+        settings = fitting.SearchSettings(
+            optimize=self.optimize,
+            n_restarts=self.n_restarts,
+            random=check_random_state(self.random_state),
+            search_rows=self.search_rows,
+            all_rows=self.solver == CholeskySolver.name,
+        )
+        marginal = inference.objective(data, likelihood, resources)
+        start = None if previous is None else previous.hyperparameters.values
+        chosen = fitting.fit_hyperparameters(marginal, kernel, self.given_, settings, start)
+        process = Process(data, likelihood, *search.settings(kernel, chosen.values))
+        return Fit(inference, chosen, inference.condition(process, resources))
 
-    def _hyperparameter_objective(self, t0: Array | None) -> search.Objective:
-        """The objective that `fit` maximised, with this t0. Default priors depend on the kernel as it was given."""
-        self._check_rows_kept()
-        kernel, given = self._posterior.kernel, self.given_["kernel"]
-        if not self._precomputed:
-            given = self._default_kernel(self.X_train_) if given is None else given
-            kernel = Independent(given) if isinstance(kernel, Independent) else given
-        likelihood, noise = self._likelihood_for(t0)
-        likelihood.check_size()
-        return self._objective(likelihood, kernel, noise)
-
-    def _objective(self, likelihood: Likelihood, kernel: Kernel, noise: float | None) -> search.Objective:
-        """The likelihood over this model's free hyperparameters. A noise of None starts from the data."""
-        checked_diag(kernel, likelihood.X)
-        rows, operator = likelihood.rows, likelihood.operator
-        size = float(np.mean(likelihood.residuals[rows] ** 2)) or 1.0
-        gain = 1.0 if operator is None else float(np.mean(np.abs(operator[rows]).sum(axis=1) ** 2)) or 1.0
-        guesses = nested("kernel", suggested_priors(kernel, likelihood.X, size / gain))
-        if self.given_["kernel"] is None and "kernel__k2__kernel__length_scale" in guesses:
-            del guesses["kernel__k2__length_scale"]  # in the default kernel, this one only standardises the features
-        weight = float(np.mean([group.noise_weight for group in likelihood.groups]))
-        guesses[NOISE] = Guess(_NOISE_SHARE * size / weight, _NOISE_SPREAD)
-        given = nested("kernel", hyperparameter_values(kernel)) | {
-            NOISE: guesses[NOISE].centre if noise is None else noise
-        }
-        space = Space(given, guesses, self.given_["priors"], self.given_["fixed"])
-        if noise is None and NOISE not in (free.name for free in space.free):
-            raise InputError('to fix noise_variance, give it as a number rather than "auto"')
-        return search.Objective(likelihood, kernel, space)
-
-    def _condition(self, kernel: Kernel, t0: Array | None, start: Mapping[str, Any] | None = None) -> Space:
-        """Choose the hyperparameters, and set the posterior."""
-        check_integer("n_restarts", self.n_restarts, 0)
-        (likelihood, noise), random = self._likelihood_for(t0), check_random_state(self.random_state)
-        solver = sizing.solver_for(self.solver, self.n_landmarks, likelihood)
-        if solver == "low-rank":
-            n, outputs = likelihood.residuals.shape
-            landmark_count(self.n_landmarks, n, outputs, likelihood.budget, 1 + len(likelihood.groups))
-        else:
-            likelihood.X = self._keep_rows()
-        if solver == "cholesky":
-            likelihood.check_size()
-        rows = sizing.searched_rows(self.search_rows, self.solver, likelihood, random)
-        if rows is None:
-            likelihood.X = np.ascontiguousarray(likelihood.X, np.float64)
-        objective = self._objective(likelihood if rows is None else likelihood.subset(rows), kernel, noise)
-        named, self._searched_rows = objective.space.given, None
-        if self.optimize and objective.space.size:
-            objective.likelihood.check_size()
-            if rows is None:
-                named = search.maximise(objective, self.n_restarts, random, start)
-            else:
-                named, self._searched_rows = search.maximise_on_sample(objective, self.n_restarts, random), len(rows)
-        self.hyperparameters_ = named
-        self._posterior = posterior = _POSTERIORS[solver](likelihood, *objective.settings(named))
-        posterior.move_to(self._resources())
-        if isinstance(posterior, IterativePosterior):
-            posterior.solve()
-        elif isinstance(posterior, LowRankPosterior):
-            self.n_seen_ = len(likelihood.X)
-            posterior.solve(self.n_landmarks, self._calibration_rows())
-            self.X_train_, self.landmarks_, self.triangles_ = likelihood.X, posterior.landmarks, posterior.triangles
-        return objective.space
-
-    def _keep_rows(self) -> Array:
-        """Make the training rows the model's own. Returns the kernel's inputs."""
-        self.X_train_ = np.array(self.X_train_, np.float64, order="C")
-        return self.X_train_
-
-    def _calibration_rows(self) -> Array:
-        """The rows whose leave-one-out predictions the fit needs."""
-        return np.zeros(0, int)
-
-    def _finish(self, space: Space) -> None:
-        posterior = self._posterior
-        self.log_marginal_likelihood_ = posterior.log_likelihood()
-        self.log_prior_ = space.log_prior(self.hyperparameters_)
-        self.priors_ = {free.name: free.describe() for free in space.free}
-        self.dual_coef_, report = posterior.weights(), posterior.report()
+    def _adopt(self, fit: Fit) -> None:
+        """Set the fitted attributes from the last round, and give its warnings."""
+        solution, chosen = fit.solution, fit.hyperparameters
+        posterior, report = solution.posterior, solution.report
+        fit.inference.warn(solution)
         if self.optimize:
-            search.warn_on_bounds(space, self.hyperparameters_)
-        if (count := self.__dict__.pop("_searched_rows")) is not None:
-            report.note_search(count)
+            search.warn_on_bounds(chosen.space, chosen.values)
+        if chosen.searched_rows is not None:
+            report.note_search(chosen.searched_rows)
+        if solution.support_rows is not None:
+            self.n_seen_ = len(self.X_train_)
+            self.X_train_, self.landmarks_ = posterior.support, solution.support_rows
+        if not self._precomputed:
+            kernel: Any = posterior.process.kernel
+            self.kernel_ = kernel.parts if isinstance(kernel, Independent) else kernel
+        self.hyperparameters_ = chosen.values
+        self.log_marginal_likelihood_ = solution.log_likelihood
+        self.log_prior_ = chosen.space.log_prior(chosen.values)
+        self.priors_ = {free.name: free.describe() for free in chosen.space.free}
+        self.dual_coef_ = posterior.weights
         self.report_ = report
-
-    def _placed_posterior(self) -> Posterior:
-        """The posterior, under the memory limit and in the place that are set now."""
-        check_is_fitted(self)
-        self._posterior.move_to(self._resources())
-        return self._posterior
-
-    def _restore_posterior(self, likelihood: Likelihood, kernel: Kernel) -> None:
-        """From a model file's attributes. Whatever else it needs is computed at its first use."""
-        posterior = _POSTERIORS[self.report_.solver](likelihood, kernel, float(self.hyperparameters_[NOISE]))
-        if isinstance(posterior, LowRankPosterior) != ("landmarks_" in vars(self)):
-            raise InputError("the landmarks do not match the solver")
-        if isinstance(posterior, LowRankPosterior):
-            posterior.restore(self.triangles_, self.dual_coef_)
-        elif isinstance(posterior, IterativePosterior):
-            posterior.restore(self.dual_coef_, self.report_)
         self._posterior = posterior
 
-    def _check_rows_kept(self) -> None:
-        if isinstance(self._posterior, LowRankPosterior):
+    def _marginal_likelihood(self, t0: Array | None) -> ExactMarginalLikelihood:
+        """Return the exact marginal likelihood of all the training data."""
+        check_is_fitted(self)
+        if hasattr(self, "landmarks_"):
             raise InputError(ROWS_NOT_KEPT)
+        marginal = ExactMarginalLikelihood(*self._data_and_likelihood(t0), self._resources())
+        marginal.check_size()
+        return marginal
 
-    def _without_feature_names(self) -> Self:
-        """The same model, taking plain arrays without a warning."""
-        model = copy.copy(self)
-        model.__dict__.pop("feature_names_in_", None)
-        return model
-
-    def _loaded_kernel(self) -> Any:
-        return Precomputed(np.zeros((0, 0))) if self._precomputed else self.kernel_
+    def _hyperparameter_objective(self, t0: Array | None) -> search.Objective:
+        """Return the objective that `fit` maximised. Its default priors depend on the kernel as it was given."""
+        marginal, kernel = self._marginal_likelihood(t0), self._posterior.process.kernel
+        if not self._precomputed:
+            given = self.given_["kernel"]
+            if given is None:
+                given = self._default_kernel(self.X_train_)
+            kernel = Independent(given) if isinstance(kernel, Independent) else given
+        return fitting.hyperparameter_objective(marginal, kernel, self.given_)
 
     def log_marginal_likelihood(
         self, hyperparameters: Mapping[str, Any] | None = None, eval_gradient: bool = False
     ) -> Any:
-        """The log likelihood of the training data, with some of `hyperparameters_` changed.
+        """Evaluate the exact log marginal likelihood of the training data.
 
-        With `eval_gradient`, it also returns a dictionary of the derivatives by each hyperparameter.
+        Parameters
+        ----------
+        hyperparameters : dict, default=None
+            Values that replace some of those in `hyperparameters_`.
+        eval_gradient : bool, default=False
+            Whether to return the gradient too.
+
+        Returns
+        -------
+        value : float
+            The log likelihood, as a total over the data and in the units of y.
+        gradient : dict
+            The derivative by each hyperparameter, under its name. Only returned with `eval_gradient`.
         """
         check_is_fitted(self)
-        self._check_rows_kept()
-        named = self.hyperparameters_ | dict(hyperparameters or {})
-        if unknown := named.keys() - self.hyperparameters_.keys():
+        marginal = self._marginal_likelihood(self.observations_.t0)
+        values = self.hyperparameters_ | dict(hyperparameters or {})
+        if unknown := values.keys() - self.hyperparameters_.keys():
             raise InputError(
                 f"this model has no hyperparameter {min(unknown)!r}. It has: {', '.join(self.hyperparameters_)}"
             )
-        check_positive(NOISE, named[NOISE], zero=True)
-        likelihood, settings = self._posterior.likelihood, search.settings(self._posterior.kernel, named)
-        return likelihood.value_and_gradient(*settings) if eval_gradient else likelihood.value(*settings)
+        settings = search.settings(self._posterior.process.kernel, values)
+        return marginal.value_and_gradient(*settings) if eval_gradient else marginal.value(*settings)
+
+    def _saved_state(self, **own_entries: Any) -> State:
+        """Return the state that all Gaussian processes have, together with a subclass's own entries."""
+        check_is_fitted(self)
+        names = ["kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_"]
+        names += [name for name in ("feature_names_in_", "landmarks_", "n_seen_") if hasattr(self, name)]
+        names += ["log_marginal_likelihood_", "log_prior_", "hyperparameters_", "priors_", "given_"]
+        entries = {name: getattr(self, name) for name in names}
+        return State(STATE_VERSION, entries | own_entries | self._posterior.saved_entries())
+
+    def _load_shared_state(self, state: State) -> None:
+        """Read the entries that all Gaussian processes have."""
+        state.check_version(STATE_VERSION)
+        self.kernel_ = state.take("kernel_", Kernel | list | str)
+        self.X_train_, self.dual_coef_ = state.take_floats("X_train_"), state.take_floats("dual_coef_")
+        self.report_ = Report(**state.take("report_", dict))
+        self.n_features_in_ = state.take("n_features_in_", int)
+        for name, kind in ("feature_names_in_", np.ndarray), ("landmarks_", np.ndarray), ("n_seen_", int):
+            if name in state.entries:
+                setattr(self, name, state.take(name, kind))
+        self.log_marginal_likelihood_ = state.take("log_marginal_likelihood_", int | float)
+        self.log_prior_ = state.take("log_prior_", int | float)
+        self.hyperparameters_ = state.take("hyperparameters_", dict)
+        self.priors_ = state.take("priors_", dict)
+        self.given_ = state.take("given_", dict)
+        if state.version == 1 and self.given_["kernel"] is None:
+            self.given_ |= _as_if_named(self.kernel_, self.given_["fixed"])
+
+    def _restore_posterior(self, state: State, t0: Array | None, n_latent: int | None = None) -> None:
+        """Rebuild the posterior, once every other entry has been read."""
+        kernel: Any = Precomputed(np.zeros((0, 0))) if self._precomputed else self.kernel_
+        kernel = Independent(kernel) if n_latent else kernel
+        self._check_arrays(kernel, len(self.X_train_) * (n_latent or 1))
+        # A kernel may have more hyperparameters than it had when the file was written.
+        self.hyperparameters_ = nested("kernel", hyperparameter_values(kernel)) | self.hyperparameters_
+        inference = inference_for(get_solver(self.report_.solver), self.n_landmarks)
+        if inference.keeps_rows == hasattr(self, "landmarks_"):
+            raise InputError("the landmarks do not match the solver")
+        process = Process(*self._data_and_likelihood(t0), kernel, search.settings(kernel, self.hyperparameters_)[1])
+        if self.dual_coef_.shape[1:] != (sum(len(noise.outputs) for noise in process.noises),):
+            raise InputError("the coefficients do not match the outputs")
+        self._posterior = inference.restore(process, self.dual_coef_, self.report_, state)
+
+
+def _as_if_named(fitted: Any, fixed: Any) -> dict[str, Any]:
+    """Return the settings that spell out version 1's default kernel, so that its evidence stays what it was."""
+    held = [fixed] if isinstance(fixed, str) else list(fixed or ())
+    if isinstance(subkernels(fitted)["k2"], Scaled):  # with many features, these scales only standardised them
+        held.append("kernel__k2__length_scale")
+    return {"kernel": fitted, "fixed": held}

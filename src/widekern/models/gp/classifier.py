@@ -1,68 +1,105 @@
 """Gaussian process classification, as regression on Dirichlet-transformed labels."""
 
-import math
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
-from scipy.optimize import minimize_scalar
-from scipy.stats import qmc
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_positive
 from widekern._errors import InputError
+from widekern._state import State
 from widekern._types import Array, Folder, MemoryLimit
-from widekern.gram import tiles
 from widekern.kernels import Kernel
 from widekern.models.base import encode_labels
+from widekern.models.gp import dirichlet
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.likelihood import NOISE, Likelihood
-from widekern.models.gp.observations import Observations
+from widekern.models.gp.data import TrainingData
+from widekern.models.gp.gaussian import NOISE, GaussianLikelihood
+from widekern.models.gp.predictor import posterior_mean
+from widekern.models.gp.protocols import Likelihood, Solution
 
-_DRAWS = 512
 _CALIBRATION_ROWS = 5000
-_NUMBERS_AT_A_TIME = 2**20
-_SHARPNESS_SPREAD = 0.7  # of the logarithm's prior, which keeps separable data from making it infinite
-
-
-@cache
-def _normal_draws(classes: int) -> Array:
-    return special.ndtri(qmc.Sobol(classes, seed=0).random(_DRAWS).clip(1e-9, 1 - 1e-9))
-
-
-def _probabilities(means: Array, stds: Array) -> Array:
-    """The mean of the softmax of independent Gaussians, by quasi-Monte Carlo with fixed draws."""
-    draws, out = _normal_draws(means.shape[1]), np.empty_like(means)
-    for rows in tiles.split(len(means), max(_NUMBERS_AT_A_TIME // draws.size, 1)):
-        out[rows] = special.softmax(means[rows, None] + stds[rows, None] * draws, axis=2).mean(axis=1)
-    return out
 
 
 class GPClassifier(ClassifierMixin, GaussianProcess):
     """Multiclass classification with calibrated probabilities.
 
-    Each label is an observation of a Dirichlet distribution, and so, approximately, of one Gaussian log-rate
-    for each class with a known noise (Milios et al. 2018). That makes the fit a regression, in which the
-    hyperparameter `noise_variance` adds the scatter of noisy labels. The scale of the
-    log-rates is then calibrated on the leave-one-out predictions of up to 5,000 rows.
+    Each label is an observation of a Dirichlet distribution, and so, approximately, of one Gaussian log-rate for each
+    class with a known noise (Milios et al. 2018). That makes the fit a regression. The scale of the log-rates is then
+    calibrated on the leave-one-out predictions of up to 5,000 rows.
 
     Parameters
     ----------
-    pseudocount : the Dirichlet prior's count for each class.
-    noise_variance : the extra scatter of the log-rates.
-    The others are `GPRegressor`'s.
+    kernel : Kernel, "precomputed" or None, default=None
+        The prior covariance of the log-rates. None is a constant times Matern 5/2 with a length scale for each feature.
+    pseudocount : float, default=0.01
+        The Dirichlet prior's count for each class.
+    noise_variance : float or "auto", default="auto"
+        The extra scatter of the log-rates, which allows for wrong labels. A number is a starting value unless it is
+        `fixed`.
+    priors : dict, default=None
+        For any hyperparameter's name, a frozen SciPy distribution or a pair of bounds.
+    fixed : sequence of str, default=()
+        The names of hyperparameters to leave as they are. "kernel" stands for all of the kernel's.
+    optimize : bool, default=True
+        Whether to fit the hyperparameters at all.
+    n_restarts : int, default=0
+        The number of further searches, each from a random draw of the priors.
+    random_state : int, RandomState or None, default=0
+        The seed for those draws, and for the choice of `search_rows`.
+    memory_limit : int, str or None, default=None
+        Bytes, or a size such as "2GB". None is most of the free memory.
+    solver : {"auto", "cholesky", "iterative", "low-rank"}, default="auto"
+        The solvers are those of `GPRegressor`. Each class costs a solve, and with Cholesky an n x n matrix.
+    n_landmarks : int or "auto", default="auto"
+        The rank of the low-rank solver, which a number selects. "auto" is 2,000, or what memory allows.
+    search_rows : int or "auto", default="auto"
+        How many rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or if `solver` is
+        "cholesky", and otherwise 2,500.
+    cache : str, path or None, default=None
+        A folder in which the kernel's tiles survive an interruption, and serve later fits.
+    client : dask.distributed.Client, default=None
+        A cluster whose workers compute the tiles.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where kernels are computed and factorised.
 
     Attributes
     ----------
-    classes_, kernel_, hyperparameters_, priors_, report_
-    sharpness_ : the calibrated factor on the log-rates.
-    log_marginal_likelihood_ : that of the transformed labels.
-    """
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    kernel_ : Kernel
+        The kernel with its fitted hyperparameters.
+    hyperparameters_ : dict
+        The value of every hyperparameter, by name.
+    priors_ : dict
+        A description of the prior of each free hyperparameter.
+    sharpness_ : float
+        The calibrated factor on the log-rates.
+    log_marginal_likelihood_ : float
+        The log marginal likelihood of the transformed labels.
+    observations_ : Observations
+        The transformed labels, with their errors.
+    report_ : dict
+        How the solve ended, what was approximated, and the checks of the fit. Its entries are also attributes.
+    n_features_in_ : int
+        The number of features.
 
-    _state = (*GaussianProcess._state, "classes_", "labels_", "sharpness_")
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from widekern import GPClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GPClassifier().fit(X[::2], y[::2])
+    >>> model.predict_proba(X[1::2]).shape
+    (75, 3)
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
+    """
 
     def __init__(
         self,
@@ -99,74 +136,101 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self.client = client
         self.device = device
 
-    def _likelihood(self) -> Likelihood:
-        check_positive("pseudocount", self.pseudocount)
-        counts = self.pseudocount + (self.labels_[:, None] == np.arange(len(self.classes_)))
-        variances = np.log1p(1 / counts)
-        targets = np.log(counts) - variances / 2
-        ones = np.ones(len(self.classes_))
-        data, scale = Observations(targets, np.sqrt(variances)), (targets - targets.mean(axis=0)).std()
-        return Likelihood(self.X_train_, data, targets.mean(axis=0), scale * ones, ones, self._resources())
-
-    @property
-    def observations_(self) -> Observations:
-        """The transformed labels."""
-        return self._posterior.likelihood.data
-
-    def _likelihood_for(self, t0: Array | None) -> tuple[Likelihood, float | None]:
-        noise = self.given_["noise_variance"]
-        return self._likelihood(), None if noise == "auto" else float(noise)
-
-    def _calibration_rows(self) -> Array:
-        return np.sort(np.random.default_rng(0).permutation(len(self.labels_))[:_CALIBRATION_ROWS])
-
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the hyperparameters, condition on the labels, and calibrate the probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs, or the Gram matrix for a precomputed kernel.
+        y : array-like of shape (n_samples,)
+            The labels, as numbers or text.
+
+        Returns
+        -------
+        self : GPClassifier
+            The fitted model.
+        """
         rows, targets = self._training_rows(X, y)
         kernel = self._fitting_kernel(rows, keep=False)
         self.classes_, self.labels_ = encode_labels(targets)
-        self._remember()
-        space = self._condition(kernel, None)
-        self.kernel_ = self.kernel_ if self._precomputed else self._posterior.kernel
-        self.sharpness_ = self._calibrated()
-        self._finish(space)
+        self._remember_settings(pseudocount=self.pseudocount)
+        self.observations_ = dirichlet.log_rates(self.labels_, len(self.classes_), self.pseudocount)
+        fit = self._fit_round(kernel)
+        self._calibrate(fit.solution)
+        self._adopt(fit)
         return self
 
-    def _calibrated(self) -> float:
-        """The factor on the log-rates that best predicts each training label from the others."""
-        data, rows = self._posterior.likelihood.data, self._calibration_rows()
-        errors, variances = self._posterior.leave_one_out(rows)
-        assert data.y_std is not None
-        means, stds = (
-            data.y[rows] - errors,
-            np.sqrt(np.maximum(variances - data.y_std[rows] ** 2 - self.hyperparameters_[NOISE], 0)),
-        )
-        stds *= not self._precomputed  # as at new inputs
+    def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
+        observations, noise = self.observations_, self.given_[NOISE]
+        mean, ones = observations.y.mean(axis=0), np.ones(len(self.classes_))
+        scales = (observations.y - mean).std() * ones
+        likelihood = GaussianLikelihood(observations, scales, ones, None if noise == "auto" else float(noise))
+        return TrainingData(self.X_train_, observations, mean, scales), likelihood
 
-        def cost(log_factor: float) -> float:
-            factor = math.exp(log_factor)
-            right = _probabilities(factor * means, factor * stds)[np.arange(len(means)), self.labels_[rows]]
-            return float(-np.log(np.maximum(right, 1e-12)).sum() + (log_factor / _SHARPNESS_SPREAD) ** 2 / 2)
-
-        return math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded", options={"xatol": 0.02}).x)
+    def _calibrate(self, solution: Solution) -> None:
+        """Choose the factor on the log-rates that best predicts each training label from the others."""
+        rows = np.sort(np.random.default_rng(0).permutation(len(self.labels_))[:_CALIBRATION_ROWS])
+        errors, variances = solution.leave_one_out(rows)
+        observed, process = self.observations_.subset(rows), solution.posterior.process
+        assert observed.y_std is not None
+        noise = observed.y_std**2 + process.likelihood.scatter(process.parameters)
+        # A precomputed kernel gives no variances at new inputs, so none count here either.
+        stds = np.zeros_like(noise) if self._precomputed else np.sqrt(np.maximum(variances - noise, 0))
+        self.sharpness_ = dirichlet.best_sharpness(observed.y - errors, stds, self.labels_[rows])
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Each class's probability. With a precomputed kernel it rests on the posterior mean alone."""
-        kernel, rows = self._test_data(X, "float64")
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs. For a precomputed kernel they are its values against the training rows, and the probabilities
+            then rest on the posterior mean alone.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
+        rows = np.ascontiguousarray(self._test_rows(X), np.float64)
         if self._precomputed:
-            means = self._product(kernel, rows, self.X_train_, self.dual_coef_, "float64")
+            means = posterior_mean(self._posterior, rows, self._resources())
             variances = np.zeros_like(means)
         else:
-            means, variances = self._placed_posterior().moments(np.ascontiguousarray(rows, np.float64))
-        means += self._posterior.likelihood.data.y.mean(axis=0)
-        return _probabilities(self.sharpness_ * means, self.sharpness_ * np.sqrt(variances))
+            means, variances = self._posterior.moments(rows, self._resources())
+        means += self._posterior.process.data.prior_mean
+        return dirichlet.probabilities(self.sharpness_ * means, self.sharpness_ * np.sqrt(variances))
 
     def predict(self, X: ArrayLike) -> Array:
+        """Predict the most probable class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One of `classes_` for each row.
+        """
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(axis=1)]
 
-    def _check_state(self) -> None:
-        super()._check_state()
+    def __save_state__(self) -> State:
+        check_is_fitted(self)
+        return self._saved_state(classes_=self.classes_, labels_=self.labels_, sharpness_=self.sharpness_)
+
+    def __load_state__(self, state: State) -> None:
+        self._load_shared_state(state)
+        if state.version == 1:
+            self.given_["pseudocount"] = self.pseudocount
+        self.classes_ = state.take("classes_", np.ndarray)
+        self.labels_ = state.take("labels_", np.ndarray)
+        self.sharpness_ = state.take("sharpness_", int | float)
         check_positive("sharpness_", self.sharpness_)
-        if self.labels_.shape != (self._n_train,) or self.classes_.shape != self.dual_coef_.shape[1:]:
+        if self.labels_.shape != (self._n_train,) or self.classes_.ndim != 1:
             raise InputError("the labels do not match the training rows")
-        self._restore_posterior(self._likelihood(), self._loaded_kernel())
+        self.observations_ = dirichlet.log_rates(self.labels_, len(self.classes_), self.given_["pseudocount"])
+        self._restore_posterior(state, None)

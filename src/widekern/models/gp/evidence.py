@@ -1,5 +1,7 @@
 """The second and third levels of inference: the hyperparameters given the data, and the model given the data."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +17,8 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.integration import METHODS, Integral
-from widekern.models.gp.posterior import Posterior
+from widekern.models.gp.dense import DensePosterior
+from widekern.models.gp.protocols import Process
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.gp.search import Objective
 
@@ -72,10 +75,13 @@ class Evidence:
         objective, model = self._objective, self._model
         if not isinstance(model, GPRegressor):
             raise InputError("predictions are averaged only in regression")
+        fitted, rows = model._predictor(), model._checked_rows(X)
 
         def predicted(index: int) -> tuple[Array, Array]:
             settings = objective.settings(objective.space.named(self._integral.points[index]))
-            result = model._predict(Posterior(objective.likelihood, *settings), X, return_std, False, include_noise)
+            process = Process(objective.marginal.data, objective.marginal.likelihood, *settings)
+            posterior = DensePosterior(process, objective.marginal.resources)
+            result = fitted._replace(posterior=posterior).predict(rows, return_std, False, include_noise)
             return result if return_std else (result, np.zeros(()))
 
         indices, counts = np.unique(_resampled(self._integral.weights, n_draws), return_counts=True)
@@ -104,7 +110,7 @@ def _evidence(model: GaussianProcess, t0: Array | None, method: str, n_samples: 
         integral = METHODS[method](objective, space.vector(model.hyperparameters_), n_samples, random)
     else:
         integral = Integral(
-            objective.likelihood.value(*objective.settings(space.given)), 0.0, np.zeros((1, 0)), np.ones(1)
+            objective.marginal.value(*objective.settings(space.given)), 0.0, np.zeros((1, 0)), np.ones(1)
         )
     return Evidence(model, objective, integral, method)
 

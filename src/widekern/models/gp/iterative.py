@@ -1,169 +1,195 @@
-"""The posterior for more rows than a factorisation allows: exact means, and estimates of the rest."""
+"""Inference from solves and a log determinant alone: exact means, and variances whose error is measured.
+
+This serves the iterative solver, and any other registered solver that has no inference method of its own.
+"""
 
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from widekern._checks import check_integer
+from widekern._errors import InputError
+from widekern._state import State
 from widekern._types import Array
 from widekern.gram import tiles
 from widekern.gram.memory import require
-from widekern.kernels.operations import (
-    checked_diag,
-    kernel_matrix,
-)
-from widekern.models.gp.likelihood import Group
-from widekern.models.gp.posterior import Posterior
+from widekern.gram.resources import Resources
+from widekern.kernels.operations import checked_diag, kernel_matrix
+from widekern.models.gp.data import TrainingData
+from widekern.models.gp.marginal import ExactMarginalLikelihood
+from widekern.models.gp.noise import Noise, by_output
+from widekern.models.gp.protocols import LeftOut, Likelihood, Posterior, Process, Solution
 from widekern.solvers import neighbours
-from widekern.solvers.plan import DIRECT_ROWS, choose_plan
+from widekern.solvers.base import PreparedSystem, Settings, Solver
+from widekern.solvers.plan import DIRECT_ROWS
 from widekern.solvers.problem import Problem
-from widekern.solvers.report import Report
-from widekern.solvers.system import System, warn_if_short
+from widekern.solvers.report import Report, warn_if_short
 
 _MAX_ITER = 500
 _TOLERANCE, _LARGE_JOB_TOLERANCE = 1e-6, 1e-4
-_VECTORS = 8  # that the model itself holds, of the size of y
-_PROBES = 12  # random vectors for the log determinant
+_VECTORS = 8  # of the size of y, that the model itself holds
 _CHECKED_ROWS = 24  # at which the variances are compared with exact ones
-_CHECK_TOLERANCE = 3e-3  # the error of such a variance goes as its square
+_CHECK_TOLERANCE = 3e-3  # the error of such a variance goes as the square of this
 _POOR_ERROR = 0.5
 _LEAST_VARIANCE = 1e-3  # of the noise's; an error below this is not counted as relative
 
 
-class IterativePosterior(Posterior):
-    """Call `solve` once, or `restore`."""
+def _tolerance(n: int) -> float:
+    return _TOLERANCE if n <= DIRECT_ROWS else _LARGE_JOB_TOLERANCE
 
-    solver = "iterative"
 
-    @property
-    def _problem(self) -> Problem:
-        X, held = self.likelihood.X, _VECTORS * self.likelihood.residuals.nbytes
-        return Problem.of(self.kernel, X, self.resources.less(X.nbytes + held))
+def _problem(process: Process, resources: Resources) -> Problem:
+    X = process.data.X
+    return Problem.of(process.kernel, X, resources.less(X.nbytes + _VECTORS * process.data.residuals.nbytes))
+
+
+def _systems(
+    solver: Solver, process: Process, resources: Resources, n_columns: int
+) -> Iterator[tuple[Noise, PreparedSystem]]:
+    """Prepare the system of each noise in turn, on one kernel matrix."""
+    problem, system = _problem(process, resources).cached(np.float64), None
+    for noise in process.noises:
+        if system is None:
+            system = solver.prepare(problem, noise.variances, Settings(n_outputs=n_columns, dtype="float64"))
+        else:
+            system = system.with_shift(noise.variances)
+        if system.support is not None:
+            raise InputError(f"the solver {solver.name!r} keeps only some rows, so it needs an inference of its own")
+        yield noise, system
+
+
+class NeighbourPosterior(Posterior):
+    """Means use the whole kernel, and variances come from landmarks and each point's nearest neighbours."""
+
+    def __init__(self, process: Process, weights: Array, solver: Solver, n_landmarks: int, n_neighbours: int) -> None:
+        self.process = process
+        self.support = process.data.X
+        self.weights = weights
+        self._solver = solver
+        self._sizes = n_landmarks, n_neighbours
+        self._prepared: neighbours.Neighbours | None = None
 
     @cached_property
     def _diagonal(self) -> Array:
-        return checked_diag(self.kernel, self.likelihood.X)
+        return checked_diag(self.process.kernel, self.support)
 
-    @property
-    def _tolerance(self) -> float:
-        return _TOLERANCE if len(self._diagonal) <= DIRECT_ROWS else _LARGE_JOB_TOLERANCE
+    @cached_property
+    def noise_variances(self) -> Array:
+        """The noise of each training row, indexed [row, noise]."""
+        return np.column_stack([noise.positive_variances(self._diagonal) for noise in self.process.noises])
 
-    def _systems(self, outputs: int) -> Iterator[tuple[Group, System]]:
-        """Each group's system in turn, on one kernel matrix."""
-        problem, system = self._problem.cached(np.float64), None
-        plan = choose_plan(problem, outputs, 0.0, "iterative", "float64")
-        for group in self.likelihood.groups:
-            noise = self.likelihood.independent_noise(group, self.noise_variance)
-            if system is None:
-                system = System(problem, self._diagonal, noise, plan)
-            else:
-                system.set_shift(noise)
-            yield group, system
+    def _neighbours(self, resources: Resources) -> neighbours.Neighbours:
+        if self._prepared is None:
+            problem, noises = _problem(self.process, resources), list(self.noise_variances.T)
+            self._prepared = neighbours.Neighbours(problem, self._diagonal, noises, *self._sizes)
+        return self._prepared
 
-    def solve(self) -> None:
-        likelihood, n = self.likelihood, len(self._diagonal)
+    def moments(self, X: Array, resources: Resources) -> tuple[Array, Array]:
+        """Return the exact mean and the approximate variance at each row."""
+        diagonal, near = checked_diag(self.process.kernel, X), self._neighbours(resources)
+        means, variances = np.empty((2, len(X), self.weights.shape[1]))
+        for rows in tiles.split(len(X), near.batch):
+            cross = near.covariances(X[rows], resources)
+            means[rows] = cross @ self.weights
+            variances[rows] = by_output(self.process.noises, near.variances(X[rows], diagonal[rows], cross, resources))
+        return means, variances * self.process.data.scales**2
+
+    def explained(self, X: Array, operator: Array | None, resources: Resources) -> Iterator[tuple[Array, Array]]:
+        """Yield exact means and covariances, at the price of a solve with a column for each point."""
+        needed = 3 * 8 * len(self.support) * len(X)
+        require(needed, resources.budget, f"a covariance of {len(X):,} points", "ask for fewer points")
+        cross = kernel_matrix(self.process.kernel, self.support, X, resources.without_cache())
+        if operator is not None:
+            cross = cross @ operator.T
+        means = cross.T @ self.weights / self.process.data.scales
+        for noise, system in _systems(self._solver, self.process, resources, cross.shape[1]):
+            solution, report = system.solve(cross, _TOLERANCE, _MAX_ITER)
+            warn_if_short(report, _TOLERANCE, _MAX_ITER, adjustable=False)
+            yield means[:, noise.outputs], cross.T @ solution
+
+    def left_out_variances(self, rows: Array, resources: Resources) -> Array:
+        """Return the function's variance at each of these training rows given all the others, indexed [row, noise]."""
+        near, parts = self._neighbours(resources), []
+        resources = _problem(self.process, resources).resources
+        for batch in tiles.split(len(rows), near.batch):
+            X, diagonal = self.support[rows[batch]], self._diagonal[rows[batch]]
+            parts.append(near.variances(X, diagonal, near.covariances(X, resources), resources, rows[batch]))
+        return np.concatenate(parts)
+
+    def leave_one_out(self, rows: Array, resources: Resources) -> LeftOut:
+        """Predict each of these measurements from the others, with approximate variances."""
+        variances = self.left_out_variances(rows, resources) + self.noise_variances[rows]
+        scales = self.process.data.scales
+        return LeftOut.from_precisions(self.weights[rows] / scales, by_output(self.process.noises, variances), scales)
+
+
+class SolverInference:
+    """Conditions by a solver's `solve` and `logdet`. Hyperparameters are chosen exactly, on rows that fit in memory."""
+
+    keeps_rows = True
+    objective = ExactMarginalLikelihood
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+
+    def check(self, data: TrainingData, likelihood: Likelihood, resources: Resources) -> None:
+        """Accept any data, since a solver's needs depend on the kernel, and it checks them when it prepares."""
+
+    def condition(self, process: Process, resources: Resources) -> Solution:
+        """Solve for the means, and compare the approximate variances with exact ones at a few rows."""
+        data, n = process.data, len(process.data.X)
         checked = np.random.default_rng(0).permutation(n)[:_CHECKED_ROWS]
-        self.coefficients, self._log_likelihood = np.empty_like(likelihood.residuals), 0.0
-        reports, exact, spread = [], [], 0.0
-        for group, system in self._systems(max(_CHECKED_ROWS, len(likelihood.scales))):
-            residuals = likelihood.residuals[:, group.outputs]
-            log_determinant, error = system.log_determinant(_PROBES, _MAX_ITER)  # first, as it may need jitter
-            coefficients, report = system.solve(residuals, self._tolerance, _MAX_ITER)
-            self.coefficients[:, group.outputs] = coefficients
-            self._log_likelihood += likelihood.log_density_from(
-                group, np.sum(residuals * coefficients), log_determinant
-            )
-            spread += len(group.outputs) * error / 2  # the groups share their probes, so their errors may add up
-            columns = system.solve((np.arange(n)[:, None] == checked).astype(float), _CHECK_TOLERANCE, _MAX_ITER)[0]
-            exact.append(1 / columns[checked, np.arange(len(checked))])
+        coefficients = np.empty_like(data.residuals)
+        log_likelihood = likelihood_error = 0.0
+        reports, exact_variances = [], []
+        for noise, system in _systems(self._solver, process, resources, max(_CHECKED_ROWS, len(data.scales))):
+            residuals = data.residuals[:, noise.outputs]
+            log_determinant, error = system.logdet()  # first, since it may need jitter
+            solution, report = system.solve(residuals, _tolerance(n), _MAX_ITER)
+            coefficients[:, noise.outputs] = solution
+            log_likelihood += data.log_normal_density(noise.outputs, np.sum(residuals * solution), log_determinant)
+            likelihood_error += len(noise.outputs) * error / 2  # the noises share their probes, so errors may add up
             reports.append(report)
+            columns = system.solve(np.equal.outer(np.arange(n), checked) * 1.0, _CHECK_TOLERANCE, _MAX_ITER)[0]
+            exact_variances.append(1 / columns[checked, np.arange(len(checked))])
         del system
-        self._report = Report(**max(reports, key=lambda report: report.residual))
-        count, near = neighbours.sizes(n, len(likelihood.groups), self._problem.resources.budget)
-        self._report.update(n_landmarks=count, n_neighbours=near)
-        self._report.update(
-            approximate="standard deviations, leave-one-out and log likelihood",
-            std_error=self._std_error(checked, np.column_stack(exact)),
-            log_likelihood_error=spread,
+
+        sizes = neighbours.sizes(n, len(process.noises), _problem(process, resources).resources.budget)
+        posterior = NeighbourPosterior(process, coefficients * data.scales, self._solver, *sizes)
+        report = Report(**max(reports, key=lambda report: report.residual))
+        report.update(n_landmarks=sizes[0], n_neighbours=sizes[1])
+        report.setdefault("approximate", "standard deviations, leave-one-out and log likelihood")
+        report.update(
+            std_error=_std_error(posterior, checked, np.column_stack(exact_variances), resources),
+            log_likelihood_error=likelihood_error,
         )
+        leave_one_out = partial(posterior.leave_one_out, resources=resources)
+        return Solution(posterior, coefficients, log_likelihood, report, leave_one_out)
 
-    def restore(self, weights: Array, report: Report) -> None:
-        """The report's errors hold for its numbers of landmarks and neighbours, so those are kept."""
-        check_integer("n_landmarks", report.n_landmarks, 1, len(weights))
-        check_integer("n_neighbours", report.n_neighbours, 1, len(weights))
-        self.coefficients, self._report = weights / self.likelihood.scales, report
-
-    def _std_error(self, rows: Array, exact: Array) -> float:
-        """The largest relative error in the function's standard deviation at these rows, each left out in turn."""
-        noises = np.column_stack([noise[rows] for noise in self._noises()])
-        floor = _LEAST_VARIANCE * noises
-        ratios = np.maximum(self._left_out(rows), floor) / np.maximum(exact - noises, floor)
-        return float(np.abs(np.sqrt(ratios) - 1).max())
-
-    def log_likelihood(self) -> float:
-        return self._log_likelihood
-
-    def report(self) -> Report:
-        warn_if_short(self._report, self._tolerance, _MAX_ITER, adjustable=False)
-        if self._report.std_error > _POOR_ERROR:
+    def warn(self, solution: Solution) -> None:
+        """Warn of a solve that stopped short, and of poor variances."""
+        report = solution.report
+        warn_if_short(report, _tolerance(len(solution.coefficients)), _MAX_ITER, adjustable=False)
+        if report.std_error > _POOR_ERROR:
             warnings.warn(
-                f"the function's standard deviations are approximate, and off by up to {self._report.std_error:.0%} "
-                "where they were checked. The solver 'cholesky' gives exact ones.",
+                f"the function's standard deviations are approximate, and off by up to {report.std_error:.0%} "
+                'where they were checked. With `solver="cholesky"` they are exact.',
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return self._report
 
-    def _noises(self) -> list[Array]:
-        return [self.positive_noise(group, self._diagonal) for group in self.likelihood.groups]
+    def restore(self, process: Process, weights: Array, report: Report, state: State) -> NeighbourPosterior:
+        """Rebuild the posterior with the numbers of landmarks and neighbours for which the report's errors hold."""
+        check_integer("n_landmarks", report.n_landmarks, 1, len(weights))
+        check_integer("n_neighbours", report.n_neighbours, 1, len(weights))
+        return NeighbourPosterior(process, weights, self._solver, report.n_landmarks, report.n_neighbours)
 
-    @cached_property
-    def _neighbours(self) -> neighbours.Neighbours:
-        return neighbours.Neighbours(
-            self._problem, self._diagonal, self._noises(), self._report.n_landmarks, self._report.n_neighbours
-        )
 
-    def _left_out(self, rows: Array) -> Array:
-        """The function's variance at training rows given all the others, indexed [row, group]."""
-        parts, resources = [], self._problem.resources
-        for batch in tiles.split(len(rows), self._neighbours.batch):
-            X, diagonal = self.likelihood.X[rows[batch]], self._diagonal[rows[batch]]
-            cross = self._neighbours.covariances(X, resources)
-            parts.append(self._neighbours.variances(X, diagonal, cross, resources, rows[batch]))
-        return np.concatenate(parts)
-
-    def _by_output(self, by_group: Array) -> Array:
-        out = np.empty((len(by_group), len(self.likelihood.scales)))
-        for group, values in zip(self.likelihood.groups, by_group.T, strict=True):
-            out[:, group.outputs] = values[:, None]
-        return out
-
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        diagonal = checked_diag(self.kernel, X)
-        means, variances = np.empty((2, len(X), len(self.likelihood.scales)))
-        for rows in tiles.split(len(X), self._neighbours.batch):
-            cross = self._neighbours.covariances(X[rows], self.resources)
-            means[rows] = cross @ self.coefficients
-            variances[rows] = self._by_output(
-                self._neighbours.variances(X[rows], diagonal[rows], cross, self.resources)
-            )
-        return means * self.likelihood.scales, variances * self.likelihood.scales**2
-
-    def _conditioned(self, X: Array, operator: Array | None) -> Iterator[tuple[Group, Array, Array]]:
-        """Exact, at the price of a solve with a column for each point."""
-        n, count = len(self._diagonal), len(X if operator is None else operator)
-        require(3 * 8 * n * len(X), self.resources.budget, f"a covariance of {len(X):,} points", "ask for fewer points")
-        cross = kernel_matrix(self.kernel, self.likelihood.X, X, self.resources.without_cache())
-        cross = cross if operator is None else cross @ operator.T
-        for group, system in self._systems(count):
-            solution, report = system.solve(cross, _TOLERANCE, _MAX_ITER)
-            warn_if_short(report, _TOLERANCE, _MAX_ITER, adjustable=False)
-            yield group, cross.T @ self.coefficients[:, group.outputs], cross.T @ solution
-
-    def leave_one_out(self, rows: Array | None = None) -> tuple[Array, Array]:
-        rows = np.arange(len(self._diagonal)) if rows is None else rows
-        variances = self._by_output(self._left_out(rows) + np.column_stack([noise[rows] for noise in self._noises()]))
-        scales = self.likelihood.scales
-        return self.coefficients[rows] * variances * scales, variances * scales**2
+def _std_error(posterior: NeighbourPosterior, rows: Array, exact: Array, resources: Resources) -> float:
+    """Return the largest relative error in the function's standard deviation at these rows, each left out in turn."""
+    noise = posterior.noise_variances[rows]
+    floor = _LEAST_VARIANCE * noise
+    ratios = np.maximum(posterior.left_out_variances(rows, resources), floor) / np.maximum(exact - noise, floor)
+    return float(np.abs(np.sqrt(ratios) - 1).max())

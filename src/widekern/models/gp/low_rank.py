@@ -1,130 +1,161 @@
-"""The posterior under Nystrom's approximation Q of the kernel K.
+"""Inference under Nystrom's approximation Q of the kernel K.
 
-It is Titsias's (2009) variational posterior: the variance that the landmarks cannot explain, K - Q, is added back at
-each new point, so the error bars widen where landmarks are scarce.
+The result is Titsias's (2009) variational posterior: the variance that the landmarks cannot explain, K - Q, is added
+back at each new point, so the error bars widen where landmarks are scarce.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from widekern._errors import InputError
+from widekern._state import State
 from widekern._types import Array
 from widekern.gram import tiles
-from widekern.kernels.operations import (
-    checked_diag,
-)
-from widekern.models.gp.likelihood import Group
-from widekern.models.gp.posterior import Posterior
+from widekern.gram.resources import Resources
+from widekern.kernels.operations import checked_diag
+from widekern.models.gp.data import TrainingData
+from widekern.models.gp.marginal import ExactMarginalLikelihood, count_noises
+from widekern.models.gp.noise import by_output
+from widekern.models.gp.protocols import LeftOut, Likelihood, Posterior, Process, Solution
 from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower
 from widekern.solvers.landmarks import Basis
 from widekern.solvers.low_rank import LowRank, landmark_count
 from widekern.solvers.problem import Problem
-from widekern.solvers.report import Report
-from widekern.solvers.system import warn_if_short
+from widekern.solvers.report import Report, warn_if_short
 
 ROWS_NOT_KEPT = "this needs the training rows, and a low-rank model keeps only its landmarks; use another solver"
-
-_TOLERANCE, _MAX_ITER = 1e-3, 20  # the factor is exact: one iteration leaves only rounding error, which this bounds
+_TOLERANCE, _MAX_ITER = 1e-3, 20  # the factor is exact, so one iteration leaves only rounding error, which this bounds
 _ENTRIES_AT_A_TIME = 2**22
 _COPIES = 6  # of a batch of features
 
 
 class LowRankPosterior(Posterior):
-    """Call `solve` once, or `restore`. The likelihood's X is then the landmarks alone."""
+    """A posterior that keeps only its landmarks, which are its `support` and the X of its process's data.
 
-    solver = "low-rank"
-    landmarks: Array
-    """Their positions among the training rows."""
-    triangles: Array
-    """The Cholesky factor of the landmarks' Gram matrix, and then for each group that of its weights' precision."""
+    `triangles` holds the Cholesky factor of the landmarks' Gram matrix, and then, for each noise, that of the
+    precision of the features' weights.
+    """
 
-    def solve(self, wanted: int | str, held_out: Array) -> None:
-        """Afterwards, `leave_one_out` knows the rows `held_out`."""
-        likelihood, problem = self.likelihood, Problem.of(self.kernel, self.likelihood.X, self.resources)
-        (n, outputs), diagonal = likelihood.residuals.shape, checked_diag(self.kernel, likelihood.X, np.float64)
-        count = landmark_count(wanted, n, outputs, self.resources.budget, 1 + len(likelihood.groups))
-        model = LowRank(problem, diagonal, count, outputs, 1 + len(likelihood.groups))
-        m = len(model.choice.rows)
-        self.landmarks, self.triangles = model.choice.rows, np.empty((1 + len(likelihood.groups), m, m))
-        self.triangles[0] = model.basis.root
-        self.coefficients, self._weights = np.empty((n, outputs)), np.empty((m, outputs))
-        self._log_likelihood, bound, reports = 0.0, 0.0, []
-        self._held_out = held_out, np.empty((len(held_out), outputs))
-        for group, factor in zip(likelihood.groups, self.triangles[1:], strict=True):
-            residuals, noise = likelihood.residuals[:, group.outputs], self.positive_noise(group, diagonal)
-            precision = model.precision(1 / noise)
-            factor[...] = shifted_factor(precision, 1.0)
-            solution, report = model.solve(residuals, 1 / noise, 1.0, factor, _TOLERANCE, _MAX_ITER)
-            self._weights[:, group.outputs] = model.coefficients(solution) * likelihood.scales[group.outputs]
-            left = residuals - model.fitted(solution)
-            self.coefficients[:, group.outputs] = left / noise[:, None]
-            squares = float(np.sum(left**2 / noise[:, None]) + np.sum(solution**2))
-            self._log_likelihood += likelihood.log_density_from(
-                group, squares, log_determinant(factor) + np.log(noise).sum()
-            )
-            # With t = trace((K - Q) / noise), Q + N <= K + N <= (1 + t)(Q + N), and log det grows by at most t.
-            missed = max(float(np.sum(diagonal / noise) - np.trace(precision)), 0.0)
-            bound += max(len(group.outputs) * missed, squares * missed / (1 + missed)) / 2
-            report.jitter = float(
-                np.max(noise - likelihood.independent_noise(group, self.noise_variance)) / (diagonal.mean() or 1.0)
-            )
-            reports.append(report)
-            for batch in self._batches(len(held_out)):
-                rows = held_out[batch]
-                whitened = solve_lower(factor, model.basis.features(likelihood.X[rows], problem.resources).T)
-                spare = np.maximum(1 - np.sum(whitened**2, axis=0) / noise[rows], np.finfo(float).eps)
-                self._held_out[1][batch, group.outputs] = (noise[rows] / spare)[:, None]
-        self._report = Report(**max(reports, key=lambda report: report.residual), log_likelihood_error=bound)
-        likelihood.X = model.basis.landmarks
+    def __init__(self, process: Process, weights: Array, triangles: Array) -> None:
+        self.process = process
+        self.support = process.data.X
+        self.weights = weights
+        self._triangles = triangles
 
-    def restore(self, triangles: Array, weights: Array) -> None:
-        m = len(self.likelihood.X)
-        if triangles.shape != (1 + len(self.likelihood.groups), m, m) or triangles.dtype != np.float64:
-            raise InputError("the factors do not match the landmarks")
-        if not (np.isfinite(triangles).all() and np.all(np.einsum("kii->ki", triangles) > 0)):
-            raise InputError("the factors are not those of positive definite matrices")
-        self.triangles, self._weights = triangles, weights
+    def _features(self, X: Array, resources: Resources) -> Array:
+        return Basis(self.process.kernel, self.support, self._triangles[0]).features(X, resources.without_cache())
 
-    def log_likelihood(self) -> float:
-        return self._log_likelihood
+    def feature_moments(self, X: Array, resources: Resources) -> tuple[Array, Array, Array]:
+        """Return the means at X, the prior variance that the features capture, and its posterior for each noise."""
+        feature_weights = self._triangles[0].T @ self.weights
+        means, captured = np.empty((len(X), self.weights.shape[1])), np.empty(len(X))
+        remaining = np.empty((len(X), len(self._triangles) - 1))
+        room = (resources.budget - self._triangles.nbytes) // (8 * _COPIES)
+        for rows in tiles.split(len(X), max(min(_ENTRIES_AT_A_TIME, room) // len(self.support), 1)):
+            features = self._features(X[rows], resources)
+            means[rows] = features @ feature_weights
+            captured[rows] = np.sum(features**2, axis=1)
+            for column, factor in enumerate(self._triangles[1:]):
+                remaining[rows, column] = np.sum(solve_lower(factor, features.T) ** 2, axis=0)
+        return means, captured, remaining
 
-    def weights(self) -> Array:
-        return self._weights
+    def moments(self, X: Array, resources: Resources) -> tuple[Array, Array]:
+        """Return the mean and the variance at each row."""
+        prior_variances = checked_diag(self.process.kernel, X)
+        means, captured, remaining = self.feature_moments(X, resources)
+        variances = remaining + np.maximum(prior_variances - captured, 0)[:, None]
+        return means, by_output(self.process.noises, variances) * self.process.data.scales**2
 
-    def report(self) -> Report:
-        warn_if_short(self._report, _TOLERANCE, _MAX_ITER, adjustable=False)
-        return self._report
-
-    def _batches(self, n: int) -> list[slice]:
-        room = (self.resources.budget - self.triangles.nbytes) // (8 * _COPIES)
-        return tiles.split(n, max(min(_ENTRIES_AT_A_TIME, room) // self.triangles.shape[1], 1))
-
-    def _features(self, X: Array) -> tuple[Array, Array]:
-        """The features of these rows, and the weights whose products with them are the means."""
-        features = Basis(self.kernel, self.likelihood.X, self.triangles[0]).features(X, self.resources.without_cache())
-        return features, self.triangles[0].T @ self._weights / self.likelihood.scales
-
-    def moments(self, X: Array) -> tuple[Array, Array]:
-        prior, scales = checked_diag(self.kernel, X), self.likelihood.scales
-        means, variances = np.empty((2, len(X), len(scales)))
-        for rows in self._batches(len(X)):
-            features, weights = self._features(X[rows])
-            means[rows], unexplained = features @ weights, np.maximum(prior[rows] - np.sum(features**2, axis=1), 0)
-            for group, factor in zip(self.likelihood.groups, self.triangles[1:], strict=True):
-                of_weights = np.sum(solve_lower(factor, features.T) ** 2, axis=0)
-                variances[rows, group.outputs] = (unexplained + of_weights)[:, None]
-        return means * scales, variances * scales**2
-
-    def _conditioned(self, X: Array, operator: Array | None) -> Iterator[tuple[Group, Array, Array]]:
-        features, weights = self._features(X)
-        features = features if operator is None else operator @ features
-        for group, factor in zip(self.likelihood.groups, self.triangles[1:], strict=True):
+    def explained(self, X: Array, operator: Array | None, resources: Resources) -> Iterator[tuple[Array, Array]]:
+        """Yield the means and the explained covariance for each noise."""
+        features = self._features(X, resources)
+        if operator is not None:
+            features = operator @ features
+        means = features @ (self._triangles[0].T @ self.weights) / self.process.data.scales
+        for noise, factor in zip(self.process.noises, self._triangles[1:], strict=True):
             whitened = solve_lower(factor, features.T)
-            yield group, features @ weights[:, group.outputs], features @ features.T - whitened.T @ whitened
+            yield means[:, noise.outputs], features @ features.T - whitened.T @ whitened
 
-    def leave_one_out(self, rows: Array | None = None) -> tuple[Array, Array]:
-        if rows is None or not np.array_equal(rows, self._held_out[0]):
-            raise InputError(ROWS_NOT_KEPT)
-        variances, scales = self._held_out[1], self.likelihood.scales
-        return self.coefficients[rows] * variances * scales, variances * scales**2
+    def leave_one_out(self, rows: Array, resources: Resources) -> LeftOut:
+        """Refuse, since the training rows are gone."""
+        raise InputError(ROWS_NOT_KEPT)
+
+    def saved_entries(self) -> dict[str, Any]:
+        """Return the factors, which cannot be computed again without the training rows."""
+        return {"triangles_": self._triangles}
+
+
+class LowRankInference:
+    """Conditions in time proportional to the rows. Hyperparameters are chosen exactly, on a sample of them."""
+
+    keeps_rows = False
+    objective = ExactMarginalLikelihood
+
+    def __init__(self, n_landmarks: int | str) -> None:
+        self._n_landmarks = n_landmarks
+
+    def _landmark_count(self, data: TrainingData, n_noises: int, resources: Resources) -> int:
+        return landmark_count(self._n_landmarks, *data.residuals.shape, resources.budget, 1 + n_noises)
+
+    def check(self, data: TrainingData, likelihood: Likelihood, resources: Resources) -> None:
+        """Refuse a number of landmarks that does not fit in memory."""
+        self._landmark_count(data, count_noises(likelihood), resources)
+
+    def condition(self, process: Process, resources: Resources) -> Solution:
+        """Choose landmarks, and regress on their features."""
+        data, noises = process.data, process.noises
+        problem = Problem.of(process.kernel, data.X, resources)
+        diagonal = checked_diag(process.kernel, data.X, np.float64)
+        count = self._landmark_count(data, len(noises), resources)
+        model = LowRank(problem, diagonal, count, len(data.scales), 1 + len(noises))
+        rank = len(model.choice.rows)
+        triangles, weights = np.empty((1 + len(noises), rank, rank)), np.empty((rank, len(data.scales)))
+        triangles[0] = model.basis.root
+        coefficients = np.empty_like(data.residuals)
+        log_likelihood = error_bound = 0.0
+        reports = []
+        for noise, factor in zip(noises, triangles[1:], strict=True):
+            residuals, variances = data.residuals[:, noise.outputs], noise.positive_variances(diagonal)
+            precision = model.precision(1 / variances)
+            factor[...] = shifted_factor(precision, 1.0)
+            solution, report = model.solve(residuals, 1 / variances, 1.0, factor, _TOLERANCE, _MAX_ITER)
+            report.jitter = float(np.max(variances - noise.variances) / (diagonal.mean() or 1.0))
+            reports.append(report)
+            weights[:, noise.outputs] = model.coefficients(solution) * data.scales[noise.outputs]
+            misfit = residuals - model.fitted(solution)
+            coefficients[:, noise.outputs] = misfit / variances[:, None]
+
+            quadratic_form = float(np.sum(misfit**2 / variances[:, None]) + np.sum(solution**2))
+            log_det = log_determinant(factor) + np.log(variances).sum()
+            log_likelihood += data.log_normal_density(noise.outputs, quadratic_form, log_det)
+            # With t = trace((K - Q) / noise), Q + N <= K + N <= (1 + t)(Q + N), and log det grows by at most t.
+            missed = max(float(np.sum(diagonal / variances) - np.trace(precision)), 0.0)
+            error_bound += max(len(noise.outputs) * missed, quadratic_form * missed / (1 + missed)) / 2
+
+        on_landmarks = replace(process, data=data.with_inputs(model.basis.landmarks))
+        posterior = LowRankPosterior(on_landmarks, weights, triangles)
+
+        def leave_one_out(rows: Array) -> LeftOut:
+            noise_variances = np.column_stack([noise.positive_variances(diagonal)[rows] for noise in noises])
+            leverages = posterior.feature_moments(data.X[rows], resources)[2] / noise_variances
+            variances = by_output(noises, noise_variances / np.maximum(1 - leverages, np.finfo(float).eps))
+            return LeftOut.from_precisions(coefficients[rows], variances, data.scales)
+
+        report = Report(**max(reports, key=lambda report: report.residual), log_likelihood_error=error_bound)
+        return Solution(posterior, coefficients, log_likelihood, report, leave_one_out, model.choice.rows)
+
+    def warn(self, solution: Solution) -> None:
+        """Warn of a solve that stopped short."""
+        warn_if_short(solution.report, _TOLERANCE, _MAX_ITER, adjustable=False)
+
+    def restore(self, process: Process, weights: Array, report: Report, state: State) -> LowRankPosterior:
+        """Rebuild the posterior from its factors."""
+        triangles, rank = state.take_floats("triangles_"), len(process.data.X)
+        if triangles.shape != (1 + len(process.noises), rank, rank) or triangles.dtype != np.float64:
+            raise InputError("the factors do not match the landmarks")
+        if not np.all(np.einsum("kii->ki", triangles) > 0):
+            raise InputError("the factors are not those of positive definite matrices")
+        return LowRankPosterior(process, weights, triangles)

@@ -36,41 +36,77 @@ class Observations:
     constraint_values: Array | None = None
     n_latent: int | None = None
 
+    @classmethod
+    def of(cls, n_inputs: int, **given: Any) -> "Observations":
+        """Build checked observations on a grid of `n_inputs` rows from what the user passed."""
+        return cls(**given).checked(n_inputs)
+
+    @property
+    def columns(self) -> Array:
+        """The values of y, with a column for each output."""
+        return self.y.reshape(len(self.y), -1)
+
+    def like_y(self, values: Array) -> Any:
+        """Drop the last axis of an array, which runs over the outputs, if y is a vector."""
+        return values[..., 0][()] if self.y.ndim == 1 else values
+
     @property
     def has_errors(self) -> bool:
+        """Whether any error was stated with the measurements."""
         return any(
             part is not None for part in (self.y_std, self.covariance, self.systematics, self.relative_systematics)
         )
 
     @property
     def is_correlated(self) -> bool:
+        """Whether the errors of any two measurements are correlated."""
         off_diagonal = self.covariance is not None and np.count_nonzero(self.covariance) > np.count_nonzero(
             np.diagonal(self.covariance)
         )
         return bool(off_diagonal) or self.systematics is not None or self.relative_systematics is not None
 
     def sources(self) -> Array:
-        """S: one column for each correlated systematic, the additive ones first."""
+        """Return S, which has one column for each correlated systematic, the additive ones first."""
         columns = [np.zeros((len(self.y), 0))] + ([] if self.systematics is None else [self.systematics])
         if self.relative_systematics is not None and self.t0 is not None:
             columns.append(self.relative_systematics * self.t0[:, None])
         return np.hstack(columns)
 
+    def subset(self, rows: Array) -> "Observations":
+        """Return some of the measurements, which must have neither an operator nor correlated errors."""
+        return Observations(y=self.y[rows], y_std=None if self.y_std is None else self.y_std[rows])
+
     def with_t0(self, t0: Array | None) -> "Observations":
+        """Return the same measurements, with their multiplicative errors scaled by another curve."""
         return replace(self, t0=t0)
 
     def same_data(self, other: "Observations") -> bool:
+        """Tell whether two sets of observations differ at most in the curve that scales their errors."""
         return all(name == "t0" or np.array_equal(value, getattr(other, name)) for name, value in vars(self).items())
 
     def checked(self, n_inputs: int) -> "Observations":
-        """These observations as arrays that fit each other and a grid of `n_inputs` rows."""
-        y = finite_array("y", self.y)
+        """Return a copy whose arrays have proved to fit each other and a grid of `n_inputs` rows."""
+        y = finite_array("y", self.y).copy()
         if y.ndim not in (1, 2):
             raise InputError(f"y must be a vector, or a matrix with a column for each output; its shape is {y.shape}")
-        n, fields = len(y), {"y": y.copy()}
-        for name in "y_std", "covariance", "systematics", "relative_systematics", "t0", "constraint_values":
-            if getattr(self, name) is not None:
-                fields[name] = finite_array(name, getattr(self, name)).copy()
+        if y[0].size > 1 and (self.relative_systematics is not None or self.constraint_values is not None):
+            raise InputError("relative_systematics and constraints need a single output; fit each output by itself")
+        fields = self._checked_errors(y)
+
+        n_latent = self.n_latent
+        if self.operator is None:
+            n_rows, source = n_inputs * (n_latent or 1), f"the grid has {n_inputs}"
+        else:
+            fields["operator"], n_latent = as_operator("operator", self.operator, n_inputs, n_latent)
+            n_rows, source = len(fields["operator"]), f"the operator has {len(fields['operator'])}"
+        if len(y) != n_rows:
+            raise InputError(f"y has {len(y)} rows, but {source}")
+        return Observations(y=y, n_latent=n_latent, **fields, **self._checked_constraints(n_inputs, n_latent or 1))
+
+    def _checked_errors(self, y: Array) -> dict[str, Any]:
+        n, names = len(y), ("y_std", "covariance", "systematics", "relative_systematics", "t0")
+        given = {name: getattr(self, name) for name in names}
+        fields = {name: finite_array(name, value).copy() for name, value in given.items() if value is not None}
         if "y_std" in fields:
             _expect_shape("y_std", fields["y_std"], (), (n,), y.shape)
             if fields["y_std"].min() < 0:
@@ -84,25 +120,18 @@ class Observations:
             fields[name] = fields[name].reshape(n, -1)
         if "t0" in fields:
             _expect_shape("t0", fields["t0"], (n,))
-        if y.shape[1:] not in ((), (1,)) and ("relative_systematics" in fields or "constraint_values" in fields):
-            raise InputError("relative_systematics and constraints need a single output; fit each output by itself")
-        n_latent = self.n_latent
-        if self.operator is not None:
-            fields["operator"], n_latent = as_operator("operator", self.operator, n_inputs, n_latent)
-        if len(fields["operator"]) != n if "operator" in fields else n != n_inputs * (n_latent or 1):
-            source = (
-                f"the operator has {len(fields['operator'])}" if "operator" in fields else f"the grid has {n_inputs}"
-            )
-            raise InputError(f"y has {n} rows, but {source}")
-        if self.constraint_operator is not None:
-            table, _ = as_operator("the constraints' operator", self.constraint_operator, n_inputs, n_latent or 1)
-            fields["constraint_operator"], fields["constraint_values"] = table, fields["constraint_values"].ravel()
-            _expect_shape("the constraints' values", fields["constraint_values"], (len(table),))
-            lengths = np.linalg.norm(table, axis=1, keepdims=True)
-            if lengths.min() == 0 or np.linalg.matrix_rank(table / lengths) < len(table):
-                raise InputError("the constraints are not linearly independent: some are redundant or contradictory")
-        arrays: dict[str, Any] = fields
-        return Observations(**arrays, n_latent=n_latent)
+        return fields
+
+    def _checked_constraints(self, n_inputs: int, n_latent: int) -> dict[str, Any]:
+        if self.constraint_operator is None or self.constraint_values is None:
+            return {}
+        matrix, _ = as_operator("the constraints' operator", self.constraint_operator, n_inputs, n_latent)
+        values = finite_array("constraint_values", self.constraint_values).flatten()
+        _expect_shape("the constraints' values", values, (len(matrix),))
+        lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+        if lengths.min() == 0 or np.linalg.matrix_rank(matrix / lengths) < len(matrix):
+            raise InputError("the constraints are not linearly independent: some are redundant or contradictory")
+        return {"constraint_operator": matrix, "constraint_values": values}
 
 
 def _expect_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
@@ -113,7 +142,7 @@ def _expect_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
 
 
 def as_operator(name: str, values: ArrayLike, n_inputs: int, n_latent: int | None) -> tuple[Array, int | None]:
-    """A matrix over all latent functions' values on the grid, and their number if the operator has an axis for it."""
+    """Return an operator as a matrix over all latent functions' values, and their number if it has an axis for it."""
     table = np.atleast_2d(finite_array(name, values))
     if table.ndim == 2 and n_latent is not None and n_latent > 1 and table.shape[1] == n_latent * n_inputs:
         return table.copy(), n_latent
@@ -126,7 +155,7 @@ def as_operator(name: str, values: ArrayLike, n_inputs: int, n_latent: int | Non
 
 
 def checked_covariance(name: str, matrix: Array) -> Array:
-    """A matrix that has proved symmetric and positive semi-definite to within rounding, made exactly symmetric."""
+    """Check that a matrix is symmetric and positive semi-definite to within rounding, and return it symmetrised."""
     check_symmetric(name, matrix)
     matrix = (matrix + matrix.T) / 2
     scale = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), np.abs(matrix).max() or 1))

@@ -1,33 +1,33 @@
 """Gaussian process regression."""
 
-import warnings
+from __future__ import annotations
+
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin, clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widekern._checks import check_integer, finite_array
+from widekern._checks import check_integer
 from widekern._errors import InputError, MissingCodeError
+from widekern._state import State
 from widekern._types import Array, Folder, MemoryLimit
-from widekern.kernels import Brownian, Envelope, Kernel
+from widekern.kernels import Kernel
 from widekern.kernels.base import as_rows, check_kernel
-from widekern.kernels.independent import Independent, stacked
-from widekern.kernels.operations import (
-    checked_diag,
-    subkernels,
-)
+from widekern.kernels.independent import Independent
+from widekern.models.gp import measurements
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.likelihood import NOISE, Likelihood
-from widekern.models.gp.observations import Observations, as_operator
-from widekern.models.gp.posterior import Posterior, gaussian_draws
-
-_T0_ROUNDS, _T0_TOLERANCE = 30, 1e-4
-_NO_SPREAD = 1e-12  # the relative scale of a constant output among others
+from widekern.models.gp.data import TrainingData
+from widekern.models.gp.gaussian import NOISE, GaussianLikelihood
+from widekern.models.gp.observations import Observations
+from widekern.models.gp.predictor import Predictor, gaussian_draws, latent_rows
+from widekern.models.gp.prior_mean import PriorMean, default_offsets, given_values, output_scales
+from widekern.models.gp.protocols import Likelihood
 
 
 class GPRegressor(RegressorMixin, GaussianProcess):
@@ -38,47 +38,91 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     Parameters
     ----------
-    kernel : a kernel; a list with one for each latent function of `fit_linear`; "precomputed"; or None, for a
-        constant times Matern 5/2 with a length scale for each feature. To fit an amplitude, write `1.0 * kernel`.
-    noise_variance : in y's units squared, added to any errors that `fit` is given. Like a kernel's numbers, a
-        number is a starting value unless it is `fixed`. "auto" starts from the data, or is 0 if errors are given.
-    mean : the prior mean: a number, or a function of X as an array. By default it is the mean of y; but it is 0
-        without `normalize_y`, under an operator, with correlated errors, or with an `Envelope` or `Brownian`.
-    priors : by hyperparameter name, a frozen SciPy distribution or a pair of bounds.
-    fixed : names of hyperparameters to leave as they are. "kernel" stands for all of the kernel's.
-    optimize : whether to fit the hyperparameters at all.
-    normalize_y : whether the kernel describes y in units of its spread about the prior mean.
-    n_restarts, random_state : further searches, from random draws of the priors.
-    memory_limit : bytes, or a size such as "2GB". By default, most of the free memory.
-    solver : "cholesky" is exact. "iterative" has exact means, and variances and a likelihood whose errors `report_`
-        gives. "low-rank" approximates the kernel. "auto" is Cholesky up to 16,000 rows if that fits in memory, and
-        iterative up to 200,000; beyond that it is low-rank, with a warning.
-    search_rows : how many random rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or
-        if `solver` is "cholesky", and otherwise 2,500.
-    n_landmarks, cache, client, device : as for `KernelRidgeRegressor`.
+    kernel : Kernel, list of Kernel, "precomputed" or None, default=None
+        The prior covariance. None is a constant times Matern 5/2 with a length scale for each feature. A kernel of
+        your own has no amplitude unless you write `1.0 * kernel`. A list has one for each latent function of
+        `fit_linear`.
+    noise_variance : float or "auto", default="auto"
+        The variance of the noise in the units of y squared, added to any errors that `fit` is given. Like a kernel's
+        numbers, a number is a starting value unless it is `fixed`. "auto" starts from the data, or is 0 if errors are
+        given.
+    mean : float, callable or None, default=None
+        The prior mean: a number, or a function of X as an array. None is the mean of y, except that it is 0 without
+        `normalize_y`, under an operator, with correlated errors, and with an `Envelope` or `Brownian` kernel.
+    priors : dict, default=None
+        For any hyperparameter's name, a frozen SciPy distribution or a pair of bounds.
+    fixed : sequence of str, default=()
+        The names of hyperparameters to leave as they are. "kernel" stands for all of the kernel's.
+    optimize : bool, default=True
+        Whether to fit the hyperparameters at all.
+    normalize_y : bool, default=True
+        Whether the kernel describes y in units of its spread about the prior mean.
+    n_restarts : int, default=0
+        The number of further searches, each from a random draw of the priors.
+    random_state : int, RandomState or None, default=0
+        The seed for those draws, and for the choice of `search_rows`.
+    memory_limit : int, str or None, default=None
+        Bytes, or a size such as "2GB". None is most of the free memory.
+    solver : {"auto", "cholesky", "iterative", "low-rank"}, default="auto"
+        "cholesky" is exact. "iterative" has exact means, and variances and a likelihood whose errors `report_` gives.
+        "low-rank" approximates the kernel. "auto" is Cholesky up to 16,000 rows if that fits in memory, and iterative
+        up to 200,000; beyond that it is low-rank, with a warning.
+    n_landmarks : int or "auto", default="auto"
+        The rank of the low-rank solver, which a number selects. "auto" is 2,000, or what memory allows.
+    search_rows : int or "auto", default="auto"
+        How many rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or if `solver` is
+        "cholesky", and otherwise 2,500.
+    cache : str, path or None, default=None
+        A folder in which the kernel's tiles survive an interruption, and serve later fits.
+    client : dask.distributed.Client, default=None
+        A cluster whose workers compute the tiles.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where kernels are computed and factorised.
 
     Attributes
     ----------
-    kernel_, noise_variance_ : as fitted. `hyperparameters_` has every value by name, and `priors_` describes the
-        priors of the free ones.
-    log_marginal_likelihood_ : a total over the data, in y's own units. `log_prior_` is that of your own priors.
-    chi2_per_point_ : of the data about the posterior mean, under the full noise covariance.
-    systematic_shifts_, systematic_shifts_std_ : each systematic's posterior, in units of its own size, in
-        y = f + S shifts + noise. The additive ones come first.
-    y_mean_, y_scale_, prior_mean_, observations_, X_train_, dual_coef_, report_
-    """
+    kernel_ : Kernel or list of Kernel
+        The kernel with its fitted hyperparameters.
+    noise_variance_ : float or ndarray of shape (n_outputs,)
+        The fitted noise variance, in the units of y squared.
+    hyperparameters_ : dict
+        The value of every hyperparameter, by name.
+    priors_ : dict
+        A description of the prior of each free hyperparameter.
+    log_marginal_likelihood_ : float
+        The log marginal likelihood, as a total over the data and in the units of y.
+    log_prior_ : float
+        The log density of the priors that were given as distributions.
+    chi2_per_point_ : float or ndarray of shape (n_outputs,)
+        Chi-squared per measurement about the posterior mean, under the full covariance of the noise.
+    systematic_shifts_, systematic_shifts_std_ : ndarray of shape (n_systematics,)
+        The posterior mean and standard deviation of each systematic in y = f + S shifts + noise, in units of its own
+        size. The additive ones come first.
+    y_mean_, y_scale_ : ndarray of shape (n_outputs,)
+        The offset and the unit that `normalize_y` chose.
+    prior_mean_ : ndarray of shape (n_samples, n_outputs)
+        The prior mean at the training inputs.
+    observations_ : Observations
+        The targets with their errors, operator and constraints.
+    X_train_ : ndarray
+        The training inputs, or a low-rank model's landmarks.
+    dual_coef_ : ndarray of shape (len(X_train_), n_outputs)
+        The weights of the kernels on `X_train_` whose sum, added to the prior mean, is the posterior mean.
+    report_ : dict
+        How the solve ended, what was approximated, and the checks of the fit. Its entries are also attributes.
+    n_features_in_ : int
+        The number of features.
 
-    _state = (
-        *GaussianProcess._state,
-        "noise_variance_",
-        "chi2_per_point_",
-        "systematic_shifts_",
-        "systematic_shifts_std_",
-        "prior_mean_",
-        "y_mean_",
-        "y_scale_",
-        "observations_",
-    )
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widekern import GPRegressor
+    >>> X = np.linspace(0, 6, 30)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 30)
+    >>> mean, std = GPRegressor().fit(X, y).predict([[1.5], [9.0]], return_std=True)
+    >>> print(f"{mean[0]:.1f}, and the error bar grows beyond the data: {std[1] > 5 * std[0]}")
+    1.0, and the error bar grows beyond the data: True
+    """
 
     def __init__(
         self,
@@ -132,14 +176,29 @@ class GPRegressor(RegressorMixin, GaussianProcess):
     ) -> Self:
         """Fit to measurements of the function.
 
-        `y_std` has each point's independent error. `systematics` has a column for each fully correlated, signed
-        error, in y's units. `relative_systematics` has those that multiply the function, as fractions; they are
-        scaled by the fitted curve and iterated (the t0 method), since scaling them by the data biases the fit low.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs, or the Gram matrix for a precomputed kernel.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The measurements.
+        y_std : float or array-like, default=None
+            Each measurement's independent error.
+        systematics : array-like of shape (n_samples, n_systematics), default=None
+            A column for each fully correlated, signed error, in the units of y.
+        relative_systematics : array-like of shape (n_samples, n_systematics), default=None
+            The correlated errors that multiply the function, as fractions. They are scaled by the fitted curve and
+            iterated (the t0 method), since scaling them by the data biases the fit low.
+
+        Returns
+        -------
+        self : GPRegressor
+            The fitted model.
         """
         rows, targets = self._training_rows(X, y, multi_output=True, y_numeric=True)
         kernel = self._fitting_kernel(rows, keep=False)
-        raw: list[Any] = [targets, y_std, None, systematics, relative_systematics]
-        return self._fit(kernel, Observations(*raw).checked(len(rows)))
+        observations = Observations.of(len(rows), y=targets, y_std=y_std, systematics=systematics, relative_systematics=relative_systematics)
+        return self._fit(kernel, observations)
 
     def fit_linear(
         self,
@@ -153,255 +212,271 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         systematics: ArrayLike | None = None,
         relative_systematics: ArrayLike | None = None,
     ) -> Self:
-        """Fit to y = operator f(grid) + noise, subject to B f(grid) = c exactly, where constraints = (B, c).
+        """Fit to linear functionals of the function, y = operator f(grid) + noise.
 
-        `operator` and B have the shape (rows, len(grid)), or (rows, latent functions, len(grid)) for several
-        functions; by default the operator is the identity. `covariance` is the noise's; it adds to the errors that
-        are given as in `fit`.
+        Parameters
+        ----------
+        grid : array-like of shape (n_grid,) or (n_grid, n_features)
+            The inputs at which the operator reads the function.
+        y : array-like of shape (n_data,) or (n_data, n_outputs)
+            The measurements.
+        operator : array-like of shape (n_data, n_grid) or (n_data, n_functions, n_grid), default=None
+            What each measurement is a sum of. A middle axis describes several independent latent functions. None is
+            the identity.
+        covariance : array-like of shape (n_data, n_data), default=None
+            The covariance of the noise. It adds to the other errors.
+        constraints : pair of array-like, default=None
+            A pair (B, c), which imposes B f(grid) = c exactly. B is shaped like the operator.
+        y_std : float or array-like, default=None
+            Each measurement's independent error.
+        systematics : array-like of shape (n_data, n_systematics), default=None
+            A column for each fully correlated, signed error, in the units of y.
+        relative_systematics : array-like of shape (n_data, n_systematics), default=None
+            The correlated errors that multiply the function, as fractions. They are treated as in `fit`.
+
+        Returns
+        -------
+        self : GPRegressor
+            The fitted model.
         """
-        if constraints is not None and not (
-            isinstance(constraints, tuple | list)
-            and len(constraints) == 2
-            and all(part is not None for part in constraints)
-        ):
-            raise InputError("constraints must be a pair (B, c), for B f(grid) = c")
+        constraint_operator, constraint_values = _as_pair(constraints)
         rows = self._training_rows(_as_grid(grid))
-        count = len(self.kernel) if isinstance(self.kernel, list | tuple) else None
-        if count is None:
+        n_kernels = len(self.kernel) if isinstance(self.kernel, list | tuple) else None
+        if n_kernels is None:
             kernel = self._fitting_kernel(rows, keep=False)
         else:
-            kernel, self.X_train_ = Independent(clone(list(self.kernel), safe=False)), rows
+            kernel = Independent(clone(list(self.kernel), safe=False))
             check_kernel("kernel", kernel)
-        raw: list[Any] = [
-            y,
-            y_std,
-            covariance,
-            systematics,
-            relative_systematics,
-            None,
-            operator,
-            *(constraints or (None, None)),
-            count,
-        ]
-        data = Observations(*raw).checked(len(rows))
-        if data.n_latent and (self._precomputed or data.operator is None):
-            raise InputError("several latent functions need kernels, and an operator of shape (rows, functions, grid)")
-        return self._fit(Independent(kernel) if data.n_latent and count is None else kernel, data)
-
-    def _fit(self, kernel: Kernel, data: Observations) -> Self:
-        self.observations_ = data
-        self._remember()
-        self._choose_units(kernel)
-        start: dict[str, Any] | None = None
-        t0: Array | None = None
-        for _ in range(_T0_ROUNDS):  # the first round leaves the multiplicative systematics out
-            self.observations_ = data.with_t0(t0)
-            space = self._condition(kernel, t0, start)
-            if data.relative_systematics is None:
-                break
-            likelihood, start = self._posterior.likelihood, self.hyperparameters_
-            previous, t0 = t0, (likelihood.observe(self.prior_mean_) + self._posterior.fitted())[likelihood.rows, 0]
-            if previous is not None and np.abs(t0 - previous).max() <= _T0_TOLERANCE * np.abs(t0).max():
-                break
-        else:
-            warnings.warn(f"the t0 iteration did not settle in {_T0_ROUNDS} rounds", ConvergenceWarning, stacklevel=3)
-        fitted: Any = self._posterior.kernel
-        self.kernel_ = self.kernel_ if self._precomputed else fitted.parts if data.n_latent else fitted
-        noises = self.hyperparameters_[NOISE] * self._noise_shares()
-        self.noise_variance_ = float(noises[0]) if self.noise_variance != "auto" else self._per_output(noises)
-        self.chi2_per_point_ = self._per_output(self._posterior.chi2_per_point())
-        self.systematic_shifts_, self.systematic_shifts_std_ = map(
-            self._per_output, self._posterior.systematic_shifts()
+            self.X_train_ = rows
+        observations = Observations.of(
+            len(rows),
+            y=y,
+            y_std=y_std,
+            covariance=covariance,
+            systematics=systematics,
+            relative_systematics=relative_systematics,
+            operator=operator,
+            constraint_operator=constraint_operator,
+            constraint_values=constraint_values,
+            n_latent=n_kernels,
         )
-        self._finish(space)
+        if observations.n_latent and (self._precomputed or observations.operator is None):
+            raise InputError("several latent functions need kernels, and an operator of shape (rows, functions, grid)")
+        if observations.n_latent and n_kernels is None:
+            kernel = Independent(kernel)
+        return self._fit(kernel, observations)
+
+    def _fit(self, kernel: Kernel, observations: Observations) -> Self:
+        if callable(self.mean) and self._precomputed:
+            raise InputError("a precomputed kernel has no inputs to give to a mean function")
+        self._remember_settings(mean=self.mean if callable(self.mean) else copy.copy(self.mean))
+        self.observations_ = observations
+        n_outputs = observations.y[0].size
+        centred = self.normalize_y and self.mean is None
+        self.y_mean_ = default_offsets(observations, kernel) if centred else np.zeros(n_outputs)
+        self.prior_mean_ = self._prior_mean(self.X_train_)
+        self.y_scale_ = output_scales(observations, self.prior_mean_) if self.normalize_y else np.ones(n_outputs)
+
+        if observations.relative_systematics is None:
+            fit = self._fit_round(kernel)
+        else:
+            fit = measurements.iterate_t0(
+                partial(self._fit_round, kernel), lambda fit: measurements.fitted_values(fit.solution)
+            )
+        process = fit.solution.posterior.process
+        self.observations_ = observations.with_t0(process.data.observations.t0)
+        scatter = process.likelihood.scatter(process.parameters)
+        self.noise_variance_ = observations.like_y(scatter) if self.noise_variance == "auto" else float(scatter[0])
+        self.chi2_per_point_ = observations.like_y(measurements.chi2_per_point(fit.solution))
+        shifts = measurements.systematic_shifts(fit.solution, self._resources())
+        self.systematic_shifts_, self.systematic_shifts_std_ = map(observations.like_y, shifts)
+        self._adopt(fit)
         return self
 
-    def _choose_units(self, kernel: Kernel) -> None:
-        data = self.observations_
-        y = data.y.reshape(len(data.y), -1)
-        self.y_mean_, self.y_scale_ = np.zeros(y.shape[1]), np.ones(y.shape[1])
-        # The mean of y would be taken as exact. That hides an error which all the data share, and moves the value
-        # at which an envelope or Brownian motion is pinned.
-        if (
-            self.normalize_y
-            and self.mean is None
-            and data.operator is None
-            and not (data.is_correlated or _is_pinned(kernel))
-        ):
-            self.y_mean_ = np.where(np.ptp(y, axis=0) > 0, y.mean(axis=0), y[0])
-        self.prior_mean_ = mean = self._prior_mean(self.X_train_)
-        if self.normalize_y:
-            operator = data.operator
-            spread = np.sqrt(np.mean((y - (mean if operator is None else operator @ mean)) ** 2, axis=0))
-            gain = 1.0 if operator is None else np.sqrt(np.mean(np.abs(operator).sum(axis=1) ** 2)) or 1.0
-            constant = (np.abs(y).max(axis=0) + ~y.any(axis=0)) * (_NO_SPREAD if spread.any() else 1.0)
-            self.y_scale_ = np.where(spread > 0, spread, constant) / gain
+    @property
+    def _prior_mean(self) -> PriorMean:
+        return PriorMean(self.given_["mean"], self.y_mean_, self.observations_.n_latent or 1)
 
-    def _noise_shares(self) -> Array:
-        """A number is the same noise for every output; "auto" is the same share of each one's variance."""
-        automatic = self.given_["noise_variance"] == "auto"
-        return self.y_scale_**2 / np.mean(self.y_scale_**2) if automatic else np.ones_like(self.y_scale_)
+    def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
+        observations, noise, scales = self.observations_.with_t0(t0), self.given_[NOISE], self.y_scale_
+        data = TrainingData(latent_rows(self.X_train_, observations.n_latent), observations, self.prior_mean_, scales)
+        if noise != "auto":  # a number is the same noise for every output
+            return data, GaussianLikelihood(observations, scales, np.ones_like(scales), float(noise))
+        shares = scales**2 / np.mean(scales**2)
+        return data, GaussianLikelihood(observations, scales, shares, 0.0 if observations.has_errors else None)
 
-    def _likelihood(self, data: Observations) -> Likelihood:
-        rows = self._latent_rows(self.X_train_)
-        return Likelihood(rows, data, self.prior_mean_, self.y_scale_, self._noise_shares(), self._resources())
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        return Predictor(self._posterior, self._prior_mean, self._resources())
 
-    def _keep_rows(self) -> Array:
-        return self._latent_rows(super()._keep_rows())
-
-    def _likelihood_for(self, t0: Array | None) -> tuple[Likelihood, float | None]:
-        data, noise = self.observations_.with_t0(t0), self.given_["noise_variance"]
-        automatic = 0.0 if data.has_errors else None
-        return self._likelihood(data), automatic if noise == "auto" else float(noise)
-
-    def _latent_rows(self, X: Array) -> Array:
-        return stacked(X, self.observations_.n_latent) if self.observations_.n_latent else X
-
-    def _prior_mean(self, X: Array) -> Array:
-        """The prior mean on the rows that `_latent_rows` gives, with outputs on the last axis."""
-        latents, outputs = self.observations_.n_latent or 1, len(self.y_mean_)
-        values = self._mean_values(X, latents * outputs).reshape(len(X), latents, outputs) + self.y_mean_
-        return values.transpose(1, 0, 2).reshape(-1, outputs)
-
-    def _mean_values(self, X: Array, count: int) -> Array:
-        if not callable(self.mean):
-            values = finite_array("mean", 0.0 if self.mean is None else self.mean).reshape(1, -1)
-        elif self._precomputed:
-            raise InputError("a precomputed kernel has no inputs to give to a mean function")
-        else:
-            values = finite_array("the prior mean", self.mean(np.asarray(X, np.float64)))
-            values = values.reshape(len(values) if values.ndim else 1, -1)
-        if len(values) not in (1, len(X)) or values.shape[1] not in (1, count):
-            raise InputError(
-                f"the prior mean must have a row for each input and 1 or {count} columns; it has shape {values.shape}"
-            )
-        return np.broadcast_to(values, (len(X), count))
-
-    def _per_output(self, values: Array) -> Any:
-        """Drop the last axis, the outputs', if y was a vector."""
-        return values[..., 0][()] if self.observations_.y.ndim == 1 else values
-
-    def _by_latent(self, values: Array, axes: int = 1) -> Array:
-        """Split the leading axes over `_latent_rows` into (point, latent function)."""
-        if not (count := self.observations_.n_latent):
-            return values
-        split = values.reshape(*(count, len(values) // count) * axes, *values.shape[axes:])
-        return split.swapaxes(0, 1) if axes == 1 else split.swapaxes(0, 1).swapaxes(2, 3)
-
-    def _inputs(self, X: ArrayLike) -> tuple[Array, Array]:
-        """Checked rows for the posterior's kernel, and the prior mean on them."""
-        self._placed_posterior()
-        rows = np.ascontiguousarray(
-            self._test_rows(X if self.observations_.operator is None else _as_grid(X)), np.float64
-        )
-        if self._precomputed:
-            raise InputError("variances need k(x, x) at the new inputs, which a precomputed kernel does not give")
-        return self._latent_rows(rows), self._prior_mean(rows)
+    def _checked_rows(self, X: ArrayLike) -> Array:
+        """Check new inputs. Under an operator they are points of a grid, which may be given as a vector."""
+        check_is_fitted(self)
+        return np.ascontiguousarray(self._test_rows(X if self.observations_.operator is None else _as_grid(X)), float)
 
     def predict(
         self, X: ArrayLike, return_std: bool = False, return_cov: bool = False, include_noise: bool = False
     ) -> Any:
-        """The posterior mean, and with it the standard deviation or the full covariance.
+        """Predict the function at new inputs.
 
-        These describe the function. With `include_noise` they describe a new observation, by adding
-        `noise_variance_`; errors that were given to `fit` belong to those measurements, and are not added.
-        With several latent functions, each has a column.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs.
+        return_std : bool, default=False
+            Whether to return the standard deviation at each input.
+        return_cov : bool, default=False
+            Whether to return the covariance between the inputs instead.
+        include_noise : bool, default=False
+            Whether the spread describes a new observation rather than the function, by adding `noise_variance_`.
+            Errors that were given to `fit` belong to those measurements, and are not added.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The posterior mean. With several latent functions, each has a column.
+        std : ndarray, shaped like the mean
+            Only returned with `return_std`.
+        cov : ndarray of shape (n_samples, n_samples) or (n_samples, n_samples, n_outputs)
+            Only returned with `return_cov`.
         """
-        if return_std and return_cov:
-            raise InputError("ask for return_std or return_cov, not both")
-        check_is_fitted(self)
-        return self._predict(self._posterior, X, return_std, return_cov, include_noise)
-
-    def _predict(self, posterior: Posterior, X: ArrayLike, std: bool, cov: bool, include_noise: bool) -> Any:
-        if not (std or cov):
-            if self._precomputed:
-                kernel, rows = self._test_data(X, "float64")
-                prior_mean = self._prior_mean(rows)
-            else:
-                kernel, (rows, prior_mean) = posterior.kernel, self._inputs(X)
-                checked_diag(kernel, rows)
-            weights = self.dual_coef_ if posterior is self._posterior else posterior.weights()
-            mean = self._product(kernel, rows, posterior.likelihood.X, weights, "float64")
-            return self._by_latent(self._per_output(prior_mean + mean))
-        rows, prior_mean = self._inputs(X)
-        noise = include_noise * posterior.noise_variance * self._noise_shares()
-        if std:
-            mean, variance = posterior.moments(rows)
-            spread = self._by_latent(self._per_output(np.sqrt(variance + noise)))
-        else:
-            mean, covariance = posterior.joint(rows)
-            covariance[np.diag_indices(len(rows))] += noise
-            spread = self._by_latent(self._per_output(covariance), axes=2)
-        return self._by_latent(self._per_output(prior_mean + mean)), spread
+        return self._predictor().predict(self._checked_rows(X), return_std, return_cov, include_noise)
 
     def predict_linear(
         self, grid: ArrayLike, operator: ArrayLike, return_std: bool = False, return_cov: bool = False
     ) -> Any:
-        """The posterior of operator f(grid), such as an integral. The operator is shaped as in `fit_linear`."""
-        if return_std and return_cov:
-            raise InputError("ask for return_std or return_cov, not both")
-        rows, prior_mean = self._inputs(_as_grid(grid))
-        count = self.observations_.n_latent or 1
-        table, _ = as_operator("operator", operator, len(rows) // count, count)
-        mean, covariance = self._posterior.joint(rows, table)
-        mean = self._per_output(table @ prior_mean + mean)
-        if return_std:
-            return mean, self._per_output(np.sqrt(np.einsum("iik->ik", covariance)))
-        return (mean, self._per_output(covariance)) if return_cov else mean
+        """Predict linear functionals of the function, such as its integral.
+
+        Parameters
+        ----------
+        grid : array-like of shape (n_grid,) or (n_grid, n_features)
+            The inputs at which the operator reads the function.
+        operator : array-like of shape (n_rows, n_grid) or (n_rows, n_functions, n_grid)
+            The weights of each functional.
+        return_std : bool, default=False
+            Whether to return the standard deviation of each functional.
+        return_cov : bool, default=False
+            Whether to return their covariance instead.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_rows,) or (n_rows, n_outputs)
+            The posterior mean of operator f(grid).
+        std : ndarray, shaped like the mean
+            Only returned with `return_std`.
+        cov : ndarray of shape (n_rows, n_rows) or (n_rows, n_rows, n_outputs)
+            Only returned with `return_cov`.
+        """
+        return self._predictor().predict_linear(self._checked_rows(_as_grid(grid)), operator, return_std, return_cov)
 
     def leave_one_out(self) -> tuple[Array, Array]:
-        """The mean and standard deviation of each training observation, noise included, given all the others.
+        """Predict each training observation from all the others.
 
         The hyperparameters, and the units that `normalize_y` chose, stay as fitted.
+
+        Returns
+        -------
+        mean : ndarray, shaped like y
+            The prediction of each observation.
+        std : ndarray, shaped like y
+            Its standard deviation, with the noise included.
         """
-        errors, variances = self._placed_posterior().leave_one_out()
-        return self.observations_.y - self._per_output(errors), self._per_output(np.sqrt(variances))
+        check_is_fitted(self)
+        given = self.observations_
+        errors, variances = self._posterior.leave_one_out(np.arange(len(given.y)), self._resources())
+        return given.y - given.like_y(errors), given.like_y(np.sqrt(variances))
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = False) -> Array:
-        """Draws from the posterior, in the shape of `predict`'s mean with a last axis for the draws."""
+        """Draw functions from the posterior.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_inputs, ...)
+            The inputs at which to draw.
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, RandomState or None, default=0
+            The seed.
+        include_noise : bool, default=False
+            Whether to draw new observations rather than the function.
+
+        Returns
+        -------
+        ndarray
+            The draws, in the shape of the mean that `predict` returns, with a last axis of length `n_samples`.
+        """
         check_integer("n_samples", n_samples, 1)
-        rows, prior_mean = self._inputs(X)
-        mean, covariance = self._posterior.joint(rows)
-        covariance[np.diag_indices(len(rows))] += include_noise * self._posterior.noise_variance * self._noise_shares()
-        return self._shaped(gaussian_draws(prior_mean + mean, covariance, n_samples, check_random_state(random_state)))
+        random = check_random_state(random_state)
+        return self._predictor().sample(self._checked_rows(X), n_samples, random, include_noise=include_noise)
 
     def sample_prior(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
-        """Draws from the prior: with the fitted hyperparameters, units and constraints, or before a fit as given."""
+        """Draw functions from the prior.
+
+        After a fit they have the fitted hyperparameters, units and constraints. Before one, the kernel is as given.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_inputs, ...)
+            The inputs at which to draw.
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, RandomState or None, default=0
+            The seed.
+
+        Returns
+        -------
+        ndarray
+            The draws, in the shape of the mean that `predict` returns, with a last axis of length `n_samples`.
+        """
         check_integer("n_samples", n_samples, 1)
         random = check_random_state(random_state)
         if self.__sklearn_is_fitted__():
-            rows, prior_mean = self._inputs(X)
-            mean, covariance = self._posterior.joint(rows, data=False)
-            return self._shaped(gaussian_draws(prior_mean + mean, covariance, n_samples, random))
+            return self._predictor().sample(self._checked_rows(X), n_samples, random, prior=True)
         rows, several = as_rows("X", X).astype(np.float64), isinstance(self.kernel, list | tuple)
         parts = self.kernel if several else [self._default_kernel(rows) if self.kernel is None else self.kernel]
         for part in parts:
             check_kernel("kernel", part)
         covariance = np.stack([part(rows, memory_limit=self.memory_limit) for part in parts], axis=2)
-        draws = gaussian_draws(self._mean_values(rows, len(parts)), covariance, n_samples, random)
+        draws = gaussian_draws(given_values(self.mean, rows, len(parts)), covariance, n_samples, random)
         return draws if several else draws[:, 0]
 
-    def _shaped(self, draws: Array) -> Array:
-        return self._by_latent(draws[:, 0] if self.observations_.y.ndim == 1 else draws)
+    def __save_state__(self) -> State:
+        check_is_fitted(self)
+        return self._saved_state(**{name: getattr(self, name) for name in _OWN_STATE})
 
-    def _check_state(self) -> None:
-        data = self.observations_ = self.observations_.checked(self._n_train)
-        kernel = Independent(self._loaded_kernel()) if data.n_latent else self._loaded_kernel()
-        self._check_arrays(kernel, len(self.X_train_) * (data.n_latent or 1))
-        if not self.y_mean_.shape == self.y_scale_.shape == self.dual_coef_.shape[1:] == (data.y[0].size,):
+    def __load_state__(self, state: State) -> None:
+        self._load_shared_state(state)
+        if state.version == 1:
+            self.given_["mean"] = self.mean
+        for name, kind in _OWN_STATE.items():
+            setattr(self, name, state.take(name, kind))
+        self.observations_ = self.observations_.checked(self._n_train)
+        if not self.y_mean_.shape == self.y_scale_.shape == (self.observations_.y[0].size,):
             raise InputError("the units do not match the outputs")
-        if not np.allclose(
-            self._prior_mean(self.X_train_),
-            self.prior_mean_[vars(self).get("landmarks_", slice(None))],
-            rtol=1e-6,
-            atol=1e-9 * self.y_scale_.min(),
-        ):
+        self._restore_posterior(state, self.observations_.t0, self.observations_.n_latent)
+        saved = self.prior_mean_[getattr(self, "landmarks_", slice(None))]
+        if not np.allclose(self._prior_mean(self.X_train_), saved, rtol=1e-6, atol=1e-9 * self.y_scale_.min()):
             raise MissingCodeError("this is not the prior mean that the model was fitted with")
-        self._restore_posterior(self._likelihood(data), kernel)
 
 
-def _is_pinned(kernel: Kernel) -> bool:
-    return isinstance(kernel, Envelope | Brownian) or any(map(_is_pinned, subkernels(kernel).values()))
+_OWN_STATE: dict[str, Any] = {
+    "noise_variance_": int | float | np.ndarray,
+    "chi2_per_point_": int | float | np.ndarray,
+    "systematic_shifts_": np.ndarray,
+    "systematic_shifts_std_": np.ndarray,
+    "prior_mean_": np.ndarray,
+    "y_mean_": np.ndarray,
+    "y_scale_": np.ndarray,
+    "observations_": Observations,
+}
+
+
+def _as_pair(constraints: Any) -> tuple[Any, Any]:
+    if constraints is None:
+        return None, None
+    if not isinstance(constraints, tuple | list) or len(constraints) != 2 or any(part is None for part in constraints):
+        raise InputError("constraints must be a pair (B, c), for B f(grid) = c")
+    return constraints[0], constraints[1]
 
 
 def _as_grid(grid: ArrayLike) -> Any:

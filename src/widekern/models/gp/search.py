@@ -19,7 +19,8 @@ from widekern.kernels.gradients import within
 from widekern.kernels.operations import (
     with_hyperparameters,
 )
-from widekern.models.gp.likelihood import NOISE, Likelihood
+from widekern.models.gp.gaussian import NOISE
+from widekern.models.gp.protocols import MarginalLikelihood
 from widekern.models.gp.priors import Space
 
 MAX_ITERATIONS = 300
@@ -31,9 +32,10 @@ _STEP = 1e-6
 _ONE_THREAD_ROWS = 1200
 
 
-def settings(kernel: Kernel, named: Mapping[str, Any]) -> tuple[Kernel, float]:
-    """The kernel and the noise variance at these hyperparameters."""
-    return with_hyperparameters(kernel, within("kernel", named)), float(named[NOISE])
+def settings(kernel: Kernel, named: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
+    """Return the kernel and the likelihood's parameters at these hyperparameters."""
+    others = {name: value for name, value in named.items() if not name.startswith("kernel__")}
+    return with_hyperparameters(kernel, within("kernel", named)), others
 
 
 class Objective:
@@ -43,20 +45,20 @@ class Objective:
     mass lies there. The final fit does not go through this class, so such a failure there is an error.
     """
 
-    def __init__(self, likelihood: Likelihood, kernel: Kernel, space: Space) -> None:
-        self.likelihood, self.kernel, self.space = likelihood, kernel, space
+    def __init__(self, marginal: MarginalLikelihood, kernel: Kernel, space: Space) -> None:
+        self.marginal, self.kernel, self.space = marginal, kernel, space
 
-    def settings(self, named: Mapping[str, Any]) -> tuple[Kernel, float]:
+    def settings(self, named: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
         return settings(self.kernel, named)
 
     def evaluate(self, values: Array, *, gradient: bool) -> tuple[float, Array]:
-        chosen, small = self.settings(self.space.named(values)), len(self.likelihood.X) <= _ONE_THREAD_ROWS
+        chosen, small = self.settings(self.space.named(values)), len(self.marginal.data.X) <= _ONE_THREAD_ROWS
         try:
             with np.errstate(all="ignore"), threads.alone() if small else nullcontext():
                 if gradient:
-                    value, slopes = self.likelihood.value_and_gradient(*chosen)
+                    value, slopes = self.marginal.value_and_gradient(*chosen)
                 result = (
-                    (value, self.space.vector(slopes)) if gradient else (self.likelihood.value(*chosen), 0 * values)
+                    (value, self.space.vector(slopes)) if gradient else (self.marginal.value(*chosen), 0 * values)
                 )
         except MemoryLimitError:
             raise
@@ -155,9 +157,9 @@ def maximise_on_sample(objective: Objective, n_restarts: int, random: np.random.
     The sample's own scatter makes a precise maximum pointless, and a quarter of it, at a 64th of the cost of a
     factorisation, leads most of the way there.
     """
-    n, start = len(objective.likelihood.X), None
+    n, start = len(objective.marginal.data.X), None
     if n > _ONE_THREAD_ROWS:
-        quarter = Objective(objective.likelihood.subset(np.arange(n // 4)), objective.kernel, objective.space)
+        quarter = Objective(objective.marginal.subset(np.arange(n // 4)), objective.kernel, objective.space)
         start = maximise(quarter, n_restarts, random, None, _ENOUGH_PER_ROW * n / 4)
     return maximise(objective, n_restarts, random, start, _ENOUGH_PER_ROW * n)
 

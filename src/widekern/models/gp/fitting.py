@@ -1,0 +1,127 @@
+"""Choosing a Gaussian process's hyperparameters: the default kernel and priors, and the rows to search on."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widekern._checks import check_integer
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.kernels import Constant, Kernel, Matern, Scaled
+from widekern.kernels.classic import spreads
+from widekern.kernels.gradients import Guess, nested
+from widekern.kernels.operations import checked_diag, hyperparameter_values, suggested_priors, with_hyperparameters
+from widekern.models.gp import search
+from widekern.models.gp.data import TrainingData
+from widekern.models.gp.marginal import SHARE_FOR_FACTORS
+from widekern.models.gp.priors import Space
+from widekern.models.gp.protocols import MarginalLikelihood
+from widekern.solvers.plan import DIRECT_ROWS
+
+MOST_LENGTH_SCALES = 32
+SEARCH_ROWS = 2500
+_INPUT_COPIES = 2
+
+
+class SearchSettings(NamedTuple):
+    """How the estimator was asked to search."""
+
+    optimize: bool
+    n_restarts: int
+    random: np.random.RandomState
+    search_rows: int | str
+    all_rows: bool
+    """Whether the user named the exact solver, and so expects the search to use every row."""
+
+
+class Hyperparameters(NamedTuple):
+    """The outcome of a search."""
+
+    values: dict[str, Any]
+    space: Space
+    searched_rows: int | None
+    """How many rows the search used, if that was not all of them."""
+
+
+def default_kernel(X: Array) -> Kernel:
+    """Return Matern 5/2 times a constant, with a length scale for each feature unless there are too many to fit."""
+    features = X[0].size
+    each = spreads(X, np.ones(features))
+    if features <= MOST_LENGTH_SCALES:
+        return Constant() * Matern(each * features**0.5)
+    if X.ndim > 2:
+        return Constant() * Matern(spreads(X, 1.0) * features**0.5)
+    return Constant() * Scaled(Matern(features**0.5), each)
+
+
+def _kernel_priors(kernel: Kernel, data: TrainingData, variance: float) -> dict[str, Guess]:
+    """Suggest priors under which the measurements have about this variance."""
+    if data.operator is None:
+        return suggested_priors(kernel, data.X, variance)
+    # An operator may barely see the part of the grid where the kernel is largest, so size the kernel by what it sees.
+    reach = np.abs(data.operator[data.measured])
+    on_grid = variance / (float(np.mean(reach.sum(axis=1) ** 2)) or 1.0)
+    centres = {name: guess.centre for name, guess in suggested_priors(kernel, data.X, on_grid).items()}
+    diagonal = checked_diag(with_hyperparameters(kernel, centres), data.X, np.float64)
+    seen = float(np.mean((reach @ np.sqrt(diagonal)) ** 2))
+    return suggested_priors(kernel, data.X, variance * diagonal.mean() / seen if seen else on_grid)
+
+
+def hyperparameter_objective(marginal: MarginalLikelihood, kernel: Kernel, given: Mapping[str, Any]) -> search.Objective:
+    """Return the likelihood as a function of the free hyperparameters.
+
+    `given` holds the estimator's `kernel` (None for the default), `priors` and `fixed` as they were at the fit.
+    """
+    data = marginal.data
+    checked_diag(kernel, data.X, np.float64)
+    variance = float(np.mean(data.residuals[data.measured] ** 2)) or 1.0
+    guesses = nested("kernel", _kernel_priors(kernel, data, variance))
+    if given["kernel"] is None and "kernel__k2__kernel__length_scale" in guesses:
+        del guesses["kernel__k2__length_scale"]  # in the default kernel, this one only standardises the features
+    stated, own_guesses = marginal.likelihood.parameters(variance)
+    values = nested("kernel", hyperparameter_values(kernel))
+    values |= {name: own_guesses[name].centre if value is None else value for name, value in stated.items()}
+    space = Space(values, guesses | own_guesses, given["priors"], given["fixed"])
+    for name, value in stated.items():
+        if value is None and name not in (free.name for free in space.free):
+            raise InputError(f'to fix {name}, give it as a number rather than "auto"')
+    return search.Objective(marginal, kernel, space)
+
+
+def _searched_rows(marginal: MarginalLikelihood, settings: SearchSettings) -> Array | None:
+    """Choose a random subset of the rows, or None for all of them."""
+    data, budget = marginal.data, marginal.resources.budget
+    n, room = len(data.residuals), SHARE_FOR_FACTORS * budget
+    if settings.search_rows != "auto":
+        check_integer('search_rows, unless it is "auto",', settings.search_rows, 2)
+        count = int(settings.search_rows)
+        if count < n and not data.is_plain:
+            raise InputError("with operators, constraints or correlated errors, search_rows cannot leave rows out")
+    elif settings.all_rows or not data.is_plain or (n <= DIRECT_ROWS and marginal.bytes_needed <= room):
+        count = n
+    else:
+        by_inputs = (budget - room) / (8 * _INPUT_COPIES * data.X[0].size)
+        count = max(int(min(SEARCH_ROWS, n * math.sqrt(room / marginal.bytes_needed), by_inputs)), 2)
+    return settings.random.permutation(n)[:count] if count < n else None
+
+
+def fit_hyperparameters(
+    marginal: MarginalLikelihood,
+    kernel: Kernel,
+    given: Mapping[str, Any],
+    settings: SearchSettings,
+    start: Mapping[str, Any] | None = None,
+) -> Hyperparameters:
+    """Maximise the marginal likelihood. With a `start`, the values of an earlier round, only that is climbed."""
+    check_integer("n_restarts", settings.n_restarts, 0)
+    rows = _searched_rows(marginal, settings)
+    objective = hyperparameter_objective(marginal if rows is None else marginal.subset(rows), kernel, given)
+    space = objective.space
+    if not (settings.optimize and space.size):
+        return Hyperparameters(space.given, space, None)
+    objective.marginal.check_size()
+    if rows is None:
+        return Hyperparameters(search.maximise(objective, settings.n_restarts, settings.random, start), space, None)
+    return Hyperparameters(search.maximise_on_sample(objective, settings.n_restarts, settings.random), space, len(rows))
