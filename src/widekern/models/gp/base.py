@@ -23,7 +23,7 @@ from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
 from widekern.models.gp import fitting, search
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.gaussian import NOISE
+from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.low_rank import ROWS_NOT_KEPT
 from widekern.models.gp.marginal import ExactMarginalLikelihood
 from widekern.models.gp.observations import Observations
@@ -31,8 +31,8 @@ from widekern.models.gp.protocols import Inference, Likelihood, Posterior, Proce
 from widekern.models.gp.selection import choose_inference, inference_for
 from widekern.solvers.cholesky import CholeskySolver
 from widekern.solvers.registry import get_solver
-from widekern.solvers.report import Report
 
+MOST_LENGTH_SCALES = fitting.MOST_LENGTH_SCALES
 STATE_VERSION = 2
 """Version 1 did not keep the prior mean or the pseudocount apart from the estimator's parameters."""
 
@@ -50,9 +50,6 @@ class GaussianProcess(KernelModel):
 
     A subclass turns its targets into training data and a likelihood, and turns the posterior into predictions.
     """
-
-    _state = ("kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_", "_posterior")
-    _occasional_state = ("landmarks_", "n_seen_")
 
     priors: Mapping[str, Any] | None
     fixed: Sequence[str]
@@ -177,22 +174,14 @@ class GaussianProcess(KernelModel):
     def _saved_state(self, **own_entries: Any) -> State:
         """Return the state that all Gaussian processes have, together with a subclass's own entries."""
         check_is_fitted(self)
-        names = ["kernel_", "X_train_", "dual_coef_", "report_", "n_features_in_"]
-        names += [name for name in ("feature_names_in_", "landmarks_", "n_seen_") if hasattr(self, name)]
-        names += ["log_marginal_likelihood_", "log_prior_", "hyperparameters_", "priors_", "given_"]
-        entries = {name: getattr(self, name) for name in names}
+        names = "log_marginal_likelihood_", "log_prior_", "hyperparameters_", "priors_", "given_"
+        entries = self._common_state() | {name: getattr(self, name) for name in names}
         return State(STATE_VERSION, entries | own_entries | self._posterior.saved_entries())
 
     def _load_shared_state(self, state: State) -> None:
         """Read the entries that all Gaussian processes have."""
         state.check_version(STATE_VERSION)
-        self.kernel_ = state.take("kernel_", Kernel | list | str)
-        self.X_train_, self.dual_coef_ = state.take_floats("X_train_"), state.take_floats("dual_coef_")
-        self.report_ = Report(**state.take("report_", dict))
-        self.n_features_in_ = state.take("n_features_in_", int)
-        for name, kind in ("feature_names_in_", np.ndarray), ("landmarks_", np.ndarray), ("n_seen_", int):
-            if name in state.entries:
-                setattr(self, name, state.take(name, kind))
+        self._load_common_state(state)
         self.log_marginal_likelihood_ = state.take("log_marginal_likelihood_", int | float)
         self.log_prior_ = state.take("log_prior_", int | float)
         self.hyperparameters_ = state.take("hyperparameters_", dict)

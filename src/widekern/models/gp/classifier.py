@@ -19,7 +19,7 @@ from widekern.models.base import encode_labels
 from widekern.models.gp import dirichlet
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.gaussian import NOISE, GaussianLikelihood
+from widekern.models.gp.likelihood import NOISE, GaussianLikelihood
 from widekern.models.gp.predictor import posterior_mean
 from widekern.models.gp.protocols import Likelihood, Solution
 

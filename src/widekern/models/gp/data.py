@@ -74,7 +74,7 @@ class TrainingData:
         return data
 
     def subset(self, rows: Array) -> "TrainingData":
-        """Return some rows of plain data, in the same units."""
+        """Return some rows of data that have no operator, in the same units."""
         prior_mean = np.broadcast_to(self.prior_mean, self.residuals.shape)[rows]
         X = np.ascontiguousarray(self.X[rows], np.float64)
         return TrainingData(X, self.observations.subset(rows), prior_mean, self.scales)

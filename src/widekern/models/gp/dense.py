@@ -12,7 +12,7 @@ from widekern.gram import tiles
 from widekern.gram.resources import Resources
 from widekern.kernels.operations import checked_diag
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.marginal import ExactMarginalLikelihood, Factor
+from widekern.models.gp.marginal import ExactMarginalLikelihood, Factor, joined_coefficients
 from widekern.models.gp.noise import by_output
 from widekern.models.gp.protocols import LeftOut, Likelihood, Posterior, Process, Solution
 from widekern.solvers.cholesky import CholeskySolver
@@ -54,10 +54,7 @@ class DensePosterior(Posterior):
 
     def coefficients(self, resources: Resources) -> Array:
         """Return M^-1 times the residuals of each output."""
-        out = np.empty_like(self.process.data.residuals)
-        for factor in self.factors(resources):
-            out[:, factor.noise.outputs] = factor.coefficients
-        return out
+        return joined_coefficients(self.factors(resources))
 
     def relative_residual(self, resources: Resources) -> float:
         """Measure how well the coefficients solve the system as it was posed, without any jitter."""

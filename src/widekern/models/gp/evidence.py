@@ -16,8 +16,8 @@ from widekern._checks import check_choice, check_integer, check_positive
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.integration import METHODS, Integral
 from widekern.models.gp.dense import DensePosterior
+from widekern.models.gp.integration import METHODS, Integral
 from widekern.models.gp.protocols import Process
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.gp.search import Objective
@@ -61,6 +61,7 @@ class Evidence:
         ]
         order = np.random.default_rng(0).permutation(len(draws))
         self.samples = {free.name: np.array([draws[k][free.name] for k in order]) for free in objective.space.free}
+        self.positive = {free.name: free.guess.positive for free in objective.space.free}
         self.priors = {free.name: free.describe() for free in objective.space.free}
 
     def __float__(self) -> float:

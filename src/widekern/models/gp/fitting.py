@@ -69,7 +69,9 @@ def _kernel_priors(kernel: Kernel, data: TrainingData, variance: float) -> dict[
     return suggested_priors(kernel, data.X, variance * diagonal.mean() / seen if seen else on_grid)
 
 
-def hyperparameter_objective(marginal: MarginalLikelihood, kernel: Kernel, given: Mapping[str, Any]) -> search.Objective:
+def hyperparameter_objective(
+    marginal: MarginalLikelihood, kernel: Kernel, given: Mapping[str, Any]
+) -> search.Objective:
     """Return the likelihood as a function of the free hyperparameters.
 
     `given` holds the estimator's `kernel` (None for the default), `priors` and `fixed` as they were at the fit.
@@ -97,8 +99,8 @@ def _searched_rows(marginal: MarginalLikelihood, settings: SearchSettings) -> Ar
     if settings.search_rows != "auto":
         check_integer('search_rows, unless it is "auto",', settings.search_rows, 2)
         count = int(settings.search_rows)
-        if count < n and not data.is_plain:
-            raise InputError("with operators, constraints or correlated errors, search_rows cannot leave rows out")
+        if count < n and data.operator is not None:
+            raise InputError("with an operator or constraints, search_rows cannot leave rows out")
     elif settings.all_rows or not data.is_plain or (n <= DIRECT_ROWS and marginal.bytes_needed <= room):
         count = n
     else:
@@ -124,4 +126,6 @@ def fit_hyperparameters(
     objective.marginal.check_size()
     if rows is None:
         return Hyperparameters(search.maximise(objective, settings.n_restarts, settings.random, start), space, None)
+    if start is not None:
+        return Hyperparameters(search.maximise(objective, 0, settings.random, start), space, len(rows))
     return Hyperparameters(search.maximise_on_sample(objective, settings.n_restarts, settings.random), space, len(rows))

@@ -6,7 +6,7 @@ contracts W tile by tile, so the memory does not depend on the number of hyperpa
 likelihood is that of the measurements given the constraints.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -48,6 +48,13 @@ class Factor(NamedTuple):
     jitter: float
 
 
+def joined_coefficients(factors: Iterable[Factor]) -> Array:
+    """Gather the factors' coefficients into one array, with a column for each output."""
+    parts = [(factor.noise.outputs, factor.coefficients) for factor in factors]
+    order = np.argsort(np.concatenate([outputs for outputs, _ in parts]))
+    return np.hstack([coefficients for _, coefficients in parts])[:, order]
+
+
 class ExactMarginalLikelihood:
     """The marginal likelihood of all the data at once, with any operator, constraints and correlated errors."""
 
@@ -73,7 +80,7 @@ class ExactMarginalLikelihood:
         require(self.bytes_needed, self.resources.budget, f"factorising a Gaussian process on {n:,} rows", remedy)
 
     def subset(self, rows: Array) -> "ExactMarginalLikelihood":
-        """Return the marginal likelihood of some rows of plain data."""
+        """Return the marginal likelihood of some rows of data that have no operator."""
         return ExactMarginalLikelihood(self.data.subset(rows), self.likelihood.subset(rows), self.resources)
 
     def tile_edge(self, kernel: Kernel, other_rows: int = 0, other_bytes: int = 0) -> int:
@@ -126,6 +133,10 @@ class ExactMarginalLikelihood:
     def value(self, kernel: Kernel, parameters: Mapping[str, Any]) -> float:
         """Return the log marginal likelihood."""
         return sum(map(self.log_density, self.factors(kernel, self.likelihood.noises(parameters))))
+
+    def coefficients(self, kernel: Kernel, parameters: Mapping[str, Any]) -> Array:
+        """Return M^-1 times the residuals of each output."""
+        return joined_coefficients(self.factors(kernel, self.likelihood.noises(parameters)))
 
     def value_and_gradient(self, kernel: Kernel, parameters: Mapping[str, Any]) -> tuple[float, dict[str, Any]]:
         """Return the log marginal likelihood and its derivatives, under the estimator's names for hyperparameters."""

@@ -73,8 +73,10 @@ class Observations:
         return np.hstack(columns)
 
     def subset(self, rows: Array) -> "Observations":
-        """Return some of the measurements, which must have neither an operator nor correlated errors."""
-        return Observations(y=self.y[rows], y_std=None if self.y_std is None else self.y_std[rows])
+        """Return some of the measurements, with their errors. There must be no operator and no constraints."""
+        by_row = {name: getattr(self, name) for name in ("y", "y_std", "systematics", "relative_systematics", "t0")}
+        covariance = None if self.covariance is None else self.covariance[np.ix_(rows, rows)]
+        return Observations(covariance=covariance, **{name: v[rows] for name, v in by_row.items() if v is not None})
 
     def with_t0(self, t0: Array | None) -> "Observations":
         """Return the same measurements, with their multiplicative errors scaled by another curve."""

@@ -80,10 +80,13 @@ class MarginalLikelihood(Protocol):
         """Refuse data on which an evaluation cannot fit in the memory limit."""
 
     def subset(self, rows: Array) -> MarginalLikelihood:
-        """Return the marginal likelihood of some rows of plain data."""
+        """Return the marginal likelihood of some rows of data that have no operator."""
 
     def value(self, kernel: Kernel, parameters: Mapping[str, Any]) -> float:
         """Return the log marginal likelihood."""
+
+    def coefficients(self, kernel: Kernel, parameters: Mapping[str, Any]) -> Array:
+        """Return M^-1 times the residuals, where M is their covariance. They show what the kernel fails to explain."""
 
     def value_and_gradient(self, kernel: Kernel, parameters: Mapping[str, Any]) -> tuple[float, dict[str, Any]]:
         """Return the log marginal likelihood and its derivatives, under the estimator's names for hyperparameters."""

@@ -23,7 +23,7 @@ from widekern.kernels.independent import Independent
 from widekern.models.gp import measurements
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.gaussian import NOISE, GaussianLikelihood
+from widekern.models.gp.likelihood import NOISE, GaussianLikelihood
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.predictor import Predictor, gaussian_draws, latent_rows
 from widekern.models.gp.prior_mean import PriorMean, default_offsets, given_values, output_scales
@@ -197,7 +197,9 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         """
         rows, targets = self._training_rows(X, y, multi_output=True, y_numeric=True)
         kernel = self._fitting_kernel(rows, keep=False)
-        observations = Observations.of(len(rows), y=targets, y_std=y_std, systematics=systematics, relative_systematics=relative_systematics)
+        observations = Observations.of(
+            len(rows), y=targets, y_std=y_std, systematics=systematics, relative_systematics=relative_systematics
+        )
         return self._fit(kernel, observations)
 
     def fit_linear(

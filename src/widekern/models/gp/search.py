@@ -19,9 +19,9 @@ from widekern.kernels.gradients import within
 from widekern.kernels.operations import (
     with_hyperparameters,
 )
-from widekern.models.gp.gaussian import NOISE
-from widekern.models.gp.protocols import MarginalLikelihood
+from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.priors import Space
+from widekern.models.gp.protocols import MarginalLikelihood
 
 MAX_ITERATIONS = 300
 _STARTS = ((1.0, 3.0), (0.2, 3.0), (0.04, 3.0), (1.0, 30.0))  # factors on the guessed lengths, and on the noise
@@ -57,9 +57,7 @@ class Objective:
             with np.errstate(all="ignore"), threads.alone() if small else nullcontext():
                 if gradient:
                     value, slopes = self.marginal.value_and_gradient(*chosen)
-                result = (
-                    (value, self.space.vector(slopes)) if gradient else (self.marginal.value(*chosen), 0 * values)
-                )
+                result = (value, self.space.vector(slopes)) if gradient else (self.marginal.value(*chosen), 0 * values)
         except MemoryLimitError:
             raise
         except InputError:
