@@ -9,21 +9,23 @@ from widekern.analysis.scoring import NORMAL_95
 
 
 def panels(rows: int, columns: int, width: float = 3.4, height: float = 2.6, **options: Any) -> tuple[Figure, Any]:
+    """Return a new figure and its two-dimensional array of panels, each of this size in inches."""
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
 def one_panel(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
+    """Return `ax`, or if that is None the only panel of a new figure."""
     return panels(1, 1, width, height)[1][0, 0] if ax is None else ax
 
 
 def literal(text: object) -> str:
-    """A name that Matplotlib will not read as a formula."""
+    """Escape a name, so that Matplotlib does not read it as a formula."""
     return str(text).replace("$", r"\$")
 
 
 def band(ax: Any, x: Array, mean: Array, std: Array, colour: str, label: str | None) -> None:
-    """A mean with its 95% band."""
+    """Draw a mean with its 95% band."""
     ax.fill_between(
         x, mean - NORMAL_95 * std, mean + NORMAL_95 * std, color=colour, alpha=0.25, linewidth=0, label=label
     )
