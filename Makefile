@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
-.PHONY: demo test docs format
+.PHONY: demo test test-slow docs pictures format
 
 demo: .venv/installed
 	$(BIN)/widekern demo
@@ -11,10 +12,19 @@ test: .venv/installed-dev docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
+	PYTHON=$(PYTHON) tools/check_install.sh
+	PATH="$(CURDIR)/$(BIN):$$PATH" tools/check_versions.sh
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
+
+pictures: .venv/installed-dev
+	$(BIN)/python tools/draw_pictures.py docs/*.md
+	$(BIN)/python tools/build_gallery.py
 
 format: .venv/installed-dev
 	$(BIN)/ruff format .
