@@ -7,7 +7,7 @@ from widekern._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from widekern import analysis, kernels, layers, plots
-    from widekern._errors import InputError, MemoryLimitError
+    from widekern._errors import FitWarning, InputError, MemoryLimitError
     from widekern.io.download import fetch_mnist
     from widekern.io.model_file import load, save
     from widekern.models.gp.classifier import GPClassifier
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ZCA",
+    "FitWarning",
     "GPClassifier",
     "GPRegressor",
     "InputError",
@@ -47,6 +48,7 @@ __all__ = [
 # Names load on first use, so that the command line can answer --help without the numerical stack.
 _HOMES = {
     "ZCA": "models.scaling",
+    "FitWarning": "_errors",
     "GPClassifier": "models.gp.classifier",
     "GPRegressor": "models.gp.regressor",
     "InputError": "_errors",

@@ -1,4 +1,4 @@
-"""The exceptions that describe a caller's mistake rather than a fault in widekern."""
+"""The exceptions and warnings that concern a caller's data or settings, rather than a fault in widekern."""
 
 
 class InputError(ValueError):
@@ -15,3 +15,12 @@ class MissingCodeError(InputError):
 
 class NewerFormatError(InputError):
     """A model file was written by a later release, in a layout that this one does not know."""
+
+
+class FitWarning(UserWarning):
+    """A check after a fit found it to be poor. The message says how, and what to do about it."""
+
+    template: str = ""
+    """The message with a place for the rows that it names, so that a table's model can number them in its own way."""
+    rows: tuple[int, ...] = ()
+    """The positions of those rows in the training data, the worst first."""
