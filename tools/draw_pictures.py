@@ -3,19 +3,18 @@
     python tools/draw_pictures.py docs/kernels.md docs/ridge.md
 
 A page's `python` blocks and then its `console` blocks run in a scratch folder. Each picture that the page shows as
-`pictures/NAME.png` is then taken from `NAME.png` in that folder, and stored in `docs/pictures` with a small palette.
+`pictures/NAME.png` is then taken from `NAME.png` in that folder, and stored in `docs/pictures`.
 """
 
 import argparse
 import contextlib
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-
-from PIL import Image
 
 PICTURES = Path(__file__).resolve().parent.parent / "docs" / "pictures"
 
@@ -26,12 +25,8 @@ def blocks(text, language):
 
 
 def store(source):
-    """Copy a picture into the manual. A palette of 256 colours makes it a third of the size."""
-    PICTURES.mkdir(exist_ok=True)
-    with Image.open(source) as picture:
-        reduced = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    reduced.save(PICTURES / source.name, optimize=True)
-    print(PICTURES / source.name)
+    """Copy a picture into the manual."""
+    print(shutil.copy(source, PICTURES))
 
 
 def draw(page):
