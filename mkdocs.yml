@@ -5,10 +5,13 @@ theme:
 use_directory_urls: false
 nav:
   - index.md
+  - gallery/index.md
   - Tutorials: [tables.md, tutorial.md]
   - How to: [kernels.md, networks.md, ridge.md, gaussian-processes.md, scaling.md, paper.md, from-neural-tangents.md]
   - Reference: [api.md, command-line.md, options.md, model-files.md, limits.md, benchmarks.md, architecture.md]
+not_in_nav: /gallery/*
 validation:
+  omitted_files: warn
   anchors: warn
 plugins:
   - search
@@ -17,10 +20,12 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false}
+            members_order: source
             show_root_heading: true
             show_source: false
             show_bases: false
-            inherited_members: true
             merge_init_into_class: true
-            filters: ["!^_", "!^(follow|build|advance|dual|parts|smoothed|on_gaussian)$"]
+            filters: ["!^_", "^__call__$"]

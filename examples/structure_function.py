@@ -1,6 +1,11 @@
-"""Fit the proton structure function F2(x, Q2) with correlated systematics, and compare kernels by evidence.
+"""A structure function with correlated errors
 
-docs/tutorial.md walks through this script.
+The proton structure function F2(x, Q2) is published as a table of points, each with a statistical error and a shift for
+every correlated systematic. This script fits such a table with five kernels, ranks them by evidence, and extrapolates.
+Give it a CSV file, or let it simulate one. The manual's tutorial on fitting a structure function explains each step.
+
+The pictures show the best fit along Q2, the evidence of each kernel, and the posterior of the best one's
+hyperparameters.
 """
 
 import argparse
@@ -15,7 +20,7 @@ ADDITIVE = 3  # the first systematics are additive; the others are normalisation
 
 
 def simulated_table():
-    """A stand-in with the table's layout: x, Q2, F2, the statistical error, then each systematic in F2's units."""
+    """Return a stand-in with the table's layout: x, Q2, F2, the statistical error, then the systematics."""
     rng = np.random.default_rng(0)
     x, Q2 = (values.ravel() for values in np.meshgrid(np.linspace(0.07, 0.75, 8), np.geomspace(8, 200, 6)))
     truth = 0.7 * x**0.2 * (1 - x) ** 2 * Q2 ** (0.05 - 0.3 * x)

@@ -1,4 +1,12 @@
-"""A Gaussian process's band beside ensembles of finite networks fitted to data replicas, by width and penalty."""
+"""Finite ensembles beside a Gaussian process
+
+One way to put error bars on a neural network is to fit many networks, each to a replica of the data with fresh noise.
+This script draws the bands of such ensembles beside that of a Gaussian process, for two widths and three penalties on
+the weights.
+
+With little penalty the networks wiggle between the data and scatter widely beyond them. A strong penalty removes the
+wiggles, but it also removes much of the spread far from the data, where the ensemble then claims to know too much.
+"""
 
 import argparse
 

@@ -3,12 +3,12 @@
 import re
 import runpy
 import shlex
-import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
+import draw_pictures
 from widekern.cli.kernel_spec import make_kernel, read_spec
 
 ROOT = Path(__file__).parent.parent
@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return draw_pictures.blocks(page.read_text(encoding="utf-8"), language)
 
 
 @pytest.mark.filterwarnings("ignore:.*ended on its")
@@ -27,6 +27,8 @@ def test_examples(page, run):
         exec(compile(block, page.name, "exec"), namespace)
     for line in "".join(blocks(page, "console")).splitlines():
         run(*shlex.split(line)[1:])
+    shown = re.findall(r"pictures/(?!gallery-)([\w.-]+\.png)\)", page.read_text(encoding="utf-8"))
+    assert [name for name in shown if not Path(name).exists()] == [], "the page does not draw these pictures"
 
 
 def test_kernel_files(tmp_path):
@@ -48,22 +50,3 @@ def test_the_list_of_options_is_current(capsys):
     runpy.run_path(str(ROOT / "tools" / "list_options.py"))
     printed, listed = capsys.readouterr().out, (ROOT / "docs" / "options.md").read_text(encoding="utf-8")
     assert re.findall(r"^  --[\w-]+", printed, re.MULTILINE) == re.findall(r"^  --[\w-]+", listed, re.MULTILINE)
-
-
-def run_example(name, monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-    return runpy.run_path(str(ROOT / "examples" / name))
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_the_tutorial(monkeypatch, tmp_path):
-    result = run_example("structure_function.py", monkeypatch, "--figures", tmp_path)
-    assert 0.5 < result["best"].chi2_per_point_ < 1.5
-    inside, beyond, far, _ = result["comparison"].predict(result["points"], return_std=True)[1]
-    assert inside < beyond < far
-    assert len(list(tmp_path.glob("*.png"))) == 3
-
-
-def test_the_ensemble_comparison(monkeypatch, tmp_path):
-    spreads = run_example("wiggles.py", monkeypatch, "--replicas", 3, "--out", tmp_path / "out.png")["spreads"]
-    assert spreads["width 100, penalty 1"][0] < spreads["Gaussian process"][0]

@@ -1,0 +1,75 @@
+"""The gallery is current, and each of its scripts shows what its page says."""
+
+import runpy
+import sys
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import build_gallery
+
+
+@pytest.fixture
+def run_example(monkeypatch, tmp_path):
+    """Return a function that runs a script, checks that it drew its pictures, and returns its variables."""
+
+    def run(name, *arguments):
+        script = build_gallery.ROOT / "examples" / name
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        variables = runpy.run_path(str(script))
+        assert {path.name for path in tmp_path.iterdir()} == set(build_gallery.Example.read(script).pictures)
+        return variables
+
+    monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("agg")
+    yield run
+    pyplot.close("all")
+
+
+def test_the_gallery_is_current():
+    written = {path: path.read_text(encoding="utf-8") for path in build_gallery.GALLERY.glob("*.md")}
+    assert written == build_gallery.pages(), "run tools/build_gallery.py"
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_structure_function(run_example):
+    result = run_example("structure_function.py")
+    assert 0.5 < result["best"].chi2_per_point_ < 1.5
+    inside, beyond, far, _ = result["comparison"].predict(result["points"], return_std=True)[1]
+    assert inside < beyond < far
+
+
+def test_wiggles(run_example):
+    spreads = run_example("wiggles.py", "--replicas", 3)["spreads"]
+    assert spreads["width 100, penalty 1"][0] < spreads["Gaussian process"][0]
+
+
+def test_wide_limit(run_example):
+    errors = run_example("wide_limit.py")["errors"]
+    assert errors[2048] < 0.1 < errors[16]
+
+
+def test_digits(run_example):
+    errors = run_example("digits.py")["errors"]
+    linear = errors.pop("linear")
+    assert all(curve[-1] < linear[-1] / 2 for curve in errors.values())
+
+
+def test_seasons(run_example):
+    result = run_example("seasons.py")
+    assert result["coverage"] > 0.85
+    assert np.corrcoef(result["mean"], result["cycle"][~result["past"]])[0, 1] > 0.7
+
+
+def test_deconvolution(run_example):
+    result = run_example("deconvolution.py")
+    first, valley, second = result["model"].predict([[4.0], [5.1], [6.0]])
+    assert first > second > valley + 0.2
+    fitted_area = result["area"] @ result["model"].predict(result["grid"][:, None])
+    assert fitted_area == pytest.approx(result["area"] @ result["truth"], rel=1e-6)
+
+
+def test_next_measurement(run_example):
+    result = run_example("next_measurement.py")
+    assert result["experiment"](result["best"]) > 0.99 * result["experiment"](result["candidates"]).max()
