@@ -22,8 +22,7 @@ FEWEST_ROWS = 15
 
 _NORMAL_95 = float(special.ndtri(0.975))
 _MEDIAN_SIZE = float(special.ndtri(0.75))  # of a standard normal number
-_LEAST_SKILL = 0.02
-_POOR_COVERAGE, _COVERAGE_CHANCE = 0.85, 1e-3
+_POOR_COVERAGE, _POOR_COVERAGE_OF_STATED_ERRORS, _COVERAGE_CHANCE = 0.85, 0.9, 1e-3
 _CORRELATED, _CORRELATION_SIGMAS = 0.25, 4.0
 _OUTLIER_RATIO, _OUTLIER_SPREADS, _OUTLIER_SHARE = 7.0, 1.5, 1 / 3
 _SKEWED, _HEAVY_TAILS, _GOOD_SKILL = 2.0, 5.0, 0.9
@@ -81,7 +80,7 @@ def fit_warning(
 
 
 def reworded(warning: FitWarning, row_numbers: Array, log_remedy: str) -> FitWarning:
-    """Return the same warning for a caller that numbers the rows differently, and has its own way to take logarithms."""
+    """Return the same warning for a caller with its own row numbers, and its own way to take logarithms."""
     template = warning.template or str(warning)
     return fit_warning(template, warning.rows, row_numbers=row_numbers, log_remedy=log_remedy)
 
@@ -127,8 +126,11 @@ def _outliers(y: Array, sample: LeftOutErrors, suspects: LeftOutErrors) -> tuple
     """
     sizes = np.abs(suspects.standardised())
     stands_out = sizes > _OUTLIER_RATIO * np.median(np.abs(sample.standardised())) / _MEDIAN_SIZE
-    spread = np.delete(y, suspects.rows[stands_out]).std()
-    gross = np.flatnonzero(stands_out & (np.abs(suspects.errors) > _OUTLIER_SPREADS * spread))
+    usual, targets = np.delete(y, suspects.rows[stands_out]), y[suspects.rows]
+    centre, reach = np.median(usual), np.abs(usual - np.median(usual)).max()
+    # An outlier also spoils the predictions of its neighbours, whose own targets are as usual.
+    is_bystander = (np.abs(targets - centre) <= 2 * reach) & (np.abs(targets - suspects.errors - centre) > reach)
+    gross = np.flatnonzero(stands_out & ~is_bystander & (np.abs(suspects.errors) > _OUTLIER_SPREADS * usual.std()))
     rows, squares = suspects.rows[gross[np.argsort(-sizes[gross])]], np.sum(suspects.errors[gross] ** 2)
     others = (len(y) - len(rows)) * np.mean(sample.errors[~np.isin(sample.rows, rows)] ** 2)
     return rows, float(squares / (squares + others or 1.0))
@@ -137,6 +139,15 @@ def _outliers(y: Array, sample: LeftOutErrors, suspects: LeftOutErrors) -> tuple
 def _suits_logarithms(y: Array) -> bool:
     """Tell whether the targets are positive and very skewed, while their logarithms are not."""
     return bool(y.min() > 0 and _moment(y, 3) > _SKEWED and abs(_moment(np.log(y), 3)) < _SKEWED / 2)
+
+
+def _lacks_skill(skill: float, n: int) -> bool:
+    """Tell whether the skill is negligible, or no more than hyperparameters fitted to n rows of noise can show."""
+    return skill < np.clip(8 / n, 0.02, 0.1)
+
+
+def _undercovers(inside: int, count: int, least_share: float) -> bool:
+    return inside < least_share * count and stats.binom.cdf(inside, count, 0.95) < _COVERAGE_CHANCE
 
 
 def _moment(values: Array, order: int) -> float:
@@ -150,7 +161,7 @@ def check_regression(
     *,
     suspects: LeftOutErrors | None = None,
     correlation: tuple[float, int] | None = None,
-    expects_skill: bool = True,
+    stated_errors: bool = False,
 ) -> Findings:
     """Check the fit of one output, which must not be constant. There is at most one warning, for the likeliest cause.
 
@@ -166,8 +177,9 @@ def check_regression(
         The errors at the rows that are most likely to be outliers, if the sample might miss them.
     correlation : pair of float and int, optional
         The result of `neighbour_correlation`, if the rows have inputs.
-    expects_skill : bool
-        Whether failing to beat the mean is a fault. It is not if stated errors account for the scatter.
+    stated_errors : bool
+        Whether the measurements came with errors. Those should cover more exactly than a fitted noise does, and may
+        be so large that a sound fit does not beat the mean.
     """
     unit = float(np.abs(y).max())  # squares of extreme targets would leave the range
     y = y / unit
@@ -191,7 +203,7 @@ def check_regression(
     figures["n_outliers"] = len(outliers)
 
     poorly_tailed = skill < _GOOD_SKILL and _moment(sample.standardised(), 4) > _HEAVY_TAILS
-    if _suits_logarithms(y) and (share > _OUTLIER_SHARE or poorly_tailed or skill < _LEAST_SKILL):
+    if _suits_logarithms(y) and (share > _OUTLIER_SHARE or poorly_tailed or _lacks_skill(skill, n)):
         found = fit_warning(
             "the target is positive and very skewed, so that its largest values, in {rows}, dominate the fit. {log}",
             rows=np.argsort(-y)[:3],
@@ -199,7 +211,8 @@ def check_regression(
     elif share > _OUTLIER_SHARE:
         found = fit_warning(
             f"the target in {{rows}} is far from what the other rows predict. That makes {share:.0%} of the squared "
-            "error, and distorts the fit and its error bars. Correct the value if it is a mistake, or leave the row out.",
+            "error, and distorts the fit and its error bars. Correct any such value that is a mistake, or leave its "
+            "row out.",
             rows=outliers,
         )
     elif correlation is not None and correlation[0] > max(_CORRELATED, _CORRELATION_SIGMAS / correlation[1] ** 0.5):
@@ -207,12 +220,12 @@ def check_regression(
             f"the fit misses structure in the data: the errors at neighbouring rows agree, with a correlation of "
             f"{correlation[0]:.2f}. {remedies.missed_structure}"
         )
-    elif inside < _POOR_COVERAGE * count and stats.binom.cdf(inside, count, 0.95) < _COVERAGE_CHANCE:
+    elif _undercovers(inside, count, _POOR_COVERAGE_OF_STATED_ERRORS if stated_errors else _POOR_COVERAGE):
         found = fit_warning(
             f"the error bars are too narrow: when each training row is left out, only {inside / count:.0%} of them lie "
             f"inside their 95% intervals. {remedies.narrow_intervals}"
         )
-    elif skill < _LEAST_SKILL and expects_skill:
+    elif _lacks_skill(skill, n) and not stated_errors:
         found = _no_skill("the mean of the target", remedies)
     else:
         return Findings(figures, [])
@@ -225,7 +238,7 @@ def check_classification(probabilities: Array, labels: Array, remedies: Remedies
     loss = -np.mean(np.log(np.maximum(probabilities[np.arange(len(labels)), labels], np.finfo(float).tiny)))
     skill = float(1 - loss / (special.entr(frequencies).sum() or 1.0))
     figures = {"loo_error": float(np.mean(probabilities.argmax(axis=1) != labels)), "loo_skill": skill}
-    is_poor = len(labels) >= FEWEST_ROWS and skill < _LEAST_SKILL
+    is_poor = len(labels) >= FEWEST_ROWS and _lacks_skill(skill, len(labels))
     return Findings(figures, [_no_skill("the frequencies of the classes", remedies)] if is_poor else [])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +22,9 @@ from widekern.kernels.independent import Independent
 from widekern.kernels.operations import hyperparameter_values, subkernels
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
-from widekern.models.gp import fitting, search
+from widekern.models.copies import Copies
+from widekern.models.diagnostics import Findings, Remedies
+from widekern.models.gp import checks, fitting, search
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.low_rank import ROWS_NOT_KEPT
@@ -63,6 +66,8 @@ class GaussianProcess(KernelModel):
     hyperparameters_: dict[str, Any]
     observations_: Observations
     _posterior: Posterior
+    _merged: Copies | None = None
+    """The groups of copied rows, if the posterior takes each group as one measurement."""
 
     def _default_kernel(self, X: Array) -> Kernel:
         return fitting.default_kernel(X)
@@ -73,6 +78,8 @@ class GaussianProcess(KernelModel):
 
     def _remember_settings(self, **others: Any) -> None:
         """Keep the settings that define the prior as they are now, so that changing them later changes no result."""
+        if np.ndim(self.noise_variance):
+            raise InputError("noise_variance must be one number. To give each row its own error, pass y_std to fit.")
         if self.noise_variance != "auto":
             check_positive('noise_variance, unless it is "auto",', self.noise_variance, zero=True)
         self.given_ = {name: copy.deepcopy(getattr(self, name)) for name in ("kernel", NOISE, "priors", "fixed")}
@@ -100,8 +107,14 @@ class GaussianProcess(KernelModel):
         process = Process(data, likelihood, *search.settings(kernel, chosen.values))
         return Fit(inference, chosen, inference.condition(process, resources))
 
-    def _adopt(self, fit: Fit) -> None:
-        """Set the fitted attributes from the last round, and give its warnings."""
+    def _remedies(self, fit: Fit) -> Remedies:
+        """Return the advice to give if the checks find the fit to be poor."""
+        given = self.given_
+        was_fitted = bool(self.optimize and not given["fixed"])
+        return checks.remedies_for(fit.solution, was_fitted=was_fitted, kernel_was_given=given["kernel"] is not None)
+
+    def _adopt(self, fit: Fit, findings: Findings) -> None:
+        """Set the fitted attributes from the last round and its checks, and give their warnings."""
         solution, chosen = fit.solution, fit.hyperparameters
         posterior, report = solution.posterior, solution.report
         fit.inference.warn(solution)
@@ -109,9 +122,18 @@ class GaussianProcess(KernelModel):
             search.warn_on_bounds(chosen.space, chosen.values)
         if chosen.searched_rows is not None:
             report.note_search(chosen.searched_rows)
+        report.update(findings.figures)
+        for warning in findings.warnings:
+            warnings.warn(warning, stacklevel=4)
+        self.dual_coef_ = posterior.weights
         if solution.support_rows is not None:
             self.n_seen_ = len(self.X_train_)
             self.X_train_, self.landmarks_ = posterior.support, solution.support_rows
+            if self._merged is not None:
+                self.landmarks_, self._merged = self._merged.first[self.landmarks_], None
+        elif self._merged is not None:
+            self.dual_coef_ = np.zeros((len(self.X_train_), posterior.weights.shape[1]))
+            self.dual_coef_[self._merged.first] = posterior.weights
         if not self._precomputed:
             kernel: Any = posterior.process.kernel
             self.kernel_ = kernel.parts if isinstance(kernel, Independent) else kernel
@@ -119,7 +141,6 @@ class GaussianProcess(KernelModel):
         self.log_marginal_likelihood_ = solution.log_likelihood
         self.log_prior_ = chosen.space.log_prior(chosen.values)
         self.priors_ = {free.name: free.describe() for free in chosen.space.free}
-        self.dual_coef_ = posterior.weights
         self.report_ = report
         self._posterior = posterior
 
@@ -203,7 +224,8 @@ class GaussianProcess(KernelModel):
         process = Process(*self._data_and_likelihood(t0), kernel, search.settings(kernel, self.hyperparameters_)[1])
         if self.dual_coef_.shape[1:] != (sum(len(noise.outputs) for noise in process.noises),):
             raise InputError("the coefficients do not match the outputs")
-        self._posterior = inference.restore(process, self.dual_coef_, self.report_, state)
+        weights = self.dual_coef_ if self._merged is None else self.dual_coef_[self._merged.first]
+        self._posterior = inference.restore(process, weights, self.report_, state)
 
 
 def _as_if_named(fitted: Any, fixed: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
+from widekern.models import diagnostics
 from widekern.models.base import encode_labels
 from widekern.models.gp import dirichlet
 from widekern.models.gp.base import GaussianProcess
@@ -157,8 +158,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self._remember_settings(pseudocount=self.pseudocount)
         self.observations_ = dirichlet.log_rates(self.labels_, len(self.classes_), self.pseudocount)
         fit = self._fit_round(kernel)
-        self._calibrate(fit.solution)
-        self._adopt(fit)
+        probabilities, labels = self._calibrate(fit.solution)
+        self._adopt(fit, diagnostics.check_classification(probabilities, labels, self._remedies(fit)))
         return self
 
     def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
@@ -168,8 +169,11 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         likelihood = GaussianLikelihood(observations, scales, ones, None if noise == "auto" else float(noise))
         return TrainingData(self.X_train_, observations, mean, scales), likelihood
 
-    def _calibrate(self, solution: Solution) -> None:
-        """Choose the factor on the log-rates that best predicts each training label from the others."""
+    def _calibrate(self, solution: Solution) -> tuple[Array, Array]:
+        """Choose the factor on the log-rates that best predicts each training label from the others.
+
+        Return the probabilities that it gives the rows on which it was chosen, and those rows' labels.
+        """
         rows = np.sort(np.random.default_rng(0).permutation(len(self.labels_))[:_CALIBRATION_ROWS])
         errors, variances = solution.leave_one_out(rows)
         observed, process = self.observations_.subset(rows), solution.posterior.process
@@ -177,7 +181,9 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         noise = observed.y_std**2 + process.likelihood.scatter(process.parameters)
         # A precomputed kernel gives no variances at new inputs, so none count here either.
         stds = np.zeros_like(noise) if self._precomputed else np.sqrt(np.maximum(variances - noise, 0))
-        self.sharpness_ = dirichlet.best_sharpness(observed.y - errors, stds, self.labels_[rows])
+        means, labels = observed.y - errors, self.labels_[rows]
+        self.sharpness_ = dirichlet.best_sharpness(means, stds, labels)
+        return dirichlet.probabilities(self.sharpness_ * means, self.sharpness_ * stds), labels
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Predict the probability of each class.

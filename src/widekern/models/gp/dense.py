@@ -16,7 +16,7 @@ from widekern.models.gp.marginal import ExactMarginalLikelihood, Factor, joined_
 from widekern.models.gp.noise import by_output
 from widekern.models.gp.protocols import LeftOut, Likelihood, Posterior, Process, Solution
 from widekern.solvers.cholesky import CholeskySolver
-from widekern.solvers.factor import inverse_factor, solve_lower
+from widekern.solvers.factor import inverse_factor, solve_lower, square
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
 
@@ -103,7 +103,7 @@ class DensePosterior(Posterior):
         for factor in self.factors(resources):
             whitened = solve_lower(factor.lower, cross)[:n_rows]
             residuals = solve_lower(factor.lower, self.process.data.residuals[:, factor.noise.outputs])[:n_rows]
-            yield whitened.T @ residuals, whitened.T @ whitened
+            yield whitened.T @ residuals, square(whitened.T, mirrored=True)
 
     def leave_one_out(self, rows: Array, resources: Resources) -> LeftOut:
         """Predict each of these measurements from the others, exactly, through the diagonal of M^-1."""

@@ -26,7 +26,7 @@ _NEGLIGIBLE_MODEL = 1e-6
 
 
 def _mixture(parts: Iterable[tuple[float, tuple[Array, Array]]], return_std: bool) -> Any:
-    """The mean and standard deviation of a weighted mixture, by a running update that cancels nothing."""
+    """Return the mean and standard deviation of a weighted mixture, by a running update that cancels nothing."""
     total, mean, squares = 0.0, np.zeros(()), np.zeros(())
     for weight, (part_mean, part_std) in parts:
         total += weight
@@ -37,19 +37,29 @@ def _mixture(parts: Iterable[tuple[float, tuple[Array, Array]]], return_std: boo
 
 
 def _resampled(weights: Array, count: int) -> Array:
-    """Indices that carry these weights as evenly as `count` of them can."""
+    """Return indices that carry these weights as evenly as `count` of them can."""
     return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count).clip(max=len(weights) - 1)
 
 
 class Evidence:
-    """A model's evidence, and the posterior of its hyperparameters.
+    """A model's evidence, and the posterior of its hyperparameters. `widekern.evidence` makes one.
 
     Attributes
     ----------
-    log_evidence, error : log p(y | model), in y's own units, and its estimated error.
-    samples : for each free hyperparameter, equally weighted draws from the posterior.
-    priors : for each, a description of its prior.
-    method
+    log_evidence : float
+        The logarithm of p(y | model), in the units of y.
+    error : float
+        The estimated error of `log_evidence`.
+    samples : dict of ndarray
+        For each free hyperparameter, equally weighted draws from its posterior.
+    effective_sample_size : float
+        The number of independent draws that the samples are worth.
+    priors : dict of str
+        A description of each free hyperparameter's prior.
+    positive : dict of bool
+        Whether each free hyperparameter is positive, and so is best shown on a logarithmic scale.
+    method : str
+        The method of integration.
     """
 
     def __init__(self, model: GaussianProcess, objective: Objective, integral: Integral, method: str) -> None:
@@ -61,6 +71,7 @@ class Evidence:
         ]
         order = np.random.default_rng(0).permutation(len(draws))
         self.samples = {free.name: np.array([draws[k][free.name] for k in order]) for free in objective.space.free}
+        self.effective_sample_size = float(1 / np.sum(integral.weights**2))
         self.positive = {free.name: free.guess.positive for free in objective.space.free}
         self.priors = {free.name: free.describe() for free in objective.space.free}
 
@@ -71,7 +82,26 @@ class Evidence:
         return f"Evidence(log_evidence={self.log_evidence:.2f}, error={self.error:.2f}, method={self.method!r})"
 
     def predict(self, X: ArrayLike, return_std: bool = False, include_noise: bool = False, n_draws: int = 64) -> Any:
-        """`GPRegressor.predict`, averaged over `n_draws` of the hyperparameters. Each costs a factorisation."""
+        """Predict with the uncertainty of the hyperparameters included.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs.
+        return_std : bool, default=False
+            Whether to return the standard deviation too.
+        include_noise : bool, default=False
+            Whether the standard deviation describes a new observation rather than the function.
+        n_draws : int, default=64
+            The number of draws of the hyperparameters to average over. Each costs a factorisation.
+
+        Returns
+        -------
+        mean : ndarray
+            The mean, shaped as by `GPRegressor.predict`.
+        std : ndarray
+            Only returned with `return_std`.
+        """
         check_integer("n_draws", n_draws, 1)
         objective, model = self._objective, self._model
         if not isinstance(model, GPRegressor):
@@ -119,20 +149,38 @@ def _evidence(model: GaussianProcess, t0: Array | None, method: str, n_samples: 
 def evidence(model: GaussianProcess, method: str = "laplace", n_samples: int = 300, random_state: Any = 0) -> Evidence:
     """Integrate a fitted model's likelihood over the priors of all hyperparameters that are not fixed.
 
-    "laplace" fits a Gaussian at the mode, and checks it with `n_samples` importance samples; it sees one mode only.
-    "nested" runs dynesty (the extra `bayes`) with `n_samples` live points.
+    Parameters
+    ----------
+    model : GPRegressor or GPClassifier
+        A fitted model.
+    method : {"laplace", "nested"}, default="laplace"
+        "laplace" starts from a Gaussian at the mode and corrects it by importance sampling, so it sees one mode only.
+        "nested" runs dynesty, from the extra `bayes`.
+    n_samples : int, default=300
+        The number of importance samples, or of live points.
+    random_state : int, RandomState or None, default=0
+        The seed.
+
+    Returns
+    -------
+    Evidence
+        The evidence with its error, and draws from the posterior of the hyperparameters.
     """
     _check_model(model)
     return _evidence(model, model.observations_.t0, method, n_samples, random_state)
 
 
 class Comparison:
-    """Models ranked by posterior probability. Print it for a table with their priors.
+    """Models ranked by posterior probability. `widekern.compare` makes one, and printing it shows a table.
 
     Attributes
     ----------
-    probabilities, evidences : by name, the most probable first.
-    best : the name of the most probable model.
+    probabilities : dict of float
+        The posterior probability of each model by name, the most probable first.
+    evidences : dict of Evidence
+        The evidence of each model, in the same order.
+    best : str
+        The name of the most probable model.
     """
 
     def __init__(self, evidences: dict[str, Evidence], log_priors: Array) -> None:
@@ -144,7 +192,26 @@ class Comparison:
         self.best = names[0]
 
     def predict(self, X: ArrayLike, return_std: bool = False, include_noise: bool = False, n_draws: int = 64) -> Any:
-        """Predictions averaged over the models and their hyperparameters."""
+        """Predict by averaging over the models and their hyperparameters.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs.
+        return_std : bool, default=False
+            Whether to return the standard deviation too.
+        include_noise : bool, default=False
+            Whether the standard deviation describes a new observation rather than the function.
+        n_draws : int, default=64
+            The number of draws of the hyperparameters to average over. Each costs a factorisation.
+
+        Returns
+        -------
+        mean : ndarray
+            The mean, shaped as by `GPRegressor.predict`.
+        std : ndarray
+            Only returned with `return_std`.
+        """
 
         def predicted(name: str) -> tuple[Array, Array]:
             result = self.evidences[name].predict(X, return_std, include_noise, n_draws)
@@ -172,10 +239,28 @@ def compare(
     random_state: Any = 0,
     model_priors: Mapping[str, float] | None = None,
 ) -> Comparison:
-    """Rank fitted models of the same data by evidence. `model_priors` are relative weights, by default equal.
+    """Rank fitted models of the same data by their evidence.
 
     Multiplicative systematics are scaled by one curve for all models, that of the model with the highest marginal
     likelihood, so that every evidence is for the same noise covariance.
+
+    Parameters
+    ----------
+    models : dict
+        Fitted Gaussian processes, by name.
+    method : {"laplace", "nested"}, default="laplace"
+        The method of integration, as for `evidence`.
+    n_samples : int, default=300
+        The number of importance samples, or of live points, for each model.
+    random_state : int, RandomState or None, default=0
+        The seed.
+    model_priors : dict of float, default=None
+        The relative prior weight of each model, by name. By default they are equal.
+
+    Returns
+    -------
+    Comparison
+        The models' evidences and posterior probabilities.
     """
     if not isinstance(models, Mapping) or not models:
         raise InputError("compare takes a dictionary of fitted models, by name")
@@ -190,6 +275,11 @@ def compare(
     weights = dict.fromkeys(models, 1.0) if model_priors is None else model_priors
     for name in models:
         check_positive(f"model_priors[{name!r}]", weights.get(name))
+    # If any model took copied rows as one measurement, all must, or their evidences would be of different data.
+    models = {name: copy.copy(model) for name, model in models.items()}
+    merged = next((model._merged for model in models.values() if model._merged is not None), None)
+    for model in models.values():
+        model._merged = merged
     evidences = {
         name: _evidence(model, leader.observations_.t0, method, n_samples, random_state)
         for name, model in models.items()

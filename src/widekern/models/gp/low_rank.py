@@ -20,7 +20,7 @@ from widekern.models.gp.data import TrainingData
 from widekern.models.gp.marginal import ExactMarginalLikelihood, count_noises
 from widekern.models.gp.noise import by_output
 from widekern.models.gp.protocols import LeftOut, Likelihood, Posterior, Process, Solution
-from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower
+from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower, square
 from widekern.solvers.landmarks import Basis
 from widekern.solvers.low_rank import LowRank, landmark_count
 from widekern.solvers.problem import Problem
@@ -77,7 +77,7 @@ class LowRankPosterior(Posterior):
         means = features @ (self._triangles[0].T @ self.weights) / self.process.data.scales
         for noise, factor in zip(self.process.noises, self._triangles[1:], strict=True):
             whitened = solve_lower(factor, features.T)
-            yield means[:, noise.outputs], features @ features.T - whitened.T @ whitened
+            yield means[:, noise.outputs], square(features, mirrored=True) - square(whitened.T, mirrored=True)
 
     def leave_one_out(self, rows: Array, resources: Resources) -> LeftOut:
         """Refuse, since the training rows are gone."""

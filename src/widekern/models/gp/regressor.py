@@ -20,7 +20,8 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
 from widekern.kernels.base import as_rows, check_kernel
 from widekern.kernels.independent import Independent
-from widekern.models.gp import measurements
+from widekern.models.copies import Copies, find_copies
+from widekern.models.gp import checks, measurements
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.likelihood import NOISE, GaussianLikelihood
@@ -273,6 +274,9 @@ class GPRegressor(RegressorMixin, GaussianProcess):
             raise InputError("a precomputed kernel has no inputs to give to a mean function")
         self._remember_settings(mean=self.mean if callable(self.mean) else copy.copy(self.mean))
         self.observations_ = observations
+        has_inputs = observations.operator is None and not self._precomputed
+        copies = find_copies(self.X_train_, observations.y) if has_inputs else None
+        self._merged = copies if copies is not None and self._should_merge(copies) else None
         n_outputs = observations.y[0].size
         centred = self.normalize_y and self.mean is None
         self.y_mean_ = default_offsets(observations, kernel) if centred else np.zeros(n_outputs)
@@ -292,8 +296,18 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self.chi2_per_point_ = observations.like_y(measurements.chi2_per_point(fit.solution))
         shifts = measurements.systematic_shifts(fit.solution, self._resources())
         self.systematic_shifts_, self.systematic_shifts_std_ = map(observations.like_y, shifts)
-        self._adopt(fit)
+        findings = checks.check_fit(fit.solution, self.X_train_, copies, self._remedies(fit))
+        self._adopt(fit, findings)
         return self
+
+    def _should_merge(self, copies: Copies) -> bool:
+        """Tell whether to take copied rows as one, lest they convince the fit that there is no noise."""
+        observations, fixed = self.observations_, self.fixed or ()
+        fits_noise = self.optimize and self.noise_variance != 0 and NOISE not in np.atleast_1d(fixed)
+        is_plain = not observations.has_errors and observations.constraint_operator is None
+        if not (copies.count and fits_noise and is_plain) or isinstance(self.X_train_, np.memmap):
+            return False
+        return checks.are_accidental(copies, self.X_train_, observations.columns)
 
     @property
     def _prior_mean(self) -> PriorMean:
@@ -302,6 +316,9 @@ class GPRegressor(RegressorMixin, GaussianProcess):
     def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
         observations, noise, scales = self.observations_.with_t0(t0), self.given_[NOISE], self.y_scale_
         data = TrainingData(latent_rows(self.X_train_, observations.n_latent), observations, self.prior_mean_, scales)
+        if self._merged is not None:
+            data = data.subset(self._merged.first)
+            observations = data.observations
         if noise != "auto":  # a number is the same noise for every output
             return data, GaussianLikelihood(observations, scales, np.ones_like(scales), float(noise))
         shares = scales**2 / np.mean(scales**2)
@@ -374,7 +391,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
     def leave_one_out(self) -> tuple[Array, Array]:
         """Predict each training observation from all the others.
 
-        The hyperparameters, and the units that `normalize_y` chose, stay as fitted.
+        The hyperparameters, and the units that `normalize_y` chose, stay as fitted. Copies of a row that the fit
+        merged are left out together.
 
         Returns
         -------
@@ -385,7 +403,10 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         """
         check_is_fitted(self)
         given = self.observations_
-        errors, variances = self._posterior.leave_one_out(np.arange(len(given.y)), self._resources())
+        measured = np.arange(len(self._posterior.process.data.observations.y))
+        errors, variances = self._posterior.leave_one_out(measured, self._resources())
+        if self._merged is not None:
+            errors, variances = errors[self._merged.group], variances[self._merged.group]
         return given.y - given.like_y(errors), given.like_y(np.sqrt(variances))
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = False) -> Array:
@@ -444,7 +465,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
 
     def __save_state__(self) -> State:
         check_is_fitted(self)
-        return self._saved_state(**{name: getattr(self, name) for name in _OWN_STATE})
+        entries = {name: getattr(self, name) for name in _OWN_STATE}
+        return self._saved_state(**entries, copies_merged=self._merged is not None)
 
     def __load_state__(self, state: State) -> None:
         self._load_shared_state(state)
@@ -455,6 +477,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self.observations_ = self.observations_.checked(self._n_train)
         if not self.y_mean_.shape == self.y_scale_.shape == (self.observations_.y[0].size,):
             raise InputError("the units do not match the outputs")
+        if state.take("copies_merged", bool, False):
+            self._merged = find_copies(self.X_train_, self.observations_.y)
         self._restore_posterior(state, self.observations_.t0, self.observations_.n_latent)
         saved = self.prior_mean_[getattr(self, "landmarks_", slice(None))]
         if not np.allclose(self._prior_mean(self.X_train_), saved, rtol=1e-6, atol=1e-9 * self.y_scale_.min()):

@@ -1,0 +1,111 @@
+"""Checking a Gaussian process after its fit, and recognising rows that were entered more than once."""
+
+import numpy as np
+
+from widekern._errors import FitWarning
+from widekern._types import Array
+from widekern.models import diagnostics
+from widekern.models.copies import Copies, find_copies
+from widekern.models.diagnostics import Findings, LeftOutErrors, Remedies
+from widekern.models.gp.observations import Observations
+from widekern.models.gp.protocols import Solution
+
+_ALL_ROWS = 1200  # up to here, leaving out every row costs less than one step of the search
+_SAMPLED_ROWS, _SUSPECTS = 400, 32
+_CHECKED_OUTPUTS = 20
+_BEYOND_CHANCE = 4.0
+
+
+def are_accidental(copies: Copies, X: Array, y: Array) -> bool:
+    """Tell whether rows with the same inputs and targets are one measurement entered several times.
+
+    Repeated measurements of a count, or of a coarsely rounded quantity, can agree by chance, and those are real data.
+    Copies are taken as accidental if repeated inputs agree far more often than their scatter and rounding explain.
+    """
+    inputs = find_copies(X)
+    if inputs.count == copies.count:  # no repeated input ever has another target
+        return True
+    values, groups = y[copies.first, 0], inputs.group[copies.first]
+    group_means = np.bincount(groups, values) / np.bincount(groups)
+    scatter = np.sqrt(np.sum((values - group_means[groups]) ** 2) / (len(values) - len(inputs.first)))
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 2 or scatter == 0:
+        return False
+    by_rounding = np.median(np.diff(levels)) / (2 * np.sqrt(np.pi) * scatter)
+    chance = max(by_rounding, counts.max() / len(values))
+    agreeing, repeated = (np.sum(sizes * (sizes - 1)) for sizes in (copies.totals(), inputs.totals()))
+    return bool(agreeing > _BEYOND_CHANCE * chance * repeated)
+
+
+def remedies_for(solution: Solution, *, was_fitted: bool, kernel_was_given: bool) -> Remedies:
+    """Return the advice that suits how the model was set up."""
+    process = solution.posterior.process
+    if not was_fitted:
+        structure = "Its hyperparameters were not all free: let the fit choose them."
+    elif solution.support_rows is not None:
+        structure = 'The kernel was approximated: raise `n_landmarks`, or use `solver="iterative"`.'
+    elif kernel_was_given:
+        structure = "Try leaving out `kernel`, since the default one fits an amplitude and a scale for each input."
+    else:
+        structure = "Try inputs that show the pattern directly, such as the phase of a cycle, or more rows."
+    if process.data.observations.has_errors and not np.any(process.likelihood.scatter(process.parameters)):
+        return Remedies(
+            structure,
+            "The data scatter more than their errors allow: to fit the excess, set noise_variance to a starting value.",
+        )
+    return Remedies(structure, "If the noise was fixed, let the fit choose it." if not was_fitted else structure)
+
+
+def check_fit(solution: Solution, X: Array, copies: Copies | None, remedies: Remedies) -> Findings:
+    """Check a regression, and return the findings for its worst output.
+
+    X holds all the training inputs, and `copies` groups them. It is None if measurements have no inputs of their own.
+    """
+    process = solution.posterior.process
+    data = process.data
+    y, coefficients = data.observations.columns, solution.coefficients[data.measured]
+    outputs = np.flatnonzero(np.ptp(y, axis=0) > 0)[:_CHECKED_OUTPUTS]
+    if not len(outputs):
+        return Findings({}, [])
+
+    sample = rows = np.arange(len(y))
+    if len(y) > _ALL_ROWS:  # a row's coefficient is its leave-one-out error over that error's variance
+        sample = np.random.default_rng(0).permutation(len(y))[:_SAMPLED_ROWS]
+        rows = np.union1d(sample, np.argsort(-np.abs(coefficients[:, outputs]).max(axis=1))[:_SUSPECTS])
+    errors, variances = solution.leave_one_out(rows)
+    stds, in_sample = np.sqrt(np.maximum(variances, np.finfo(float).tiny)), np.isin(rows, sample)
+    neighbours = None if copies is None else diagnostics.nearest_neighbours(X, copies.first)
+    merged = copies is not None and len(y) < len(X)
+    if copies is not None and merged:  # the coefficients are looked up by the user's rows
+        coefficients = coefficients[copies.group]
+
+    def check(output: int) -> Findings:
+        return diagnostics.check_regression(
+            y[:, output],
+            LeftOutErrors(rows[in_sample], errors[in_sample, output], stds[in_sample, output]),
+            remedies,
+            suspects=LeftOutErrors(rows, errors[:, output], stds[:, output]),
+            correlation=neighbours and diagnostics.neighbour_correlation(coefficients[:, output], neighbours),
+            stated_errors=data.observations.has_errors,
+        )
+
+    figures, found = max(map(check, outputs), key=lambda one: (len(one.warnings), -one.figures["loo_skill"]))
+    if not np.any(process.likelihood.scatter(process.parameters)):
+        found = _zero_errors(data.observations) or found
+    if copies is not None and copies.count:
+        figures |= {"n_copies": copies.count, "copies_merged": merged}
+        if merged:
+            found = [diagnostics.fit_warning(one.template, copies.first[list(one.rows)]) for one in found]
+    return Findings(figures, found)
+
+
+def _zero_errors(observations: Observations) -> list[FitWarning]:
+    """Warn if some measurements have an error of zero while others do not, as the square root of a count gives."""
+    if observations.y_std is None or observations.covariance is not None or not observations.y_std.any():
+        return []
+    exact = np.flatnonzero((observations.y_std.reshape(len(observations.y), -1) == 0).any(axis=1))
+    message = (
+        "the stated error is zero in {rows}, which pins the curve to the target there with no uncertainty. "
+        "Give every row an error above zero: for a count n, use sqrt(n + 1) rather than sqrt(n)."
+    )
+    return [diagnostics.fit_warning(message, exact)] if len(exact) else []
