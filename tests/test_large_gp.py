@@ -128,9 +128,11 @@ def test_hyperparameters_come_from_a_subset_and_the_posterior_from_all_rows(rng,
     assert "search_rows" not in given.report_ | wk.GPRegressor(1.0 * KERNEL, solver="cholesky").fit(X, y).report_
 
 
-@pytest.mark.parametrize("settings", [{"solver": "iterative"}, {"solver": "low-rank"}, {"search_rows": 10}])
+@pytest.mark.parametrize("settings", [{"solver": "iterative"}, {"solver": "low-rank"}])
 def test_correlated_data_need_the_whole_factorisation(settings, rng):
     X, y, _ = data(rng, 30)
+    with pytest.raises(InputError, match="search_rows cannot leave rows out"):
+        wk.GPRegressor(search_rows=10).fit_linear(X, y, np.eye(30))
     with pytest.raises(InputError, match="correlated errors"):
         wk.GPRegressor(**settings).fit(X, y, systematics=np.ones(30))
     with pytest.raises(InputError, match="operators"):

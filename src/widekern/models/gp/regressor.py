@@ -30,6 +30,8 @@ from widekern.models.gp.predictor import Predictor, gaussian_draws, latent_rows
 from widekern.models.gp.prior_mean import PriorMean, default_offsets, given_values, output_scales
 from widekern.models.gp.protocols import Likelihood
 
+_SHARE_FOR_DISTINCT_ROWS = 0.1  # of the memory limit, since merging copies of rows makes a new array of the others
+
 
 class GPRegressor(RegressorMixin, GaussianProcess):
     """Gaussian process regression, with hyperparameters that maximise the marginal likelihood.
@@ -305,7 +307,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         observations, fixed = self.observations_, self.fixed or ()
         fits_noise = self.optimize and self.noise_variance != 0 and NOISE not in np.atleast_1d(fixed)
         is_plain = not observations.has_errors and observations.constraint_operator is None
-        if not (copies.count and fits_noise and is_plain) or isinstance(self.X_train_, np.memmap):
+        fits_in_memory = 8 * self.X_train_.size < _SHARE_FOR_DISTINCT_ROWS * self._resources().budget
+        if not (copies.count and fits_noise and is_plain and fits_in_memory):
             return False
         return checks.are_accidental(copies, self.X_train_, observations.columns)
 
