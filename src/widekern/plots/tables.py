@@ -1,5 +1,7 @@
 """Pictures of a table's model."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -9,101 +11,130 @@ from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import NORMAL_95, Outcomes, outcomes, rmse
-from widekern.models.tables.columns import features
-from widekern.models.tables.frames import find
+from widekern.models.tables.layout import Reader, Rows
+from widekern.models.tables.measurements import in_quadrature
 from widekern.models.tables.model import TableModel
+from widekern.models.tables.predictions import predict_probabilities, predict_values, predict_with_std
 from widekern.plots.canvas import band, literal, one_panel
 from widekern.plots.predictions import draw_confidence, draw_coverage
 
 KINDS = ("auto", "fit", "predicted", "calibration", "relevance", "confusion")
-_POINTS, _BEYOND = 1200, 0.1
+
+_CURVE_POINTS = 1200
+_MARGIN = 0.1  # of the data's range, on each side
+_MANY_POINTS = 500
 _MOST_BARS = 25
 _MOST_ROWS = 1000
 _MOST_CLASSES = 40
 
 
 def suitable_kind(model: TableModel, kind: str) -> str:
-    """What "auto" stands for. A kind that does not suit the model is refused."""
+    """Return the kind of picture that "auto" stands for, and refuse a kind that does not suit the model."""
     check_choice("kind", kind, KINDS)
-    quantities = any(column.kind != "category" for column in model.columns_)
-    if model._classifies:
+    if model.classes_ is not None:
         kinds = ["confusion", "relevance", *(["calibration"] if hasattr(model.model_, "predict_proba") else [])]
     else:
         kinds = ["predicted", "calibration", "relevance"]
-        if quantities:
+        if any(column.kind != "category" for column in model.columns_):
             kinds.insert(0 if len(model.columns_) <= 2 else 1, "fit")
     if kind not in ("auto", *kinds):
         raise InputError(f"a {kind} plot does not suit this model; choose from {', '.join(kinds)}")
     return kinds[0] if kind == "auto" else kind
 
 
-def table(model: TableModel, data: Any, kind: str = "auto", ax: Any = None) -> Figure:
-    """A picture of a `TableModel` on a table that has the target; for an honest one, on rows that it has not seen.
+def table(model: TableModel, data: Any, kind: str = "auto", ax: Any = None, *, test: Any = None) -> Figure:
+    """Draw a `TableModel` on a table that has the target. For an honest picture, use rows that it has not seen.
 
-    `kind` is "fit" (along the first number or date), "predicted" (against actual), "calibration", "relevance" (the
-    loss when a column is shuffled), "confusion", or "auto".
+    Parameters
+    ----------
+    model : TableModel
+        A fitted model.
+    data : data frame or dict
+        The rows to draw.
+    kind : {"auto", "fit", "predicted", "calibration", "relevance", "confusion"}, default "auto"
+        "fit" is the prediction and its band along the first number or date, with the rows and their error bars.
+        "predicted" sets predictions against actual values, and "confusion" does so for classes. "calibration" compares
+        stated and actual confidence. "relevance" is the rise in the loss when a column is shuffled.
+    ax : matplotlib.axes.Axes, optional
+        The panel to draw on. By default, that of a new figure.
+    test : data frame or dict, optional
+        Rows that the model has not seen. "fit" draws them beside `data`, and the other kinds draw them in its place.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure.
     """
-    result, kind, ax = outcomes(model, data), suitable_kind(model, kind), one_panel(ax, height=4.4)
+    kind = suitable_kind(model, kind)
+    ax = one_panel(ax, height=4.4)
     if kind == "fit":
-        _fit(ax, model, data, result)
-    elif kind == "predicted":
-        _predicted(ax, model, result)
+        tables = {"data": data} if test is None else {"training data": data, "test data": test}
+        _draw_fit(ax, model, {name: Reader(model.layout_).examples(own) for name, own in tables.items()})
+        return ax.figure
+    result = outcomes(model, data if test is None else test)
+    if kind == "predicted":
+        _draw_predicted(ax, model, result)
     elif kind == "relevance":
-        _relevance(ax, model, result)
+        _draw_relevance(ax, model, result.rows)
     elif kind == "confusion":
-        _confusion(ax, model, result)
+        _draw_confusion(ax, model, result)
     elif result.scores is None:
-        draw_confidence(ax, model.model_.predict_proba(result.features).max(axis=1), result.predicted == result.truth)
+        confidence = predict_probabilities(model, result.rows.inputs).max(axis=1)
+        draw_confidence(ax, confidence, result.predicted == result.rows.y)
     else:
         draw_coverage(ax, result.scores)
     return ax.figure
 
 
-def _fit(ax: Any, model: TableModel, data: Any, result: Outcomes) -> None:
-    """The other columns are held at their typical values, and each row is moved along the fit to that slice."""
-    along, cells = next(column for column in model.columns_ if column.kind != "category"), model._cells(data)
-    own = along.read(cells)[np.array(cells.texts(find(cells.table, model.target))) != ""]
-    shown = ~np.isnan(own)
-    if not shown.any():
-        raise InputError(f"no row has a value in {along.name!r} to draw along")
-    forward, back = (np.log, np.exp) if along.log else (np.asarray, np.asarray)
-    low, high = forward(own[shown].min()), forward(own[shown].max())
-    x = back(np.linspace(low - _BEYOND * (high - low), high + _BEYOND * (high - low), _POINTS))
+def _on_slice(model: TableModel, along: int, points: Array) -> list[Array]:
+    """Return typed values in which one input takes these points and the others are typical."""
+    return [points if k == along else column.typical_values(len(points)) for k, column in enumerate(model.columns_)]
 
-    def on_slice(points: Array) -> Array:
-        return features(
-            model.columns_, [points if c is along else np.full(len(points), c.typical) for c in model.columns_]
-        )
 
-    mean, std = model._predicted(on_slice(x), std=True)
-    band(ax, x, mean, std, "C0", "prediction, 95%")
-    sliced, truth, fitted = (
-        model._predicted(on_slice(own[shown]), std=False),
-        result.truth[shown],
-        result.predicted[shown],
-    )
-    moved = truth * sliced / fitted if model.log_target_ else truth + sliced - fitted
-    label = "data" if len(model.columns_) == 1 else "data, moved to typical values of the other columns"
-    ax.plot(own[shown], moved, ".", color="black", markersize=4 if len(moved) < 500 else 1.5, label=label)
+def _draw_fit(ax: Any, model: TableModel, tables: dict[str, Rows]) -> None:
+    along = next(k for k, column in enumerate(model.columns_) if column.kind != "category")
+    column = model.columns_[along]
+    places = np.concatenate([rows.inputs[along] for rows in tables.values()])
+    if np.isnan(places).all():
+        raise InputError(f"no row has a value in {column.name!r} to draw along")
+    forward, back = (np.log, np.exp) if column.log else (np.asarray, np.asarray)
+    low, high = forward(np.nanmin(places)), forward(np.nanmax(places))
+    margin = _MARGIN * ((high - low) or column.scale)
+    x = back(np.linspace(low - margin, high + margin, _CURVE_POINTS))
+    band(ax, x, *predict_with_std(model, _on_slice(model, along, x)), "C0", "prediction, 95%")
+    for (name, rows), colour in zip(tables.items(), ("black", "C3"), strict=False):
+        _draw_rows(ax, model, along, rows, name, colour)
     ax.set(
-        xlabel=literal(along.name),
-        ylabel=literal(model.target),
-        xscale="log" if along.log else "linear",
+        xlabel=literal(column.name),
+        ylabel=literal(model.layout_.target.name),
+        xscale="log" if column.log else "linear",
         xlim=(x[0], x[-1]),
     )
     ax.legend(fontsize="small")
 
 
-def _predicted(ax: Any, model: TableModel, result: Outcomes) -> None:
+def _draw_rows(ax: Any, model: TableModel, along: int, rows: Rows, name: str, colour: str) -> None:
+    """Draw rows with their errors. Each is moved along the fit to where the other inputs are typical."""
+    x, y = rows.inputs[along], rows.y
+    bars = in_quadrature(rows.errors.values()) if rows.errors else None
+    if len(model.columns_) > 1:
+        sliced, fitted = predict_values(model, _on_slice(model, along, x)), predict_values(model, rows.inputs)
+        y = y * sliced / fitted if model.log_target_ else y + sliced - fitted
+        name += ", moved to typical values of the other columns"
+    size = 4 if len(y) < _MANY_POINTS else 1.5
+    ax.errorbar(x, y, bars, fmt=".", color=colour, markersize=size, elinewidth=size / 5, label=name)
+
+
+def _draw_predicted(ax: Any, model: TableModel, result: Outcomes) -> None:
     assert result.std is not None
-    rows, target = slice(None, None, -(-len(result.truth) // _MOST_ROWS)), literal(model.target)
-    ends = [result.truth.min(), result.truth.max()]
+    truth, target = result.rows.y, literal(model.layout_.target.name)
+    shown = slice(None, None, -(-len(truth) // _MOST_ROWS))
+    ends = [truth.min(), truth.max()]
     ax.plot(ends, ends, "--", color="0.5")
-    bars = NORMAL_95 * result.std[rows]
     ax.errorbar(
-        result.truth[rows],
-        result.predicted[rows],
-        bars,
+        truth[shown],
+        result.predicted[shown],
+        NORMAL_95 * result.std[shown],
         fmt=".",
         ecolor="0.8",
         elinewidth=0.7,
@@ -113,29 +144,28 @@ def _predicted(ax: Any, model: TableModel, result: Outcomes) -> None:
     ax.legend(fontsize="small")
 
 
-def _relevance(ax: Any, model: TableModel, result: Outcomes) -> None:
+def _draw_relevance(ax: Any, model: TableModel, rows: Rows) -> None:
     random = np.random.default_rng(0)
-    rows = random.permutation(len(result.truth))[:_MOST_ROWS]
-    X, truth = result.features[rows], result.truth[rows]
+    sample = random.permutation(len(rows.y))[:_MOST_ROWS]
+    inputs, truth = [values[sample] for values in rows.inputs], rows.y[sample]
 
-    def loss(inputs: Array) -> float:
-        predicted = model._predicted(inputs, std=False)
-        return float(np.mean(predicted != truth)) if model._classifies else rmse(predicted - truth)
+    def loss(values: list[Array]) -> float:
+        predicted = predict_values(model, values)
+        return rmse(predicted - truth) if model.classes_ is None else float(np.mean(predicted != truth))
 
-    rises, start, before = {}, 0, loss(X)
-    for column in model.columns_:
-        own, shuffled = slice(start, start + column.width), X.copy()
-        shuffled[:, own] = X[random.permutation(len(X)), own]
-        rises[literal(column.name)], start = loss(shuffled) - before, own.stop
+    before = loss(inputs)
+    rises = {}
+    for k, column in enumerate(model.columns_):
+        shuffled = [*inputs[:k], random.permutation(inputs[k]), *inputs[k + 1 :]]
+        rises[literal(column.name)] = loss(shuffled) - before
     names = sorted(rises, key=rises.__getitem__)[-_MOST_BARS:]
     ax.barh(range(len(names)), [rises[name] for name in names], tick_label=names)
-    ax.set(xlabel=f"rise in {'error rate' if model._classifies else 'RMSE'} when the column is shuffled")
+    ax.set(xlabel=f"rise in {'RMSE' if model.classes_ is None else 'error rate'} when the column is shuffled")
 
 
-def _confusion(ax: Any, model: TableModel, result: Outcomes) -> None:
-    classes, indices = np.unique(
-        np.concatenate([result.truth.astype(result.predicted.dtype.kind), result.predicted]), return_inverse=True
-    )
+def _draw_confusion(ax: Any, model: TableModel, result: Outcomes) -> None:
+    labels = np.concatenate([result.rows.y.astype(result.predicted.dtype.kind), result.predicted])
+    classes, indices = np.unique(labels, return_inverse=True)
     counts = np.zeros((len(classes),) * 2, int)
     np.add.at(counts, tuple(indices.reshape(2, -1)), 1)
     ax.imshow(counts, cmap="Blues")
@@ -144,4 +174,5 @@ def _confusion(ax: Any, model: TableModel, result: Outcomes) -> None:
             ax.text(j, i, count, ha="center", va="center", color="white" if count > counts.max() / 2 else "black")
         ax.set_xticks(range(len(classes)), map(literal, classes), rotation=30, ha="right")
         ax.set_yticks(range(len(classes)), map(literal, classes))
-    ax.set(xlabel=f"predicted {literal(model.target)}", ylabel=f"actual {literal(model.target)}")
+    target = literal(model.layout_.target.name)
+    ax.set(xlabel=f"predicted {target}", ylabel=f"actual {target}")

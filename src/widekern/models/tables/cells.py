@@ -1,11 +1,14 @@
-"""Numbers and dates from cells. What could be read in two ways is refused, with the option that settles it."""
+"""Reading the cells of one column. What could be read in two ways is refused, with the argument that settles it."""
 
-import calendar
+from __future__ import annotations
+
 import math
 import re
-from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime, time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from datetime import date, datetime, time
 from functools import cached_property
+from itertools import islice
 from numbers import Number
 from typing import Any
 
@@ -13,192 +16,206 @@ import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.models.tables.frames import Table, key
+from widekern.models.tables import dates
+from widekern.models.tables.frames import key
+from widekern.models.tables.numbers import is_ambiguous, is_number, read_number, readings, sole_value
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?", "-"})
-_MARKS = {".": ",", ",": "."}  # each decimal mark, and the thousands mark that goes with it
-_NUMBERS = {
-    mark: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
-    )
-    for mark, group in _MARKS.items()
-}
-_DAYS = (
-    "%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%Y-%m", "%d.%m.%Y", "%d.%m.%y",
-    "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y",
-    *(mark.join(order) for mark in "/-" for year in ("%Y", "%y") for order in (("%d", "%m", year), ("%m", "%d", year))),
-)  # fmt: skip
-_DATE_FORMATS = (
-    "iso",
-    *(day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")),
-)
-_COMPACT_DATE = re.compile(r"(18|19|20|21)\d{6}")
-_DATE_PROBES = 8
-_MARK_PROBES = 1000
+_MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?", "-"})
+_SHORT_CODE = re.compile(r"(?!YES$|TRUE$)[A-Z]{2,5}")
+_PROBES = 1000
+_EARLIEST_COMPACT_DATE = 1800_01_01
+_VOTES_ON_MARK = 50
 
 
-def _number(text: str, mark: str) -> float | None:
-    bare = text.replace("\u2212", "-").strip("$\u20ac\u00a3% ").replace("-$", "-")
-    if not _NUMBERS[mark].fullmatch(bare):
-        return None
-    value = float(re.sub(rf"[{_MARKS[mark]} '\u2019]", "", bare).replace(",", "."))
-    return (value / 100 if text.endswith("%") else value) if math.isfinite(value) else None
-
-
-def _moment(text: str, form: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text.upper()) if form == "iso" else datetime.strptime(text, form)
-    except (ValueError, re.error):
-        return None
-
-
-def _year(moment: datetime) -> float:
-    moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-    return moment.year + (moment - datetime(moment.year, 1, 1)).total_seconds() / (
-        86400 * (365 + calendar.isleap(moment.year))
-    )
+def _holds_number(cell: Any) -> bool:
+    return isinstance(cell, Number) and not isinstance(cell, bool)
 
 
 def label(cell: Any) -> str:
-    """A cell as text, with whole numbers written alike however they were stored."""
-    if isinstance(cell, Number) and not isinstance(cell, bool):
+    """Return a cell as text, with whole numbers written alike however they were stored."""
+    if isinstance(cell, str):
+        return " ".join(cell.split())
+    if _holds_number(cell):
         return str(cell).removesuffix(".0")
     if isinstance(cell, date):
         return (cell if isinstance(cell, datetime) else datetime.combine(cell, time())).isoformat()
     return "" if cell is None else " ".join(str(cell).split())
 
 
-class Cells:
-    """Reads the columns of one table. Rows are counted from `first_row` in messages."""
+class ColumnCells:
+    """The cells of one column, which may be text, numbers or dates.
 
-    def __init__(
-        self, table: Table, decimal: str | None, date_format: str | None, missing: Iterable[str], first_row: int = 1
-    ) -> None:
-        if decimal not in (None, *_MARKS):
-            raise InputError(f"the decimal mark must be '.' or ','; got {decimal!r}")
-        self.table, self._decimal, self._date_format, self._first_row = table, decimal, date_format, first_row
-        self._missing = _MISSING | {key(word) for word in ([missing] if isinstance(missing, str) else missing)}
-        self._texts: dict[str, list[str]] = {}
+    `missing` has further words for "no value"; those that are numbers match in any spelling. Messages count rows from
+    `first_row`.
+    """
 
-    def texts(self, name: str) -> list[str]:
-        """Each cell in lower case, and empty if it is missing."""
-        if name not in self._texts:
-            texts = [key(label(cell)) for cell in self.table[name].tolist()]
-            missing = self._missing - {"-"} if "+" in texts else self._missing  # beside "+", it is a category
-            self._texts[name] = ["" if text in missing else text for text in texts]
-        return self._texts[name]
-
-    def distinct(self, name: str) -> list[str]:
-        return [text for text in dict.fromkeys(self.texts(name)) if text]
-
-    def _marks_shown_by(self, texts: Iterable[str]) -> set[str]:
-        """The decimal marks that some text needs in order to be a number."""
-        readings = (
-            [mark for mark in _MARKS if _number(text, mark) is not None] for text in texts if "." in text or "," in text
-        )
-        return {marks[0] for marks in readings if len(marks) == 1}
+    def __init__(self, name: str, cells: Array, missing: Sequence[str] = (), first_row: int = 1) -> None:
+        self.name = name
+        self._cells = cells
+        self._missing = missing
+        self._first_row = first_row
 
     @cached_property
-    def _table_marks(self) -> set[str]:
-        texts = (
-            cell.strip().lower()
-            for column in self.table.values()
-            for cell in column[:_MARK_PROBES]
-            if isinstance(cell, str)
-        )
-        return self._marks_shown_by(texts)
+    def labels(self) -> list[str]:
+        """Each cell as text."""
+        return [label(cell) for cell in self._cells.tolist()]
 
-    def decimal_mark(self, name: str, usual: str | None = None) -> str:
-        """The mark that the column shows, or else the table, or else the `usual` one."""
-        if not any(isinstance(cell, str) for cell in self.table[name]):
-            return "."
-        if self._decimal:
-            return self._decimal
-        own = self._marks_shown_by(key(label(cell)) for cell in self.table[name][:_MARK_PROBES])
-        if len(marks := own if len(own) == 1 else self._table_marks) == 1:
-            return next(iter(marks))
-        texts = self.distinct(name)
-        if len(marks := self._marks_shown_by(texts)) == 1:
-            return next(iter(marks))
-        unclear = next(
-            (
-                text
-                for text in texts
-                if "," in text and _number(text, ".") is not None and _number(text, ",") is not None
-            ),
-            None,
-        )
-        if unclear and usual is None:
-            raise InputError(
-                f"{self._place(name, unclear)} could have a decimal comma or a thousands separator. "
-                "Say which with --decimal , or --decimal ."
-            )
-        return usual or "."
+    @cached_property
+    def written_texts(self) -> list[str]:
+        """The different cells that are stored as text, rather than as numbers or dates."""
+        written = (cell for cell in self._cells if isinstance(cell, str)) if self._cells.dtype.kind == "O" else ()
+        return [label(text) for text in dict.fromkeys(written)]
 
-    def _place(self, name: str, text: str) -> str:
-        row = self.texts(name).index(text)
-        return f"{label(self.table[name][row])[:60]!r}, in row {self._first_row + row:,} of column {name!r},"
-
-    def _converted(self, name: str, convert: Callable[[str], float | None], what: str, remedy: str) -> Array:
-        values: dict[str, float] = {"": math.nan}
-        for text in self.distinct(name):
-            if (value := convert(text)) is None:
-                raise InputError(f"{self._place(name, text)} is not {what}. Correct it, or pass {remedy}.")
-            values[text] = value
-        return np.array([values[text] for text in self.texts(name)])
-
-    def _plain_numbers(self, name: str) -> Array | None:
-        """The column, if every cell is a finite number as Python writes them: the usual case, and much the fastest."""
-        column = self.table[name]
+    @cached_property
+    def _plain_numbers(self) -> Array | None:
+        """The column, if its cells are all numbers as Python writes them: the usual case, and much the fastest."""
         try:
-            values = column.astype(np.float64)
-        except (TypeError, ValueError):
+            values = self._cells.astype(np.float64)
+        except (TypeError, ValueError, OverflowError):
             return None
-        has_words = column.dtype.kind == "O" and any(isinstance(cell, bool) or "_" in str(cell) for cell in column)
-        return values if np.isfinite(values).all() and self._missing == _MISSING and not has_words else None
+        if self._cells.dtype.kind == "O" and any(isinstance(c, bool | np.bool_) or "_" in str(c) for c in self._cells):
+            return None
+        return None if np.isinf(values).any() else values
 
-    def numeric_share(self, name: str) -> float:
-        texts = [text for text in self.texts(name)[:_MARK_PROBES] if text] or self.distinct(name)
-        return sum(any(_number(text, mark) is not None for mark in _MARKS) for text in texts) / max(len(texts), 1)
+    def _codes(self, mark: str = ".") -> list[float]:
+        """Return the numbers that stand for no value. They may be given as Python or as the column writes them."""
+        found = (read_number(word, own) for word in self._missing for own in {".", mark})
+        return [code for code in found if code is not None]
 
-    def numbers(self, name: str, mark: str) -> Array:
-        """The column as floats, with NaN where a cell is missing."""
-        if mark == "." and (plain := self._plain_numbers(name)) is not None:
-            return plain
-        remedy = "--missing with that text if it means no value, or --categorical if the column holds categories"
-        return self._converted(name, lambda text: _number(text, mark), "a finite number", remedy)
+    def texts(self, kept: Collection[str] = ()) -> list[str]:
+        """Return each cell as text, which is empty if it has no value. The words in `kept` are values."""
+        words = _MISSING_WORDS.difference(map(key, kept)).union(map(key, self._missing))
+        codes = self._codes()
+        blank = {text for text in set(self.labels) if key(text) in words or (codes and sole_value(text) in codes)}
+        return ["" if text in blank else text for text in self.labels]
 
-    def date_format(self, name: str, usual: str | None = None) -> str | None:
-        """The one format of the column's dates, or None if most of its cells are not dates."""
-        texts = self.distinct(name)
-        if self.numeric_share(name) >= 0.5 and not (self._date_format or "").replace("%", "").isalpha():
-            return "iso" if all(_COMPACT_DATE.fullmatch(text) and _moment(text, "iso") for text in texts) else None
-        if self._date_format and any(_moment(text, self._date_format) for text in texts[:_DATE_PROBES]):
-            return self._date_format
-        forms = [
-            form
-            for form in _DATE_FORMATS
-            if any(_moment(text, form) for text in texts[:_DATE_PROBES] if not text.isalpha())
-        ]
-        readings = {form: [_moment(text, form) for text in texts] for form in forms}
-        counts = {form: sum(moment is not None for moment in moments) for form, moments in readings.items()}
-        best = [form for form in forms if counts[form] == max(counts.values()) >= len(texts) / 2]
+    @cached_property
+    def distinct(self) -> list[str]:
+        """The different texts of the cells that have a value, in order."""
+        return [text for text in dict.fromkeys(self.texts()) if text]
+
+    def usual_missing_words(self) -> set[str]:
+        """Return the keys of the words in the text that usually mean no value, and that `missing` does not name."""
+        return set(map(key, self.written_texts)).intersection(_MISSING_WORDS).difference(map(key, self._missing))
+
+    def words_that_are_values(self) -> set[str]:
+        """Return the words for no value that are categories here: `-` beside `+`, and `NA` among codes like `EU`."""
+        kept = {"-"} if "+" in self.distinct else set()
+        are_codes = all(map(_SHORT_CODE.fullmatch, self.distinct))
+        if are_codes and any(len(text) == 2 for text in self.distinct) and "NA" in self.labels:
+            kept.add("na")
+        return kept
+
+    def varies(self) -> bool:
+        """Tell whether any two cells differ. A blank differs from a value."""
+        if self._plain_numbers is not None:
+            return len(np.unique(self._plain_numbers)) > 1 or (bool(self.written_texts) and len(self.distinct) > 1)
+        return len({key(text) for text in set(self.texts(self.words_that_are_values()))}) > 1
+
+    def is_copy_of(self, other: ColumnCells) -> bool:
+        """Tell whether two columns have the same text in every row."""
+        return all(
+            key(label(mine)) == key(label(theirs)) for mine, theirs in zip(self._cells, other._cells, strict=True)
+        )
+
+    def numeric_share(self) -> float:
+        """Return the share of numbers among the cells that have a value, from a sample spread over the column."""
+        if self._plain_numbers is not None:
+            return 1.0
+        texts = list(filter(None, self.texts()))
+        counts = Counter(texts[:: max(len(texts) // _PROBES, 1)])
+        return sum(count for text, count in counts.items() if is_number(text)) / max(counts.total(), 1)
+
+    def other_than_numbers(self) -> list[str]:
+        """Return the different texts that are neither numbers nor missing."""
+        return [] if self._plain_numbers is not None else [text for text in self.distinct if not is_number(text)]
+
+    @cached_property
+    def _texts_with_marks(self) -> list[str]:
+        return [text for text in self.written_texts if "." in text or "," in text]
+
+    def shown_mark(self) -> str | None:
+        """Return the decimal mark that the text needs in order to be numbers, or None if either will do."""
+        words = set(map(key, self._missing))
+        each = (readings(text) for text in self._texts_with_marks if key(text) not in words)
+        votes = Counter(islice((next(iter(found)) for found in each if len(found) == 1), _VOTES_ON_MARK))
+        return votes.most_common(1)[0][0] if votes else None
+
+    def ambiguous_number(self) -> str | None:
+        """Return the first text that is another number under each decimal mark, preferring one with a comma."""
+        texts = sorted(self._texts_with_marks, key=lambda text: "," not in text)
+        return next(filter(is_ambiguous, texts), None)
+
+    def place_of(self, text: str) -> str:
+        """Say where a text first stands, as the subject of a message."""
+        return f"{text[:60]!r}, in row {self._first_row + self.labels.index(text):,} of column {self.name!r},"
+
+    def numbers(self, mark: str) -> Array:
+        """Return the column as floats, with NaN where a cell has no value."""
+        if self._plain_numbers is not None and (mark == "." or not self.written_texts):
+            values = self._plain_numbers.copy()
+        else:
+            stored = {text for text, cell in zip(self.labels, self._cells, strict=True) if _holds_number(cell)}
+            values = self._converted(
+                lambda text: read_number(text, "." if text in stored else mark), self._not_a_number
+            )
+        precision = self._cells.dtype if self._cells.dtype.kind == "f" else np.float64
+        values[np.isin(values, np.array(self._codes(mark), precision))] = np.nan
+        return values
+
+    def _not_a_number(self, text: str) -> InputError:
+        if marks := list(readings(text)):
+            return InputError(
+                f"{self.place_of(text)} has another decimal mark than was expected. "
+                f'Correct it, or pass `decimal="{marks[0]}"`.'
+            )
+        return InputError(
+            f"{self.place_of(text)} is not a finite number. Correct it, or pass `missing` with that text if it means "
+            "no value, or `categorical` if the column holds categories."
+        )
+
+    def _converted(self, convert: Callable[[str], float | None], refusal: Callable[[str], InputError]) -> Array:
+        values = {"": math.nan}
+        for text in self.distinct:
+            if (value := convert(text)) is None:
+                raise refusal(text)
+            values[text] = value
+        return np.array([values[text] for text in self.texts()])
+
+    def date_format(self, given: str | None = None, usual: str | None = None) -> str | None:
+        """Return the one format of the column's dates, or None if most of its cells are not dates.
+
+        The `given` format is taken if it reads the cells. The `usual` one wins where others read them no better.
+        """
+        is_numeric = self.numeric_share() >= 0.5
+        may_be_given = not is_numeric or (given or "").replace("%", "").isalpha()  # as %Y%m%d is all digits
+        if given and may_be_given and dates.reads_some(self.distinct, given):
+            return given
+        if usual and all(dates.read_year(text, usual) is not None for text in self.distinct):
+            return usual
+        if is_numeric:
+            too_small = self._plain_numbers is not None and np.any(self._plain_numbers < _EARLIEST_COMPACT_DATE)
+            compact = (not too_small or self._missing) and all(map(dates.is_compact_date, self.distinct))
+            return dates.ISO if compact else None
+        best = dates.likely_formats(self.distinct)
         if usual in best:
             return usual
         for other in best[1:]:
-            if readings[other] != readings[best[0]]:
-                text = next(t for t, a, b in zip(texts, readings[best[0]], readings[other], strict=True) if a != b)
-                raise InputError(
-                    f"{self._place(name, text)} is an ambiguous date. "
-                    f"Pass --date-format {best[0]} or --date-format {other}"
-                )
+            for text in self.distinct:
+                if dates.read_year(text, other) != dates.read_year(text, best[0]):
+                    raise InputError(
+                        f"{self.place_of(text)} is an ambiguous date. "
+                        f'Pass `date_format="{best[0]}"` or `date_format="{other}"`'
+                    )
         return best[0] if best else None
 
-    def years(self, name: str, form: str) -> Array:
-        """The column's dates as years with a fraction, with NaN where a cell is missing."""
+    def years(self, form: str, first_year: int) -> Array:
+        """Return the column's dates as years with a fraction, with NaN where a cell has no value."""
 
-        def convert(text: str) -> float | None:
-            moment = _moment(text, form) or _moment(text, "iso")
-            return None if moment is None else _year(moment)
+        def refusal(text: str) -> InputError:
+            return InputError(
+                f"{self.place_of(text)} is not a date like the others. "
+                "Correct it, or pass `date_format`, or `missing` with that text."
+            )
 
-        return self._converted(name, convert, "a date like the others", "--date-format, or --missing with that text")
+        return self._converted(lambda text: dates.read_year(text, form, first_year), refusal)

@@ -1,149 +1,163 @@
-"""Turning a table's columns into features."""
+"""Turning typed columns into features."""
+
+from __future__ import annotations
 
 import math
-import re
-import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.models.tables.cells import Cells
-from widekern.models.tables.frames import find, key
+from widekern.models.tables.categories import match_categories
+from widekern.models.tables.cells import ColumnCells
+from widekern.models.tables.dates import STRPTIME_FIRST_YEAR
+from widekern.models.tables.numbers import MARKS
 
 MAX_CATEGORIES = 200
 MAX_FEATURES = 5000
 
 _OFTEN_MISSING = 0.05
 _YEARS_FOR_SEASONS = 2.0
-_FEWEST_FOR_IDENTIFIER = 20
-_ERROR_NAME = re.compile(
-    r"(?<![a-z])(err|errors?|stat|sys|syst|systematic|sigma|unc|uncertainty|std|stdev|stderr)(?![a-z])"
-)
-_IDENTIFIER_NAME = re.compile(
-    r"(?<![a-z])(id|uuid|identifier|key)$|^(index|idx|row|rowid|no\.?|#|unnamed: 0|column0+|)$"
-)
+_LAST_YEAR = 10_000
+_FEWEST_ROWS_OUTSIDE_POOL = 3
 
 
 @dataclass(frozen=True)
 class Column:
-    """How one input column becomes features. A missing number or date becomes `typical`, the training median."""
+    """How one column is read, and how its values become features. Model files hold these fields by name."""
 
     name: str
     kind: str
-    """"number", "date" or "category"."""
+    """One of "number", "date" and "category"."""
     spelling: str = ""
     """The decimal mark or date format of the training table."""
     log: bool = False
     typical: float = 0.0
+    """The training median, which stands in for a missing number or date."""
     centre: float = 0.0
     scale: float = 1.0
     flags_missing: bool = False
+    """Whether a feature marks the missing values."""
     seasonal: bool = False
+    """Whether two features give a date's time of year."""
     categories: tuple[str, ...] = ()
+    """The categories that have a feature each, the commonest first. The empty one is for blank cells."""
+    pooled: bool = False
+    """Whether all other categories share one more feature."""
+    n_blank: int | None = None
+    """How many training rows had no number or date. Early model files do not say."""
+    first_year: int = STRPTIME_FIRST_YEAR
+    """A two-digit year is one of the hundred years from this one."""
 
     @property
     def width(self) -> int:
-        return len(self.categories) if self.kind == "category" else 1 + self.flags_missing + 2 * self.seasonal
+        """The number of features."""
+        if self.kind == "category":
+            return len(self.categories) + self.pooled
+        return 1 + self.flags_missing + 2 * self.seasonal
 
     def is_usable(self) -> bool:
-        finite = math.isfinite(self.typical + self.centre + self.scale) and self.scale > 0
+        """Tell whether the fields, as read from a file, are of the right types and make sense."""
+        texts = (self.name, self.kind, self.spelling, *self.categories)
+        flags = (self.log, self.flags_missing, self.seasonal, self.pooled)
         return (
-            finite and isinstance(self.log, bool) and (self.kind in ("date", "category") or self.spelling in (".", ","))
+            all(isinstance(text, str) for text in texts)
+            and all(isinstance(flag, bool) for flag in flags)
+            and isinstance(self.n_blank, int | None)
+            and isinstance(self.first_year, int)
+            and abs(self.first_year) < _LAST_YEAR
+            and math.isfinite(self.typical + self.centre + self.scale)
+            and self.scale > 0
+            and (self.kind in ("date", "category") or (self.kind == "number" and self.spelling in MARKS))
         )
 
-    def read(self, cells: Cells) -> Array:
-        """The column's numbers, years, or positions among `categories` (-1 if new), from any table that has it."""
-        name = find(cells.table, self.name)
+    def read(self, cells: ColumnCells) -> Array:
+        """Return the typed values: numbers or years with NaN for a blank, or the keys of categories."""
         if self.kind == "category":
-            positions = {text: k for k, text in enumerate(self.categories)}
-            return np.array([positions.get(text, -1) for text in cells.texts(name)], dtype=np.float64)
+            return np.array(match_categories(cells.texts(kept=self.categories), self.categories), dtype=object)
         if self.kind == "date":
-            return cells.years(name, cells.date_format(name, self.spelling) or self.spelling)
-        values = cells.numbers(name, cells.decimal_mark(name, self.spelling))
+            return cells.years(self.spelling, self.first_year)
+        values = cells.numbers(self.spelling)
         if self.log and np.any(values <= 0):
-            raise InputError(f"column {name!r} is on a log scale, but holds {np.nanmin(values):g}")
+            place = cells.place_of(cells.labels[np.argmax(values <= 0)])
+            raise InputError(f"{place} is not positive, but `log` puts that column on a log scale")
         return values
 
+    def _positions(self, values: Array) -> Array:
+        """Return each value's position among `categories`, or their number for any other value."""
+        positions = {category: position for position, category in enumerate(self.categories)}
+        return np.array([positions.get(value, len(self.categories)) for value in values], dtype=int)
+
     def features(self, values: Array) -> Array:
+        """Return the features of typed values, with a row for each."""
         if self.kind == "category":
-            return (values[:, None] == np.arange(len(self.categories))).astype(np.float64)
+            return self._positions(values)[:, None] == np.arange(self.width)
         filled = np.where(np.isnan(values), self.typical, values)
         parts = [((np.log(filled) if self.log else filled) - self.centre) / self.scale]
-        parts += [np.isnan(values)] if self.flags_missing else []
-        parts += [np.cos(math.tau * filled), np.sin(math.tau * filled)] if self.seasonal else []
+        if self.flags_missing:
+            parts.append(np.isnan(values))
+        if self.seasonal:
+            parts += [np.cos(math.tau * filled), np.sin(math.tau * filled)]
         return np.column_stack(parts)
+
+    def unknown(self, values: Array) -> Array:
+        """Mark the values that the features cannot express: new categories, and blanks that no feature flags."""
+        if self.kind == "category":
+            return (self._positions(values) == len(self.categories)) & (not self.pooled)
+        return np.isnan(values) & (not self.flags_missing and self.n_blank is not None)
+
+    def typical_values(self, count: int) -> Array:
+        """Return `count` copies of the median, or of the commonest category."""
+        if self.kind == "category":
+            return np.full(count, self.categories[0], dtype=object)
+        return np.full(count, self.typical)
+
+
+def feature_slices(columns: Sequence[Column]) -> list[slice]:
+    """Return the place of each column's features among all of them."""
+    ends = np.cumsum([column.width for column in columns]).tolist()
+    return [slice(end - column.width, end) for column, end in zip(columns, ends, strict=True)]
 
 
 def features(columns: Sequence[Column], values: Sequence[Array]) -> Array:
-    return np.hstack([column.features(own) for column, own in zip(columns, values, strict=True)])
+    """Return the features of each row, given the typed values of each column."""
+    X = np.empty((len(values[0]), sum(column.width for column in columns)))
+    for column, own, place in zip(columns, values, feature_slices(columns), strict=True):
+        X[:, place] = column.features(own)
+    return X
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=4)
+def fit_encoding(column: Column, values: Array) -> Column | None:
+    """Return the column with an encoding that suits these typed values, or None if they do not vary."""
+    if column.kind == "category":
+        return _fit_categories(column, values)
+    return _fit_quantity(column, values) if len(np.unique(values)) > 1 else None
 
 
-def _categories(cells: Cells, name: str, *, asked: bool) -> Column | None:
-    counts, present = Counter(cells.texts(name)), sum(map(bool, cells.texts(name)))
-    if not asked and present >= _FEWEST_FOR_IDENTIFIER and len(counts) > 0.9 * present:
-        _warn(f"column {name!r} has other text in nearly every row, like an identifier, so it is left out")
-        return None
-    if len(counts) > MAX_CATEGORIES:
-        raise InputError(
-            f"column {name!r} has {len(counts):,} categories, and the limit is {MAX_CATEGORIES}. "
-            "Group them, or --ignore it."
-        )
-    return Column(name, "category", categories=tuple(text for text, _ in counts.most_common()))
+def _fit_categories(column: Column, values: Array) -> Column | None:
+    counts = Counter(values)
+    pooled = len(counts) > MAX_CATEGORIES
+    kept = tuple(
+        category
+        for category, count in counts.most_common(MAX_CATEGORIES - pooled)
+        if not pooled or count >= _FEWEST_ROWS_OUTSIDE_POOL
+    )
+    return replace(column, categories=kept, pooled=pooled) if len(kept) + pooled > 1 else None
 
 
-def _quantity(cells: Cells, name: str, form: str | None, usual: str | None, *, log: bool) -> Column:
-    column = Column(name, "date", form) if form else Column(name, "number", cells.decimal_mark(name, usual), log)
-    values = column.read(cells)
+def _fit_quantity(column: Column, values: Array) -> Column:
     known = values[~np.isnan(values)]
-    counts_rows = len(known) >= _FEWEST_FOR_IDENTIFIER and np.all(np.diff(known) == 1) and known[0] in (0, 1)
-    if _ERROR_NAME.search(key(name)):
-        _warn(
-            f"column {name!r} looks like an error, which as an input leaks the target. "
-            "See --error, --additive, --multiplicative and --ignore."
-        )
-    elif _IDENTIFIER_NAME.search(key(re.sub("(?<=[a-z])I[Dd]$", " id", name))) or counts_rows:
-        _warn(f"column {name!r} looks like an identifier, which as an input can leak the target. See --ignore.")
     scaled = np.log(known) if column.log else known
-    size = np.abs(scaled).max() or 1.0
+    size = np.abs(scaled).max() or 1.0  # dividing by it keeps the squares finite
     return replace(
         column,
         typical=float(np.median(known)),
         centre=float(size * np.mean(scaled / size)),
         scale=float(size * np.std(scaled / size)) if np.ptp(scaled) > 0 else float(size),
         flags_missing=bool(len(known) < (1 - _OFTEN_MISSING) * len(values)),
-        seasonal=bool(form and np.ptp(known) >= _YEARS_FOR_SEASONS),
+        seasonal=bool(column.kind == "date" and np.ptp(known) >= _YEARS_FOR_SEASONS),
+        n_blank=len(values) - len(known),
     )
-
-
-def fit_columns(
-    cells: Cells,
-    names: Sequence[str],
-    logs: Collection[str],
-    categorical: Collection[str],
-    spellings: Mapping[str, str],
-) -> list[Column]:
-    """An encoding for each of these columns that varies. `spellings` settle marks and formats that are ambiguous."""
-    columns = []
-    for name in names:
-        if len(set(cells.texts(name))) < 2 or not cells.distinct(name):
-            continue
-        form = None if name in categorical or name in logs else cells.date_format(name, spellings.get(name))
-        if name not in categorical and (form or name in logs or cells.numeric_share(name) >= 0.5):
-            columns.append(_quantity(cells, name, form, spellings.get(name), log=name in logs))
-        elif column := _categories(cells, name, asked=name in categorical):
-            columns.append(column)
-    if not columns:
-        raise InputError("no input column is left that varies from row to row")
-    if (width := sum(column.width for column in columns)) > MAX_FEATURES:
-        raise InputError(
-            f"the columns make {width:,} features, and the limit is {MAX_FEATURES:,}. Leave some out with --ignore."
-        )
-    return columns

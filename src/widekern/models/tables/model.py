@@ -1,71 +1,125 @@
 """A model of one column of a table, given the others."""
 
+from __future__ import annotations
+
+import warnings
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
+from widekern._state import State
 from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
-from widekern.kernels.base import check_kernel
+from widekern.models import choice
 from widekern.models.base import KernelModel
 from widekern.models.gp.evidence import Comparison, compare
-from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.regressor import GPRegressor
-from widekern.models.resources import MACHINE_SETTINGS, ResourceMixin
-from widekern.models.tables import choice
-from widekern.models.tables.cells import Cells, label
-from widekern.models.tables.columns import Column, features, fit_columns
-from widekern.models.tables.frames import Table, as_table, find, find_all, key, length, rows_of
-from widekern.models.tables.targets import TASKS, is_classification
+from widekern.models.resources import ResourceMixin
+from widekern.models.tables import predictions, saving, training
+from widekern.models.tables.columns import Column, features
+from widekern.models.tables.frames import as_table, length
+from widekern.models.tables.layout import Layout, Notation, Reader, Rows
+from widekern.models.tables.measurements import ErrorNames
+from widekern.models.tables.survey import Roles, survey_table
 
-_FEWEST_ROWS = 3
-_MOST_CLASSES = 1000
-
-
-class Examples(NamedTuple):
-    """The rows of a table that have a target."""
-
-    rows: Array
-    """Their positions in the table."""
-    y: Array
-    errors: dict[str, Array]
-    """The arguments for `GPRegressor.fit`."""
+_STATE_VERSION = 2
+_EVIDENCE_SAMPLES = 100
 
 
 class TableModel(ResourceMixin):
-    """Predicts one column of a table from the others, making every choice that is not given. `widekern fit` runs it.
+    """Predict one column of a table from the others, making every choice that is not given.
 
-    A table is a pandas or Polars frame, or a dictionary of columns. Names match in any letter case, and lists of them
-    may hold the wildcards * and ?. Each parameter is the command's option of the same name.
+    A table is a pandas or Polars frame, or a dictionary of columns. Its cells may be numbers, dates or text. A name
+    matches a column exactly or, failing that, in any letter case. Where several names can be given, each may hold the
+    wildcards * and ?. `widekern fit` runs this model, and most parameters are its options of the same name.
 
     Parameters
     ----------
-    target : the column to predict. Rows without it are dropped.
-    task : "classification", "regression", or "auto": text, and whole numbers with at most 20 values, are classes.
-    ignore, log, categorical : columns to leave out, to put on a log scale, and to treat as categories.
-    error, additive, multiplicative : the column of statistical errors, and those of correlated systematic errors. All
-        are in the target's units.
-    model : "gp", "ridge", "logistic", "passive-aggressive", or "auto": a Gaussian process where that is affordable.
-    kernel : its amplitude and input scales are fitted. By default, the better of Matern and stochastic.
-    settings : further parameters of the learner, such as {"ridge": 1e-3}.
-    decimal, date_format, missing : for text: the decimal mark, a `strptime` format, and more words for "no value".
-    memory_limit, cache, client, device : as for `KernelRidgeRegressor`.
+    target : str
+        The column to predict. Rows that have no value in it are dropped.
+    task : {"auto", "classification", "regression"}, default "auto"
+        With "auto", text is classes, and so are whole numbers with at most 20 different values.
+    ignore : list of str, default ()
+        Columns to leave out.
+    log : list of str, default ()
+        Positive columns to put on a log scale. The target may be one of them.
+    categorical : list of str, default ()
+        Columns to treat as categories, even if they hold numbers. If the target is one of them, each word in it is a
+        class, including words such as `NA`.
+    error : str or list of str, optional
+        The columns of independent errors, which are added in quadrature. A pair such as `stat +` and `stat -` counts
+        once, and can be named as `stat`. Errors are in the target's units, or are percentages of it such as `5%`.
+    additive : list of str, default ()
+        The columns of systematic errors, each of which shifts all rows together.
+    multiplicative : list of str, default ()
+        The columns of systematic errors that scale with the target. They too are given in the target's units.
+    model : {"auto", "gp", "ridge", "logistic", "passive-aggressive"}, default "auto"
+        The learner. With "auto", it is a Gaussian process wherever that is affordable.
+    kernel : Kernel, optional
+        A kernel for standardised features. In regression and under "gp", it gains a fitted amplitude and fitted input
+        scales. By default, the marginal likelihood chooses between a Matern and a stochastic network's kernel.
+    settings : dict, optional
+        Further parameters of the learner, such as `{"ridge": 1e-3}` or `{"n_restarts": 5}`.
+    decimal : {".", ","}, optional
+        The decimal mark of numbers that are written as text. By default, the cells show it.
+    date_format : str, optional
+        The `strptime` format of dates that are written as text. By default, the cells show it.
+    missing : list of str or numbers, default ()
+        Further words or codes that mean no value. A code such as -200 matches however it is spelt.
+    random_state : int, RandomState or None, default 0
+        Seeds the choice of the rows on which kernels and hyperparameters are chosen.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "2GB". By default, most of the free memory.
+    cache : str or path, optional
+        A folder in which the learner keeps the kernel's tiles.
+    client : distributed.Client, optional
+        A Dask client on whose workers the learner computes tiles.
+    device : str, default "cpu"
+        Where the learner computes tiles: "cpu" or "cuda".
 
     Attributes
     ----------
-    task_, classes_, columns_, n_rows_, n_dropped_
-    model_ : the fitted learner, which takes `transform`'s features.
-    spread_model_ : where the learner has no error bars, the Gaussian process on a sample of rows that supplies them.
+    task_ : str
+        "classification" or "regression".
+    classes_ : ndarray or None
+        The classes, or None in regression.
+    columns_ : list of Column
+        The name, kind and encoding of each input.
+    layout_ : Layout
+        All that the model knows of the table: its target, inputs and errors, and why any column was left out.
+    log_target_ : bool
+        Whether the learner models the target's logarithm.
+    n_rows_ : int
+        The number of rows that were used.
+    n_dropped_ : int
+        The number of rows that had no target.
+    n_copies_ : int
+        The number of rows that repeat an earlier one in every input and the target.
+    model_ : estimator
+        The fitted learner, which takes the features of `transform`.
+    spread_model_ : GPRegressor or None
+        Where the learner has no error bars, the Gaussian process on a sample of the rows that supplies them.
+    file_format_ : dict
+        The options with which the command line read the training file. It is empty after a fit from Python.
+
+    Examples
+    --------
+    >>> import widekern as wk
+    >>> sizes = [30, 45, 50, 62, 70, 85, 90, 110]
+    >>> rents = ["$610", "$890", "$1,020", "$1,230", "$1,410", "$1,690", "$1,810", "$2,190.00"]
+    >>> model = wk.TableModel("rent").fit({"size": sizes, "rent": rents})
+    >>> model.task_
+    'regression'
+    >>> model.predict({"size": [80]}).round(-2)
+    array([1600.])
     """
 
-    _state = ("task_", "classes_", "columns_", "n_rows_", "n_dropped_", "model_", "spread_model_", "log_target_")
-    _spellings: Mapping[str, str] = MappingProxyType({})
+    _warns_of_novelties = True
 
     def __init__(
         self,
@@ -74,7 +128,7 @@ class TableModel(ResourceMixin):
         ignore: Sequence[str] = (),
         log: Sequence[str] = (),
         categorical: Sequence[str] = (),
-        error: str | None = None,
+        error: str | Sequence[str] | None = None,
         additive: Sequence[str] = (),
         multiplicative: Sequence[str] = (),
         model: str = "auto",
@@ -82,7 +136,7 @@ class TableModel(ResourceMixin):
         settings: Mapping[str, Any] | None = None,
         decimal: str | None = None,
         date_format: str | None = None,
-        missing: Sequence[str] = (),
+        missing: Sequence[str | float] = (),
         random_state: Any = 0,
         memory_limit: MemoryLimit = None,
         *,
@@ -114,183 +168,193 @@ class TableModel(ResourceMixin):
         return hasattr(self, "model_")
 
     @property
-    def _classifies(self) -> bool:
-        return self.task_ == "classification"
+    def task_(self) -> str:
+        """Either "classification" or "regression"."""
+        return "regression" if self.classes_ is None else "classification"
 
-    def _resource_settings(self) -> dict[str, Any]:
-        """What every learner takes from this model."""
-        return {name: getattr(self, name) for name in ("memory_limit", *MACHINE_SETTINGS)}
+    @property
+    def columns_(self) -> list[Column]:
+        """The name, kind and encoding of each input."""
+        return list(self.layout_.inputs)
 
-    def _cells(self, table: Any, first_row: int = 1) -> Cells:
-        return Cells(as_table(table), self.decimal, self.date_format, self.missing, first_row)
+    @property
+    def log_target_(self) -> bool:
+        """Whether the learner models the target's logarithm."""
+        return self.layout_.target.log
 
-    def _error_columns(self, table: Table) -> dict[str, list[str]]:
-        named = {"y_std": [find(table, self.error)] if self.error else []}
-        named |= {
-            "systematics": find_all(table, self.additive),
-            "relative_systematics": find_all(table, self.multiplicative),
-        }
-        if both := set(named["systematics"]) & set(named["relative_systematics"]):
-            raise InputError(f"column {min(both)!r} cannot be both additive and multiplicative")
-        return {argument: names for argument, names in named.items() if names}
-
-    def _examples(self, cells: Cells, *, with_errors: bool = True) -> Examples:
-        """Labels take the spelling that they first had, or that the model knows."""
-        name = find(cells.table, self.target)
-        texts = np.array(cells.texts(name), dtype=object)
-        rows = np.flatnonzero(texts != "")
-        known = getattr(self, "classes_", None)
-        as_text = cells.numeric_share(name) < 0.5 or name in find_all(
-            cells.table, self.categorical if known is None else ()
-        )
-        if self.task != "regression" and (as_text if known is None else known.dtype.kind == "U"):
-            spellings = {
-                key(text): text
-                for text in [*map(label, cells.table[name][rows][::-1].tolist()), *(() if known is None else known)]
-            }
-            y = np.array([spellings[text] for text in texts[rows]], dtype=str)
-        else:
-            y = cells.numbers(name, cells.decimal_mark(name))[rows]
-        errors = {}
-        for argument, names in self._error_columns(cells.table).items() if with_errors else ():
-            values = np.column_stack([cells.numbers(own, cells.decimal_mark(own))[rows] for own in names])
-            if np.isnan(values).any():
-                row, column = np.argwhere(np.isnan(values))[0]
-                raise InputError(f"the error in row {rows[row] + 1:,} of column {names[column]!r} is missing")
-            errors[argument] = values[:, 0] if argument == "y_std" else values
-        return Examples(rows, y, errors)
-
-    def _prepare(self, table: Any) -> tuple[Array, Array, dict[str, Array]]:
-        """Settle the task and the encoding. Returns the features, the targets and their errors."""
-        for name in self._state:
-            self.__dict__.pop(name, None)
-        check_choice("task", self.task, TASKS)
+    def _parse(self, table: Any) -> tuple[Layout, Rows, bool]:
+        """Return the table's layout, its typed rows, and whether the target holds classes."""
+        check_choice("task", self.task, choice.TASKS)
         check_choice("model", self.model, choice.MODELS)
-        cells = self._cells(table)
-        rows, y, errors = self._examples(cells)
-        target, logs = find(cells.table, self.target), find_all(cells.table, self.log)
-        if len(rows) < _FEWEST_ROWS:
-            raise InputError(f"only {len(rows)} rows have a value in {target!r}; a fit needs at least {_FEWEST_ROWS}")
-        self.log_target_ = target in logs
-        classify = is_classification(
-            y, "regression" if self.task == "auto" and (errors or self.log_target_) else self.task
-        )
-        self.task_ = "classification" if classify else "regression"
-        if classify:
-            y = y if y.dtype.kind == "U" else y.astype(np.int64)
-            if errors or self.log_target_:
-                raise InputError("errors and a log scale apply to a quantity, but the target holds classes")
-        self.classes_ = np.unique(y) if classify else None
-        if self.classes_ is not None and len(self.classes_) > min(_MOST_CLASSES, max(2, 0.9 * len(y))):
-            raise InputError(
-                f"{target!r} has {len(self.classes_):,} different labels in {len(y):,} rows, too many to be classes"
-            )
-        if self.log_target_:
-            if errors or y.min() <= 0:
-                raise InputError("a target on a log scale must be positive, and cannot have error columns")
-            y = np.log(y)
-        if "relative_systematics" in errors:
-            if not y.all():
-                raise InputError("a multiplicative error is a share of the target, so the target cannot be 0")
-            errors["relative_systematics"] /= y[:, None]
-        unused = {
-            target,
-            *find_all(cells.table, self.ignore),
-            *(n for names in self._error_columns(cells.table).values() for n in names),
-        }
-        names = [name for name in cells.table if name not in unused]
-        self.columns_ = fit_columns(cells, names, logs, find_all(cells.table, self.categorical), self._spellings)
-        self.n_rows_, self.n_dropped_ = len(rows), length(cells.table) - len(rows)
-        for name in names:
-            if cells.texts(name) == cells.texts(target):
-                raise InputError(f"column {name!r} is a copy of the target; leave it out with --ignore")
-        return self._features(cells)[rows], y, errors
-
-    def _searched(self, kernels: Mapping[str, Kernel], X: Array, y: Array, errors: dict[str, Array]) -> dict[str, Any]:
-        rows = choice.sample(y, check_random_state(self.random_state), classify=self._classifies)
-        for kernel in kernels.values():
-            check_kernel("kernel", kernel)
-        data = X[rows], y[rows], rows_of(errors, rows), self.memory_limit
-        return {name: choice.searched(kernel, *data, classify=self._classifies) for name, kernel in kernels.items()}
+        if self.target is None:
+            raise InputError("name the column to predict with `target`")
+        errors = ErrorNames.of(self.error, self.additive, self.multiplicative)
+        roles = Roles(self.target, self.ignore, self.log, self.categorical, errors)
+        notation = Notation.of(self.decimal, self.date_format, self.missing)
+        layout, rows = survey_table(table, roles, notation, self.task)
+        return layout, rows, training.has_classes(layout, rows, self.task)
 
     def fit(self, table: Any) -> Self:
-        X, y, errors = self._prepare(table)
-        classes = 0 if self.classes_ is None else len(self.classes_)
-        settings, model = {**self._resource_settings(), **(self.settings or {})}, self.model
-        self._resources()  # a wrong place is refused before the search
-        if model == "auto":
-            model = choice.automatic_model(len(X), classes, settings, has_errors=bool(errors))
-        if errors and model != "gp":
-            raise InputError(f"error columns need --model gp, not {model}")
-        made, self.spread_model_ = choice.learner(model, self.kernel, settings, classify=self._classifies), None
-        if model == "gp" or not classes:
-            kernels = dict(list(choice.usual_kernels().items())[:2]) if self.kernel is None else {"given": self.kernel}
-            best = max(self._searched(kernels, X, y, errors).values(), key=lambda gp: gp.log_marginal_likelihood_)
-            made.set_params(kernel=best.kernel_)
-            if model != "gp":
-                self.spread_model_ = best
-            elif len(best.X_train_) == len(X) and not self.settings:
-                self.model_ = best
-                return self
-            else:
-                made.set_params(optimize=False, noise_variance=best.hyperparameters_[NOISE])
-        elif model == "logistic" and "C" not in settings:
-            made.set_params(C=choice.relative_c(self.kernel, X))
-        self.model_ = made.fit(X, y, **errors)
-        if (model == "gp" or not classes) and len(best.X_train_) < len(X):
-            made.report_.note_search(len(best.X_train_))
+        """Read the table, choose a learner and fit it.
+
+        Parameters
+        ----------
+        table : data frame or dict
+            The target and the inputs.
+
+        Returns
+        -------
+        TableModel
+            This model, fitted.
+        """
+        for name in [name for name in vars(self) if name.endswith("_")]:  # a failed fit leaves no earlier model
+            delattr(self, name)
+        self._resources()  # a wrong device or cache is refused before any work
+        table = as_table(table)
+        return self._learn(*self._parse(table), n_rows_in_table=length(table))
+
+    def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int) -> Self:
+        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify)
+        settings = predictions.resource_settings(self) | dict(self.settings or {})
+        learner, spread_model = choice.fit_chosen(examples, self.model, self.kernel, settings, self.random_state)
+        self.layout_ = layout
+        self.classes_: Array | None = learner.classes_ if classify else None
+        self.n_rows_ = len(rows.y)
+        self.n_dropped_ = n_rows_in_table - len(rows.y)
+        self.n_copies_ = rows.copies().count
+        self.file_format_: dict[str, str | int | bool] = {}
+        self.spread_model_ = spread_model
+        self.model_ = learner
         return self
 
     def compare(self, table: Any, kernels: Mapping[str, Kernel] | None = None) -> Comparison:
-        """Rank kernels by their evidence, on a sample of at most 1,200 rows. The model itself is not fitted."""
-        fresh = type(self)(**self.get_params(deep=False))
-        data = fresh._prepare(table)
-        return compare(
-            fresh._searched(kernels or choice.usual_kernels(), *data), n_samples=100, random_state=self.random_state
-        )
+        """Rank kernels by their evidence, on a sample of at most 1,200 rows. The model itself is not fitted.
 
-    def _features(self, cells: Cells) -> Array:
-        if not length(cells.table):
-            raise InputError("the table has no rows")
-        return features(self.columns_, [column.read(cells) for column in self.columns_])
+        Parameters
+        ----------
+        table : data frame or dict
+            The target and the inputs.
+        kernels : dict of Kernel, optional
+            The kernels, by name. By default, three stationary kernels and three of networks.
+
+        Returns
+        -------
+        Comparison
+            The evidence and the probability of each kernel.
+        """
+        layout, rows, classify = self._parse(table)
+        _, examples = training.encode(layout, rows, self.memory_limit, classify=classify)
+        settings = {"memory_limit": self.memory_limit, "random_state": self.random_state, **(self.settings or {})}
+        fitted = choice.fit_on_sample(kernels or choice.usual_kernels(), examples, settings)
+        return compare(fitted, n_samples=_EVIDENCE_SAMPLES, random_state=self.random_state)
+
+    def _inputs(self, table: Any) -> list[Array]:
+        """Return the typed values of each input, and warn of those that are unlike any in training."""
+        check_is_fitted(self)
+        inputs = Reader(self.layout_).inputs(table)
+        warn_of_novelties(self, inputs)
+        return inputs
 
     def transform(self, table: Any) -> Array:
-        """The features of each row. Columns are matched by name; a category that is new matches none of the known."""
-        check_is_fitted(self)
-        return self._features(self._cells(table))
+        """Return the features that the learner takes.
 
-    def _predicted(self, X: Array, *, std: bool) -> Any:
-        for model in self.model_, self.spread_model_ or self.model_:
-            model.set_params(**self._resource_settings())
-        if not std:
-            return np.exp(self.model_.predict(X)) if self.log_target_ else self.model_.predict(X)
-        if self._classifies:
-            raise InputError("classes have no standard deviation; use predict_proba")
-        mean, spread = (self.spread_model_ or self.model_).predict(X, return_std=True, include_noise=True)
-        mean = mean if self.spread_model_ is None else self.model_.predict(X)
-        return (np.exp(mean), np.exp(mean) * spread) if self.log_target_ else (mean, spread)
+        Parameters
+        ----------
+        table : data frame or dict
+            The inputs, which are matched by name. Other columns are not read.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            The features of each row. A category that is new matches none of the known ones.
+        """
+        check_is_fitted(self)
+        return features(self.columns_, Reader(self.layout_).inputs(table))
 
     def predict(self, table: Any, return_std: bool = False) -> Any:
-        """A prediction for each row, and with `return_std` the standard deviation of a new observation.
+        """Predict the target of each row.
 
-        On a log scale they are the median, and the median times the logarithm's standard deviation.
+        A warning counts unseen categories, and blanks in columns that had none in training.
+
+        Parameters
+        ----------
+        table : data frame or dict
+            The inputs, which are matched by name. Other columns are not read.
+        return_std : bool, default False
+            Whether to return the standard deviation too, in regression.
+
+        Returns
+        -------
+        prediction : ndarray of shape (n_rows,)
+            The class or the value. On a log scale, it is the median.
+        std : ndarray of shape (n_rows,)
+            Only with `return_std`: the standard deviation of a new observation, which is wider where an input is blank
+            or unseen. On a log scale, it is the median times the logarithm's standard deviation.
         """
-        return self._predicted(self.transform(table), std=return_std)
+        inputs = self._inputs(table)
+        return predictions.predict_with_std(self, inputs) if return_std else predictions.predict_values(self, inputs)
 
     def predict_proba(self, table: Any) -> Array:
-        """The probability of each of `classes_`."""
-        X = self.transform(table)
-        self.model_.set_params(**self._resource_settings())
-        if not hasattr(self.model_, "predict_proba"):
-            raise InputError(f"a {type(self.model_).__name__} gives no probabilities")
-        return np.asarray(self.model_.predict_proba(X))
+        """Predict the probability of each class.
 
-    def _check_state(self) -> None:
-        check_choice("task_", self.task_, ["classification" if hasattr(self.model_, "classes_") else "regression"])
-        columns_fit = all(isinstance(column, Column) and column.is_usable() for column in self.columns_)
-        models_fit = isinstance(self.model_, KernelModel) and isinstance(self.spread_model_, GPRegressor | None)
-        models_fit &= self._classifies or isinstance(self.spread_model_ or self.model_, GPRegressor)
-        if not (columns_fit and models_fit) or self.model_.n_features_in_ != sum(
-            column.width for column in self.columns_
-        ):
-            raise InputError("the columns do not match the model")
+        Parameters
+        ----------
+        table : data frame or dict
+            The inputs, which are matched by name. Other columns are not read.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
+        return predictions.predict_probabilities(self, self._inputs(table))
+
+    def __save_state__(self) -> State:
+        check_is_fitted(self)
+        names = "classes_", "n_rows_", "n_dropped_", "n_copies_", "file_format_", "model_", "spread_model_"
+        return State(_STATE_VERSION, saving.layout_entries(self.layout_) | {name: vars(self)[name] for name in names})
+
+    def __load_state__(self, state: State) -> None:
+        state.check_version(_STATE_VERSION)
+        self.classes_ = state.take("classes_", np.ndarray | None)
+        if state.version == 1:
+            check_choice("task_", state.take("task_", str), [self.task_])
+            self.layout_ = saving.take_first_layout(state, self, self.classes_)
+        else:
+            self.layout_ = saving.take_layout(state)
+        self.n_rows_ = state.take("n_rows_", int)
+        self.n_dropped_ = state.take("n_dropped_", int)
+        self.n_copies_ = state.take("n_copies_", int, 0)
+        self.file_format_ = state.take("file_format_", dict, {})
+        self.spread_model_ = state.take("spread_model_", GPRegressor | None)
+        self.model_ = state.take("model_", KernelModel)
+        if not all(isinstance(value, str | int) for value in (*self.file_format_, *self.file_format_.values())):
+            raise ValueError("its file_format_ is of the wrong type")
+        if self.classes_ is None:
+            suits_task = isinstance(self.spread_model_ or self.model_, GPRegressor) and not hasattr(
+                self.model_, "classes_"
+            )
+        else:
+            suits_task = np.array_equal(self.classes_, getattr(self.model_, "classes_", ())) and not self.log_target_
+        if not suits_task or self.model_.n_features_in_ != sum(column.width for column in self.columns_):
+            raise ValueError("the columns do not match the model")
+
+
+def warn_of_novelties(model: TableModel, inputs: Sequence[Array]) -> None:
+    """Warn of typed values that are unlike any in training, unless the model is a copy made by `refit`."""
+    if model._warns_of_novelties:
+        predictions.Novelties(model).count(inputs).warn()
+
+
+def refit(model: TableModel, table: Any) -> TableModel:
+    """Fit a copy of a fitted model to some of its rows, for scoring on the others.
+
+    The copy reads cells as the whole table showed them to be, but learns its encodings, kernel and hyperparameters
+    afresh. It gives no warnings, since the model has given them.
+    """
+    copy = clone(model)
+    copy._warns_of_novelties = False
+    table = as_table(table)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        rows = Reader(model.layout_).examples(table)
+        return copy._learn(model.layout_, rows, model.classes_ is not None, length(table))

@@ -1,0 +1,93 @@
+"""What a fitted model says of its table, in the user's own names and units."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from widekern.models.tables.advice import counted
+from widekern.models.tables.columns import Column, feature_slices
+from widekern.models.tables.model import TableModel
+from widekern.models.tables.numbers import is_number
+
+_DAYS_IN_YEAR = 365.2425
+
+
+def describe_table(model: TableModel) -> dict[str, Any]:
+    """Describe how a model read its table, and what it found.
+
+    Parameters
+    ----------
+    model : TableModel
+        A fitted model.
+
+    Returns
+    -------
+    dict
+        Always "target", "inputs", "n_rows" and "n_dropped". Where they apply, there are also "dropped" and
+        "task_reason" (sentences), "left_out" (the reason for each column), "n_copies", "errors" (their columns),
+        "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
+    """
+    check_is_fitted(model)
+    layout = model.layout_
+    always = {
+        "target": layout.target.name,
+        "inputs": [_input_text(column) for column in layout.inputs],
+        "n_rows": model.n_rows_,
+        "n_dropped": model.n_dropped_,
+    }
+    dropped = f"{counted(model.n_dropped_, 'row')} with no value in {layout.target.name!r}"
+    occasional = {
+        "dropped": dropped if model.n_dropped_ else None,
+        "left_out": dict(layout.left_out),
+        "n_copies": model.n_copies_,
+        "task_reason": _task_reason(model),
+        "errors": list(layout.errors.columns),
+        **_findings(model),
+    }
+    return always | {name: value for name, value in occasional.items() if value}
+
+
+def _input_text(column: Column) -> str:
+    pooling = ", the rare ones pooled" if column.pooled else ""
+    return f"{column.name} ({'log ' * column.log}{column.kind}{pooling})"
+
+
+def _task_reason(model: TableModel) -> str | None:
+    """Say why numbers were taken for classes, if the user did not ask for that."""
+    classes = model.classes_
+    if classes is None or model.task != "auto" or not all(is_number(str(name)) for name in classes):
+        return None
+    return (
+        f"{model.layout_.target.name!r} has only {len(classes)} different values, so they are taken for classes. "
+        'If they are counts or amounts, pass `task="regression"`.'
+    )
+
+
+def _findings(model: TableModel) -> dict[str, Any]:
+    """Return the Gaussian process's hyperparameters that have a meaning in the table's units."""
+    process = model.spread_model_ or model.model_
+    found: dict[str, Any] = {}
+    scales = getattr(process, "hyperparameters_", {}).get("kernel__k2__length_scale")
+    if np.shape(scales) in ((), (process.n_features_in_,)) and scales is not None:
+        each = np.broadcast_to(scales, process.n_features_in_)
+        found["length_scales"] = dict(
+            _in_own_units(column, float(each[place.start]))
+            for column, place in zip(model.columns_, feature_slices(model.columns_), strict=True)
+            if column.kind != "category"
+        )
+    if model.classes_ is None:
+        found["noise_std"] = float(np.sqrt(process.noise_variance_))
+        if model.layout_.errors.columns:
+            found["chi2_per_point"] = float(process.chi2_per_point_)
+    return found
+
+
+def _in_own_units(column: Column, standardised: float) -> tuple[str, float]:
+    """Return a name that shows the unit of a length scale, and that scale."""
+    scale = standardised * column.scale
+    if column.kind == "date":
+        return (f"{column.name} (years)", scale) if scale > 1 else (f"{column.name} (days)", scale * _DAYS_IN_YEAR)
+    return f"ln {column.name}" if column.log else column.name, scale

@@ -1,0 +1,68 @@
+"""From the typed rows of a table to the examples that a learner is fitted to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from widekern._errors import InputError
+from widekern._types import Array, MemoryLimit
+from widekern.gram import memory
+from widekern.models.choice import Examples, is_classification
+from widekern.models.tables.columns import features
+from widekern.models.tables.layout import Layout, Rows
+from widekern.models.tables.measurements import in_quadrature
+from widekern.models.tables.survey import encode_inputs
+
+_MOST_CLASSES = 1000
+
+
+def has_classes(layout: Layout, rows: Rows, task: str) -> bool:
+    """Decide whether the target holds classes, and refuse settings that do not suit the answer."""
+    is_quantity = bool(rows.errors) or layout.target.log
+    if is_quantity and (task == "classification" or layout.target.kind == "category"):
+        raise InputError("errors and a log scale apply to a quantity, but the target holds classes")
+    if is_quantity or not is_classification(rows.y, task):
+        return False
+    count = len(np.unique(rows.y))
+    if count > min(_MOST_CLASSES, max(2, 0.9 * len(rows.y))):
+        raise InputError(
+            f"{layout.target.name!r} has {count:,} different labels in {len(rows.y):,} rows, too many to be classes"
+        )
+    return True
+
+
+def encode(layout: Layout, rows: Rows, limit: MemoryLimit, *, classify: bool) -> tuple[Layout, Examples]:
+    """Fit the inputs' encodings to these rows. Returns the layout with those encodings, and the examples."""
+    columns, values = encode_inputs(layout.inputs, rows.inputs)
+    kept = {column.name for column in columns}
+    constant = {column.name: "no variation in the rows used" for column in layout.inputs if column.name not in kept}
+    width = sum(column.width for column in columns)
+    job = f"a table of {len(rows.y):,} rows and {width:,} features"
+    memory.require(8 * len(rows.y) * width, memory.budget(limit), job, "leave columns out with `ignore`")
+    y = rows.y.astype(np.int64) if classify and rows.y.dtype.kind != "U" else rows.y
+    errors = _on_log_scale(rows) if layout.target.log else _on_own_scale(rows)
+    examples = Examples(features(columns, values), np.log(y) if layout.target.log else y, errors, classify)
+    return replace(layout, inputs=tuple(columns), left_out={**layout.left_out, **constant}), examples
+
+
+def _on_own_scale(rows: Rows) -> dict[str, Array]:
+    """Return the errors as the arguments of `GPRegressor.fit`."""
+    arguments = {}
+    if "error" in rows.errors:
+        arguments["y_std"] = in_quadrature([rows.errors["error"]])
+    if "additive" in rows.errors:
+        arguments["systematics"] = rows.errors["additive"]
+    if "multiplicative" in rows.errors:
+        if not rows.y.all():
+            raise InputError("a `multiplicative` error is a share of the target, so the target cannot be 0")
+        arguments["relative_systematics"] = rows.errors["multiplicative"] / rows.y[:, None]
+    return arguments
+
+
+def _on_log_scale(rows: Rows) -> dict[str, Array]:
+    """Return the errors of the target's logarithm, to first order. There, a multiplicative error is additive."""
+    relative = {part: sources / rows.y[:, None] for part, sources in rows.errors.items()}
+    arguments = {"y_std": in_quadrature([relative.pop("error")])} if "error" in relative else {}
+    return arguments | ({"systematics": np.hstack(list(relative.values()))} if relative else {})
