@@ -309,6 +309,19 @@ class TableModel(ResourceMixin):
         """
         return predictions.predict_probabilities(self, self._inputs(table))
 
+    # Temporary: the command line's old way in.
+    _classifies = property(lambda self: self.classes_ is not None)
+    _resource_settings = predictions.resource_settings
+
+    def _features(self, cells: Any) -> Any:
+        reader = Reader(self.layout_, Notation.of(**cells.notation))
+        reader.rows_read = cells.first_row - 1
+        inputs = reader.inputs(cells.table)
+        return features(self.columns_, inputs) if self._classifies else inputs
+
+    def _predicted(self, inputs: Any, std: bool) -> Any:
+        return predictions.predict_with_std(self, inputs)
+
     def __save_state__(self) -> State:
         check_is_fitted(self)
         names = "classes_", "n_rows_", "n_dropped_", "n_copies_", "file_format_", "model_", "spread_model_"
