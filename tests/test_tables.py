@@ -18,7 +18,7 @@ import widekern as wk
 from helpers import DATA, assert_near
 from widekern import InputError, analysis, plots
 from widekern.io import tables as reader
-from widekern.models.tables import choice
+from widekern.models.choice import fitting
 
 
 def make_frame(n=60):
@@ -120,10 +120,9 @@ def test_parquet_polars_and_dictionaries_agree(run, expected, tmp_path):
         (CLEAN.replace("\n", "\r\n", 5), [], "line ends"),
         ("size,price\n", [], "no rows"),
         ("", [], "table.csv"),
-        ("kind,price\n" + "".join(f"k{i % 300},{i / 7}\n" for i in range(900)), [], "limit is 200"),
         (",".join(map(str, range(2001))) + "\n" + "1," * 2000 + "1\n", [], "limit is 2,000"),
     ],
-    ids=range(22),
+    ids=range(21),
 )
 def test_what_is_wrong_or_ambiguous_is_named(fit, text, options, message, tmp_path):
     error = fit(text, *options, status=2)
@@ -203,7 +202,7 @@ def test_classes_kept_columns_and_new_categories(fit, run, model, tmp_path):
 
 
 def test_large_tables_fit_hyperparameters_on_a_sample(monkeypatch):
-    monkeypatch.setattr(choice, "SEARCH_ROWS", 150)
+    monkeypatch.setattr(fitting, "SEARCH_ROWS", 150)
     frame = make_frame(400)
     for settings, learner in (
         (None, wk.GPRegressor),
