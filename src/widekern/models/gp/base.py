@@ -118,8 +118,6 @@ class GaussianProcess(KernelModel):
         solution, chosen = fit.solution, fit.hyperparameters
         posterior, report = solution.posterior, solution.report
         fit.inference.warn(solution)
-        if self.optimize:
-            search.warn_on_bounds(chosen.space, chosen.values)
         if chosen.searched_rows is not None:
             report.note_search(chosen.searched_rows)
         report.update(findings.figures)
@@ -136,7 +134,7 @@ class GaussianProcess(KernelModel):
             self.dual_coef_[self._merged.first] = posterior.weights
         if not self._precomputed:
             kernel: Any = posterior.process.kernel
-            self.kernel_ = kernel.parts if isinstance(kernel, Independent) else kernel
+            self.kernel_: Any = kernel.parts if isinstance(kernel, Independent) else kernel
         self.hyperparameters_ = chosen.values
         self.log_marginal_likelihood_ = solution.log_likelihood
         self.log_prior_ = chosen.space.log_prior(chosen.values)

@@ -98,7 +98,8 @@ class LowRankInference:
         self._n_landmarks = n_landmarks
 
     def _landmark_count(self, data: TrainingData, n_noises: int, resources: Resources) -> int:
-        return landmark_count(self._n_landmarks, *data.residuals.shape, resources.budget, 1 + n_noises)
+        n, n_outputs = data.residuals.shape
+        return landmark_count(self._n_landmarks, n, n_outputs, resources.budget, 1 + n_noises)
 
     def check(self, data: TrainingData, likelihood: Likelihood, resources: Resources) -> None:
         """Refuse a number of landmarks that does not fit in memory."""

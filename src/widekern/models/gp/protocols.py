@@ -8,7 +8,7 @@ function and of its linear functionals. The estimators only check their input an
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -88,8 +88,13 @@ class MarginalLikelihood(Protocol):
     def coefficients(self, kernel: Kernel, parameters: Mapping[str, Any]) -> Array:
         """Return M^-1 times the residuals, where M is their covariance. They show what the kernel fails to explain."""
 
-    def value_and_gradient(self, kernel: Kernel, parameters: Mapping[str, Any]) -> tuple[float, dict[str, Any]]:
-        """Return the log marginal likelihood and its derivatives, under the estimator's names for hyperparameters."""
+    def value_and_gradient(
+        self, kernel: Kernel, parameters: Mapping[str, Any], names: Collection[str] | None = None
+    ) -> tuple[float, dict[str, Any]]:
+        """Return the log marginal likelihood and its derivatives, under the estimator's names for hyperparameters.
+
+        If `names` is given, only those of the kernel's hyperparameters need to be differentiated.
+        """
 
 
 class LeftOut(NamedTuple):
