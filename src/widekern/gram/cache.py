@@ -34,9 +34,27 @@ _FEWEST_TILES = 8  # along an edge, where the kernel's shortest useful tile allo
 _WRITTEN = 2**32  # is added to a checksum, so that a zero in the table matches nothing
 
 
-def _entry_name(job: Job) -> str:
+def _entry_folder(cache: Path, job: Job) -> Path:
+    """Make or find the folder of a job's matrix.
+
+    Two kernels with a user's code may have one name, and yet differ in an attribute that is not among their arguments.
+    The first to come records its attributes in the folder, and any other gets a folder of its own.
+    """
+    kernel = identity(job.kernel, job.X, None if job.symmetric else job.Y)
+    folder = cache / _entry_name(job, kernel.digest)
+    record = folder / "attributes"
+    if kernel.other_attributes and not record.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        record.write_text(kernel.other_attributes)
+    if record.exists() and record.read_text() != kernel.other_attributes:
+        folder = folder.with_name(f"{folder.name}-{kernel.other_attributes[:16]}")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _entry_name(job: Job, kernel_digest: bytes) -> str:
     digest = hashlib.sha256(repr((VERSION, job.dtype.name, job.symmetric, job.X.shape, job.Y.shape)).encode())
-    digest.update(identity(job.kernel, job.X, None if job.symmetric else job.Y))
+    digest.update(kernel_digest)
     for rows in (job.X,) if job.symmetric else (job.X, job.Y):
         for band in tiles.split(len(rows), 256):
             digest.update(np.ascontiguousarray(rows[band], job.dtype).data)
@@ -47,23 +65,25 @@ class Entry:
     """A job's matrix in a cache. Making one computes whatever is missing or damaged."""
 
     def __init__(self, cache: Path, job: Job) -> None:
-        self.shape, self.dtype = (len(job.X), len(job.Y)), job.dtype
-        self.folder = cache / _entry_name(job)
+        self.shape = len(job.X), len(job.Y)
+        self.dtype = job.dtype
+        self.folder = _entry_folder(cache, job)
         self.path = self.folder / "matrix.npy"
-        self.folder.mkdir(parents=True, exist_ok=True)
         header = io.BytesIO()
         np.lib.format.write_array_header_1_0(
             header, {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}
         )
-        self._start, self._seed = header.tell(), zlib.crc32(self.folder.name.encode())
+        self._header_size = header.tell()
+        self._checksum_seed = zlib.crc32(self.folder.name.encode())  # so that another entry's files never match
         edge = self._edge(job)
         self._places = {tiles.key(tile): place for place, tile in enumerate(tiles.all_tiles(*self.shape, edge))}
         with _opened(self.path) as matrix, _opened(self.folder / f"checksums-{edge}") as table:
             matrix.write(header.getvalue())
-            matrix.truncate(self._start + self.shape[0] * self.shape[1] * self.dtype.itemsize)
+            matrix.truncate(self._header_size + self.shape[0] * self.shape[1] * self.dtype.itemsize)
             work = tiles.lower_tiles(self.shape[0], edge) if job.symmetric else tiles.all_tiles(*self.shape, edge)
             missing = self._missing(job, work, table)
-            self.tiles, self.tiles_reused = len(work), len(work) - len(missing)
+            self.tiles = len(work)
+            self.tiles_reused = len(work) - len(missing)
             self._check_room(job, missing)
 
             def store(tile: Tile, values: Array) -> None:
@@ -78,7 +98,10 @@ class Entry:
                     threads.in_turn(job.tile, missing, store, update)
 
     def _edge(self, job: Job) -> int:
-        """That of an entry that exists; else one that depends on memory only if that is short, and never on threads."""
+        """Choose the edge of the tiles.
+
+        An entry that exists keeps its own. A new one's depends on memory only if that is short, and never on threads.
+        """
         for table in sorted(self.folder.glob("checksums-[1-9]*")):
             if (edge := table.name.partition("-")[2]).isdecimal():
                 return int(edge)
@@ -87,12 +110,13 @@ class Entry:
         return tiles.round_edge(min(job.grain, shortest))
 
     def _checksum(self, tile: Tile, rows: Iterable[Array]) -> int:
-        checksum = self._seed ^ self._places[tiles.key(tile)]
+        checksum = self._checksum_seed ^ self._places[tiles.key(tile)]
         for row in rows:
             checksum = zlib.crc32(row.data, checksum)
         return checksum
 
     def _missing(self, job: Job, work: list[Tile], table: BinaryIO) -> list[Tile]:
+        """Return the tiles whose bytes on disk do not match their recorded checksums."""
         size = 8 * len(self._places)
         recorded = np.frombuffer(table.read(size).ljust(size, b"\0"), "<u8").tolist()
 
@@ -113,7 +137,8 @@ class Entry:
 
     def _check_room(self, job: Job, missing: list[Tile]) -> None:
         entries = sum(int(np.prod(tiles.shape(copy))) for tile in missing for copy in _copies(job, tile))
-        needed, free = entries * self.dtype.itemsize, shutil.disk_usage(self.folder).free
+        needed = entries * self.dtype.itemsize
+        free = shutil.disk_usage(self.folder).free
         if needed > free:
             raise InputError(
                 f"the kernel matrix needs another {format_bytes(needed)} in {self.folder.parent}, "
@@ -122,7 +147,7 @@ class Entry:
 
     def _write(self, matrix: BinaryIO, table: BinaryIO, tile: Tile, block: Array) -> None:
         for row, values in enumerate(block, start=tile[0].start):
-            matrix.seek(self._start + (row * self.shape[1] + tile[1].start) * self.dtype.itemsize)
+            matrix.seek(self._header_size + (row * self.shape[1] + tile[1].start) * self.dtype.itemsize)
             matrix.write(values.data)
         matrix.flush()
         table.seek(8 * self._places[tiles.key(tile)])
@@ -130,24 +155,25 @@ class Entry:
         table.flush()
 
     def _mapped(self) -> Array:
-        return np.asarray(np.memmap(self.path, self.dtype, "r", self._start, self.shape))
+        return np.asarray(np.memmap(self.path, self.dtype, "r", self._header_size, self.shape))
 
     def _bands(self, n: int) -> list[slice]:
         return tiles.split(n, max(_MAPPED_BYTES // (self.shape[1] * self.dtype.itemsize), 1))
 
     def take(self, rows: Array, columns: Array) -> Array:
-        """The entries in these rows and columns. Each band has its own mapping, whose pages then leave the process."""
+        """Read the entries in these rows and columns. Each band has its own mapping, whose pages then leave memory."""
         return np.concatenate([self._mapped()[rows[band, None], columns] for band in self._bands(len(rows))])
 
     def diagonal(self, rows: Array) -> Array:
+        """Read the diagonal entries in these rows."""
         return np.concatenate([self._mapped()[rows[band], rows[band]] for band in self._bands(len(rows))])
 
 
 def _copies(job: Job, tile: Tile) -> list[Tile]:
-    """A tile, and its mirror image if the matrix has one."""
+    """Return a tile, and also its mirror image if the matrix has one."""
     return [tile, (tile[1], tile[0])] if job.symmetric and not job.is_diagonal(tile) else [tile]
 
 
 def _opened(path: Path) -> BinaryIO:
-    """For reading and writing anywhere, made if it does not exist."""
+    """Open a file for reading and writing anywhere in it, and create it if it does not exist."""
     return open(path, "r+b", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666))

@@ -23,7 +23,7 @@ from widekern.gram.sources import Source
 from widekern.gram.tiles import Tile
 
 WAIT_SECONDS = 60
-"""For a cluster's first worker."""
+"""How long to wait for a cluster's first worker."""
 
 _TASKS_PER_THREAD = 4  # that are waiting, or among which the work is shared at the least
 _LONGEST_BATCH = 16  # tiles in one task
@@ -66,23 +66,25 @@ class ClusterJob(Job):
         self._diagonal_blocks: dict[tuple[int, ...], Array] = {}
 
     def _submit(self, name: str, function: Any, worker: str | None, *futures: Any) -> Any:
-        """Everything but futures is bound to the function, or Dask would search it for tasks."""
+        """Submit a task. All arguments but futures are bound to the function, or Dask would search them for tasks."""
         place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
         key = f"widekern_{name}-{np.random.default_rng().bytes(16).hex()}"
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.submit(function, *futures, key=key, **place)
 
-    def _slots(self) -> list[str | None]:
-        """Each worker, once for each of its threads."""
+    def _worker_threads(self) -> list[str | None]:
+        """List each worker once for each of its threads."""
         counts = self._client.nthreads()
         return [name for k in range(max(counts.values(), default=0)) for name in counts if counts[name] > k] or [None]
 
     def keep(self, panels: list[list[Tile]], room: int) -> None:
         from distributed import as_completed
 
-        work, slots = [tile for panel in panels for tile in panel], self._slots()
-        turns, few = cycle(slots), len(work) < _TASKS_PER_THREAD * len(slots)
+        work = [tile for panel in panels for tile in panel]
+        slots = self._worker_threads()
+        turns = cycle(slots)
+        few = len(work) < _TASKS_PER_THREAD * len(slots)  # then each tile is shared out in pieces
 
         def computed(tile: Tile) -> Any:
             return self._submit("tile", partial(_compute, tile=tile), next(turns), self._remote)
@@ -130,12 +132,17 @@ class ClusterJob(Job):
         if not work:
             return
         kept = all(self._is_kept(tile, dtype) for tile in work)
-        results = self._of_kept(function, work, operands) if kept else self._of_new(function, work, operands, dtype)
+        results = (
+            self._map_kept_tiles(function, work, operands)
+            if kept
+            else self._map_new_tiles(function, work, operands, dtype)
+        )
         threads.hand_over(work, results, collect, update)
 
-    def _of_kept(self, function: Callable[..., Any], work: list[Tile], operands: Operands) -> Iterator[Any]:
-        """One task for each worker, on the tiles that it holds now."""
-        futures, shares = [self._kept[tiles.key(tile)] for tile in work], defaultdict(list)
+    def _map_kept_tiles(self, function: Callable[..., Any], work: list[Tile], operands: Operands) -> Iterator[Any]:
+        """Apply a function to kept tiles, with one task for each worker on the tiles that it holds now."""
+        futures = [self._kept[tiles.key(tile)] for tile in work]
+        shares = defaultdict(list)
         holders = self._client.who_has(futures)
         for index, future in enumerate(futures):
             shares[min(holders.get(future.key, ()), default=None)].append(index)
@@ -153,11 +160,12 @@ class ClusterJob(Job):
             results |= dict(zip(share, values, strict=True))
         return (results[index] for index in range(len(work)))
 
-    def _of_new(
+    def _map_new_tiles(
         self, function: Callable[..., Any], work: list[Tile], operands: Operands, dtype: DTypeLike | None
     ) -> Iterator[Any]:
-        """Only a few tasks for each thread are under way, so that few results ever wait in memory."""
-        slots, pending = self._slots(), deque[Any]()
+        """Compute tiles and apply a function to them. Few tasks are under way, so few results wait in memory."""
+        slots = self._worker_threads()
+        pending: deque[Any] = deque()
         ahead = _TASKS_PER_THREAD * len(slots)
         length = min(max(len(work) // (_TASKS_PER_THREAD**2 * ahead), 1), _LONGEST_BATCH)
         for start, worker in zip(range(0, len(work), length), cycle(slots)):

@@ -22,7 +22,7 @@ _LONG_ENOUGH = 0.02  # seconds, for timing a kernel
 
 
 def beats_computing(write: Callable[[Tile, Array], None], tile: Tile, dtype: np.dtype) -> bool:
-    """Whether reading a tile would be faster than computing it on all threads. It times ever larger corners."""
+    """Tell whether reading a tile would be faster than computing it on all threads, by timing ever larger corners."""
     height, width = tiles.shape(tile)
     count, edge = threads.thread_count(), 1
     with threads.alone():
@@ -37,7 +37,7 @@ def beats_computing(write: Callable[[Tile, Array], None], tile: Tile, dtype: np.
 
 
 def free_bytes() -> int:
-    """The room in the temporary folder; none if that folder is itself held in memory."""
+    """Return the room in the temporary folder, or 0 if that folder is itself held in memory."""
     folder = Path(tempfile.gettempdir()).resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
     if mounts and max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype in ("tmpfs", "ramfs"):
@@ -46,19 +46,21 @@ def free_bytes() -> int:
 
 
 class DiskStore:
-    """One thread puts all the tiles; afterwards any may get them."""
+    """Temporary disk storage for tiles. Only one thread writes, and afterwards any may read."""
 
     def __init__(self, dtype: np.dtype) -> None:
-        self._dtype, self._file = dtype, tempfile.TemporaryFile()  # noqa: SIM115
+        self._dtype = dtype
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets: dict[tuple[int, ...], int] = {}
         weakref.finalize(self, self._file.close)
 
     def fitting(self, work: list[Tile]) -> list[Tile]:
-        """As many of these tiles as the disk has room for."""
+        """Return as many of these tiles as the disk has room for."""
         sizes = np.cumsum([np.prod(tiles.shape(tile)) for tile in work]) * self._dtype.itemsize
         return work[: np.searchsorted(sizes, free_bytes(), side="right")]
 
     def put(self, tile: Tile, values: Array) -> None:
+        """Append a tile to the file."""
         self._offsets[tiles.key(tile)] = self._file.tell()
         self._file.write(values.data)
         self._file.flush()
@@ -67,5 +69,5 @@ class DiskStore:
         return tiles.key(tile) in self._offsets
 
     def get(self, tile: Tile) -> Array:
-        """A mapping of this tile alone, so that its pages leave the process when it does."""
+        """Map this tile alone, so that its pages leave the process when the array does."""
         return np.asarray(np.memmap(self._file, self._dtype, "r", self._offsets[tiles.key(tile)], tiles.shape(tile)))

@@ -17,17 +17,18 @@ from widekern.gram.sources import Source
 from widekern.gram.tiles import Tile
 
 TileMaker: TypeAlias = Callable[[Tile], Array]
-"""Gives a new array with one tile of a kernel between two sets of rows that it knows."""
+"""A function that returns one tile, as a new array, of a kernel whose inputs it holds."""
 Operands: TypeAlias = Callable[[Tile], tuple[Any, ...]]
 Collect: TypeAlias = Callable[[Tile, Any], None]
 
 
 def itself(value: Any) -> Any:
+    """Return the argument. Unlike a lambda, this can be sent to another machine by name."""
     return value
 
 
 class Job:
-    """The kernel between X and Y, or with no Y the Gram matrix of X.
+    """The work of computing the kernel between X and Y, or with no Y the Gram matrix of X.
 
     The kernel is never asked for a tile longer than `grain`. A tile's slices have a start and a stop.
     """
@@ -36,31 +37,37 @@ class Job:
     """Whether tiles on the diagonal get their upper triangles."""
 
     def __init__(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, grain: int) -> None:
-        self.kernel, self.X, self.Y, self.symmetric = kernel, X, X if Y is None else Y, Y is None
-        self.dtype, self.grain = np.dtype(dtype), grain
+        self.kernel = kernel
+        self.X = X
+        self.Y = X if Y is None else Y
+        self.symmetric = Y is None
+        self.dtype = np.dtype(dtype)
+        self.grain = grain
         self._panels: dict[tuple[int, int], Array] = {}
         self._disk_store: disk_store.DiskStore | None = None
 
     def put(self, array: Array) -> Array:
-        """An array, where the matrix's products are taken."""
+        """Move an array to the device on which the matrix's products are taken."""
         return array
 
     def get(self, array: Array) -> Array:
-        """An array from there, in this process's memory."""
+        """Bring an array from the job's device into this process's memory."""
         return array
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """Allocate an array on the job's device."""
         return np.empty(shape, dtype)
 
     def run(self, function: Callable[[Any], Any], tasks: Sequence[Any], *args: Any, **options: Any) -> None:
-        """`threads.run`, for work on the arrays that `put` gives."""
+        """Run tasks that work on the device's arrays, with the arguments of `threads.run`."""
         threads.run(function, tasks, *args, **options)
 
     def is_diagonal(self, tile: Tile) -> bool:
+        """Tell whether a tile lies on the diagonal of a Gram matrix."""
         return self.symmetric and tile[0] == tile[1]
 
     def pieces(self, tile: Tile) -> list[Tile]:
-        """A tile cut into grains. Of one on the diagonal, they cover only the lower triangle."""
+        """Cut a tile into pieces no longer than the grain. On the diagonal, they cover only the lower triangle."""
         height, width = tiles.shape(tile)
         own = (
             tiles.lower_tiles(height, self.grain)
@@ -91,7 +98,8 @@ class Job:
         """
         targets, rest = [], []
         for panel in panels:
-            rows, shape = panel[0][0], (tiles.shape(panel[0])[0], panel[-1][1].stop)
+            rows, last_columns = panel[-1]
+            shape = rows.stop - rows.start, last_columns.stop
             room -= shape[0] * shape[1] * self.dtype.itemsize
             if room >= 0:
                 self._panels[rows.start, rows.stop] = held = self.empty(shape, self.dtype)
@@ -104,7 +112,7 @@ class Job:
             self._store_on_disk(rest)
 
     def keep_if_costly(self, panels: list[Tile], room: int) -> None:
-        """`keep` for panels of one tile each, unless computing them is faster even than reading a disk."""
+        """Keep panels of one tile each, unless computing them is faster even than reading a disk."""
         if self._is_costly(panels[0]):
             self.keep([[panel] for panel in panels], room)
 
@@ -118,11 +126,11 @@ class Job:
         self._disk_store = store
 
     def in_memory(self, rows: slice) -> bool:
-        """Whether these rows are a panel that is held whole, so that any of its columns make a tile."""
+        """Tell whether these rows are a panel that is held whole, so that any of its columns make a tile."""
         return (rows.start, rows.stop) in self._panels
 
     def tile(self, tile: Tile, dtype: DTypeLike | None = None) -> Array:
-        """One tile, which must not be written to. In another precision than the job's it is computed afresh."""
+        """Return one tile, which must not be written to. In another precision than the job's it is computed afresh."""
         if dtype is None or dtype == self.dtype:
             if self.in_memory(tile[0]):
                 return self._panels[tile[0].start, tile[0].stop][:, tile[1]]
@@ -149,7 +157,7 @@ class Job:
         self.run(lambda tile: function(self.tile(tile, dtype), *operands(tile)), work, collect, update)
 
     def matrix(self) -> Array:
-        """The whole matrix, in this process's memory."""
+        """Compute the whole matrix into this process's memory."""
         whole = slice(0, len(self.X)), slice(0, len(self.Y))
         out = np.empty(tiles.shape(whole), self.dtype)
         with track("Kernel matrix") as update:
@@ -170,8 +178,9 @@ class Job:
             tiles.mirror(out, place)
 
     def product(self, vectors: Array, dtype: DTypeLike | None = None, rows: list[slice] | None = None) -> Array:
-        """The matrix times `vectors`, without storing it. Given `rows`, the result is zero in all others."""
-        out, placed = self.put(np.zeros((len(self.X), vectors.shape[1]))), self.put(vectors)
+        """Multiply the matrix by `vectors` without storing it. Given `rows`, the result is zero in all others."""
+        out = self.put(np.zeros((len(self.X), vectors.shape[1])))
+        placed = self.put(vectors)
         work = [
             tiles.shifted(tile, part.start, 0)
             for part in rows or [slice(0, len(self.X))]

@@ -20,6 +20,7 @@ _CONTROL_FILES = {
 
 
 def _free_in(folder: Path, limit: str, usage: str, cache: str) -> float:
+    """Return the bytes that one control group still allows, given the names of its files and of its cache statistic."""
     try:
         free = int((folder / limit).read_text()) - int((folder / usage).read_text())
         counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
@@ -29,7 +30,7 @@ def _free_in(folder: Path, limit: str, usage: str, cache: str) -> float:
 
 
 def _free_in_container() -> float:
-    """What the tightest of this process's control groups, and of their ancestors, still allows."""
+    """Return the bytes that the tightest of this process's control groups, and of their ancestors, still allows."""
     free = math.inf
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
         _, controller, path = line.split(":", 2)
@@ -41,7 +42,7 @@ def _free_in_container() -> float:
 
 
 def budget(limit: MemoryLimit) -> int:
-    """The bytes that `limit` allows."""
+    """Return the number of bytes that a limit allows. With no limit, that is most of the free memory."""
     if limit is None:
         return int(_SHARE_OF_FREE * min(psutil.virtual_memory().available, _free_in_container()))
     size = float(limit) if isinstance(limit, Real) else math.nan
@@ -56,6 +57,7 @@ def budget(limit: MemoryLimit) -> int:
 
 
 def format_bytes(count: float) -> str:
+    """Write a number of bytes with three digits and a decimal unit."""
     power = min(int(math.log10(max(count, 1))) // 3, 4)
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 

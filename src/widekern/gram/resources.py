@@ -1,5 +1,6 @@
-"""Where work runs, and what it may use."""
+"""Where work runs, and how much memory it may use there."""
 
+import math
 import os
 import sys
 from pathlib import Path
@@ -22,7 +23,12 @@ DEVICES = ("cpu", "cuda")
 
 
 class Resources:
-    """A memory budget in bytes; a tile cache or None; and this machine's cores, a Dask client, or a GPU."""
+    """The memory, the tile cache and the processors that a computation may use.
+
+    The processors are this machine's cores, the workers of a Dask client, or a GPU. The arguments are those of a
+    kernel's call. `host_budget` is the number of bytes allowed in this process, and `budget` the number allowed for
+    arrays that may be held both here and on the GPU.
+    """
 
     def __init__(
         self, memory_limit: MemoryLimit = None, cache: Folder = None, client: Any = None, device: str = "cpu"
@@ -30,17 +36,23 @@ class Resources:
         check_choice("device", device, DEVICES)
         if not (cache is None or (isinstance(cache, str | os.PathLike) and os.fspath(cache))):
             raise InputError(f"cache must be the path of a folder; got {cache!r}")
-        self.budget, self.client, self.device = memory.budget(memory_limit), client, device
+        self.host_budget = memory.budget(memory_limit)
         self.cache = None if cache is None else Path(cache).expanduser()
+        self.client = client
+        self.device = device
         if self.cache is not None and self.cache.exists() and not self.cache.is_dir():
             raise InputError(f"the cache must be a folder, but {self.cache} is a file")
         # Whoever has a client has imported its package.
         if client is not None and not isinstance(client, getattr(sys.modules.get("distributed"), "Client", ())):
             raise InputError(f"client must be a dask.distributed.Client; got {client!r}")
-        if device == "cuda":
-            if client is not None:
-                raise InputError("a job runs on a Dask cluster's cores or on this machine's GPU, not on both")
-            self.budget = min(self.budget, gpu().budget())
+        if device == "cuda" and client is not None:
+            raise InputError("a job runs on a Dask cluster's cores or on this machine's GPU, not on both")
+        self._gpu_budget = gpu().budget() if device == "cuda" else math.inf
+
+    @property
+    def budget(self) -> int:
+        """The bytes that fit in this process's memory, and also in the GPU's if one is used."""
+        return int(min(self.host_budget, self._gpu_budget))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"client": None}
@@ -51,35 +63,46 @@ class Resources:
         return resources
 
     def less(self, held: int) -> "Resources":
-        """The same place, once some of its memory is taken."""
-        return self._changed(budget=self.budget - held)
+        """Return a copy with smaller budgets, for arrays that may be held both here and on the GPU."""
+        return self._changed(host_budget=self.host_budget - held, _gpu_budget=self._gpu_budget - held)
+
+    def less_on_host(self, held: int) -> "Resources":
+        """Return a copy with a smaller budget, for arrays that never leave this process."""
+        return self._changed(host_budget=self.host_budget - held)
 
     def here(self) -> "Resources":
-        """For a matrix that this machine has already, or that is small and used once."""
+        """Return a copy with no cache or cluster, for a matrix that is in memory already, or is small and used once."""
         return self._changed(cache=None, client=None)
 
     def without_cache(self) -> "Resources":
+        """Return a copy that keeps no tiles."""
         return self._changed(cache=None)
 
     def put(self, array: Array) -> Array:
-        """An array, where factorisations run."""
+        """Move an array to the device on which factorisations run."""
         return gpu().put(array) if self.device == "cuda" else array
 
     def get(self, array: Array) -> Array:
+        """Bring an array back from that device into this process's memory."""
         return gpu().get(array) if self.device == "cuda" else array
 
     def job(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, grain: int) -> Job:
+        """Return a job for the kernel's matrix, which computes tiles with an edge of at most `grain`."""
         if self.client is not None:
             return ClusterJob(self.client, kernel, X, Y, dtype, grain)
-        return (GpuJob if self.device == "cuda" else Job)(kernel, X, Y, dtype, grain)
+        if self.device == "cuda":
+            return GpuJob(kernel, X, Y, dtype, grain, spare=int(self._gpu_budget) - self.budget)
+        return Job(kernel, X, Y, dtype, grain)
 
     def sized_job(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, held: int = 0) -> Job:
-        """A job with the fastest tiles that fit beside `held` bytes."""
+        """Return a job with the fastest tiles that fit beside `held` bytes in this process."""
         longest = max(len(X), 0 if Y is None else len(Y))
-        return self.job(kernel, X, Y, dtype, footprint_of(kernel, X).choose_edge(longest, dtype, self.budget, held))
+        return self.job(
+            kernel, X, Y, dtype, footprint_of(kernel, X).choose_edge(longest, dtype, self.host_budget, held)
+        )
 
     def matrix(self, kernel: Source, X: Array, Y: Array | None, grain: int, *, mirrored: bool = True) -> Array:
-        """The whole matrix in the precision of X. Unless `mirrored`, a Gram matrix may lack its upper triangle."""
+        """Compute the whole matrix in the precision of X. Unless `mirrored`, a Gram matrix may lack its upper half."""
         if self.cache is not None:
             return np.asarray(np.load(self.entry(kernel, X, Y, X.dtype).path))
         job = self.job(kernel, X, Y, X.dtype, grain)
@@ -87,9 +110,9 @@ class Resources:
         return job.matrix()
 
     def entry(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike) -> Entry:
-        """The kernel's matrix in the cache, complete."""
+        """Return the kernel's matrix in the cache, after computing any tiles that are missing from it."""
         assert self.cache is not None
         footprint = footprint_of(kernel, X)
         # Finished tiles wait for the disk, and take up to twice what the threads' own work does.
-        grain = footprint.fitting_edge(footprint.longest_edge, dtype, self.budget // 3)
+        grain = footprint.fitting_edge(footprint.longest_edge, dtype, self.host_budget // 3)
         return Entry(self.cache, self.job(kernel, X, Y, dtype, grain))

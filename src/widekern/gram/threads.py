@@ -25,6 +25,7 @@ _Result = TypeVar("_Result")
 _owner = threading.Lock()  # BLAS's thread count belongs to the whole process: one caller changes it at a time
 _local = threading.local()
 _CORES = os.cpu_count() or 1
+_THREAD_SETTINGS = "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
 _AHEAD = 4  # tasks for each thread, so that a slow one holds up no other
 
 
@@ -34,7 +35,11 @@ def _blas() -> Any:
 
 
 def thread_count() -> int:
+    """Return the number of threads that BLAS may use, which is also the number that work on tiles."""
     counts = [library.num_threads for library in _blas().lib_controllers]
+    if not counts:  # Apple's Accelerate cannot be asked. OpenMP's setting may list a number for each level of nesting.
+        settings = [os.environ.get(name, "").partition(",")[0].strip() for name in _THREAD_SETTINGS]
+        counts = [int(text) for text in settings if text.isdecimal() and int(text) > 0]
     return int(min(counts, default=_CORES))
 
 
@@ -97,13 +102,14 @@ def in_turn(
     collect: Callable[[_Task, _Result], None] = lambda task, result: None,
     update: Update = lambda fraction: None,
 ) -> None:
-    """`run` on the calling thread."""
+    """Run the tasks one after another on the calling thread, with the arguments of `run`."""
     hand_over(tasks, map(function, tasks), collect, update)
 
 
 def hand_over(
     tasks: Sequence[_Task], results: Iterable[_Result], collect: Callable[[_Task, _Result], None], update: Update
 ) -> None:
+    """Pass each task and its result to `collect`, and report the progress."""
     for done, (task, result) in enumerate(zip(tasks, results, strict=True), start=1):
         collect(task, result)
         update(done / len(tasks))
@@ -112,7 +118,7 @@ def hand_over(
 def _in_order(
     pool: ThreadPoolExecutor, function: Callable[[_Task], _Result], tasks: Sequence[_Task]
 ) -> Iterator[_Result]:
-    """Like `pool.map`, but only a few results ever wait in memory."""
+    """Yield the results in order like `pool.map`, but let only a few of them ever wait in memory."""
     pending: deque[Future[_Result]] = deque()
     for task in tasks:
         pending.append(pool.submit(function, task))

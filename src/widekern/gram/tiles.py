@@ -17,26 +17,26 @@ Tile: TypeAlias = tuple[slice, slice]
 _LONGEST_EDGE = 2048  # a longer one makes matrix products no faster
 _CACHED_EDGE = 768  # with few features, a tile that stays in cache matters more than the product
 _SHORTEST_USEFUL_EDGE = 256  # below this, the interpreter's time per tile shows
-_WIDE_ROW = 128
-_ROUND = 32
-_BAND = 96
+_MANY_FEATURES = 128
+_LANES = 32  # an edge that is a multiple of this fills the processor's vectors in either precision
+_CACHED_ROWS = 96
 _TEMPORARIES = 4  # copies of a tile, and of its rows, that a kernel may hold at once
 
 
 def split(n: int, edge: int) -> list[slice]:
-    """Runs of nearly equal length, none longer than `edge`, that cover range(n)."""
+    """Cover range(n) with slices of nearly equal length, none longer than `edge`."""
     count = -(-n // edge)
-    if edge % _ROUND == 0 and count > 1:  # whole vectors for the engine that has a pair of images in each lane
-        return [slice(_ROUND * part.start, min(_ROUND * part.stop, n)) for part in _even(-(-n // _ROUND), count)]
-    return _even(n, count)
+    if edge % _LANES == 0 and count > 1:  # whole vectors for the engine that has a pair of images in each lane
+        return [slice(_LANES * part.start, min(_LANES * part.stop, n)) for part in _equal_parts(-(-n // _LANES), count)]
+    return _equal_parts(n, count)
 
 
 def round_edge(edge: int) -> int:
-    """The longest edge up to this one that `split` cuts into whole vectors."""
-    return edge // _ROUND * _ROUND or edge
+    """Return the longest edge up to this one that `split` cuts into whole vectors."""
+    return edge // _LANES * _LANES or edge
 
 
-def _even(n: int, count: int) -> list[slice]:
+def _equal_parts(n: int, count: int) -> list[slice]:
     return [slice(n * k // count, n * (k + 1) // count) for k in range(count)]
 
 
@@ -51,11 +51,11 @@ class Footprint(NamedTuple):
 
     @classmethod
     def of_rows(cls, X: Array) -> "Footprint":
-        """The footprint of a kernel that holds nothing but a few copies of its inputs."""
-        return cls(0, _TEMPORARIES * X[0].size, _LONGEST_EDGE if X[0].size >= _WIDE_ROW else _CACHED_EDGE)
+        """Return the footprint of a kernel that holds nothing but a few copies of its inputs."""
+        return cls(0, _TEMPORARIES * X[0].size, _LONGEST_EDGE if X[0].size >= _MANY_FEATURES else _CACHED_EDGE)
 
     def either(self, other: "Footprint") -> "Footprint":
-        """Enough for this kernel and then another."""
+        """Return a footprint that is enough for computing this kernel and then the other."""
         return Footprint(
             max(self.fixed_bytes, other.fixed_bytes),
             max(self.numbers_per_row, other.numbers_per_row),
@@ -64,17 +64,17 @@ class Footprint(NamedTuple):
         )
 
     def scratch_bytes(self, edge: int, dtype: DTypeLike) -> int:
-        """An allowance for the temporaries of all threads, with tiles of this edge."""
+        """Return an allowance for the temporaries of all threads, with tiles of this edge."""
         numbers = edge * (_TEMPORARIES * edge + self.numbers_per_row)
         return threads.thread_count() * (self.fixed_bytes + numbers * np.dtype(dtype).itemsize)
 
     def choose_edge(self, n: int, dtype: DTypeLike, budget: int, held: int = 0) -> int:
-        """The fastest tile edge that fits in `budget` beside `held` bytes, for a matrix of up to n rows."""
+        """Return the fastest tile edge that fits in `budget` beside `held` bytes, for a matrix of up to n rows."""
         edge = min(n, self.longest_edge, max(-(-n // (2 * threads.thread_count())), self.shortest_edge))
         return self.fitting_edge(round_edge(edge) if edge < n else edge, dtype, budget, held)
 
     def fitting_edge(self, edge: int, dtype: DTypeLike, budget: int, held: int = 0) -> int:
-        """This edge, halved until it fits."""
+        """Halve this edge until its tiles fit in `budget` beside `held` bytes, or refuse if none does."""
         while edge > 1 and held + self.scratch_bytes(edge, dtype) > budget:
             edge = round_edge(edge // 2)
         require(held + self.scratch_bytes(edge, dtype), budget, "this kernel matrix", "pass fewer or smaller examples")
@@ -82,35 +82,38 @@ class Footprint(NamedTuple):
 
 
 def all_tiles(n_rows: int, n_columns: int, edge: int) -> list[Tile]:
+    """Cover a matrix with tiles, row by row."""
     return [(rows, columns) for rows in split(n_rows, edge) for columns in split(n_columns, edge)]
 
 
 def lower_tiles(n: int, edge: int) -> list[Tile]:
-    """The tiles on and below the diagonal."""
+    """Cover the diagonal of a square matrix, and all below it, with tiles."""
     return [(rows, columns) for rows, columns in all_tiles(n, n, edge) if columns.start <= rows.start]
 
 
 def shape(tile: Tile) -> tuple[int, int]:
+    """Return the number of a tile's rows and of its columns."""
     return tile[0].stop - tile[0].start, tile[1].stop - tile[1].start
 
 
 def key(tile: Tile) -> tuple[int, int, int, int]:
-    """A tile as a dictionary's key."""
+    """Return a tile in a form that can be a dictionary's key."""
     return tile[0].start, tile[0].stop, tile[1].start, tile[1].stop
 
 
 def shifted(tile: Tile, down: int, across: int) -> Tile:
+    """Move a tile by some rows and columns."""
     return slice(tile[0].start + down, tile[0].stop + down), slice(tile[1].start + across, tile[1].stop + across)
 
 
 def within(tile: Tile, piece: Tile) -> Tile:
-    """Where a piece lies in a tile."""
+    """Return the place of a piece, counted from the corner of the tile that holds it."""
     return shifted(piece, -tile[0].start, -tile[1].start)
 
 
 def bands(block: Array) -> list[slice]:
-    """Runs of a block's rows that stay in the processor's cache. A GPU does best with all of them at once."""
-    return split(len(block), _BAND if isinstance(block, np.ndarray) else len(block))
+    """Cut a block's rows into runs that stay in the processor's cache. A GPU does best with all at once."""
+    return split(len(block), _CACHED_ROWS if isinstance(block, np.ndarray) else len(block))
 
 
 def mirror(out: Array, tile: Tile) -> None:
@@ -132,13 +135,14 @@ def write(fill: Fill, X: Array, Y: Array, out: Array) -> None:
 
 
 def computed_tile(fill: Fill, X: Array, Y: Array, dtype: DTypeLike) -> Array:
+    """Compute the kernel between X and Y into a new array of this precision."""
     out = np.empty((len(X), len(Y)), dtype)
     write(fill, X, Y, out)
     return out
 
 
 def times(block: Array, vectors: Array) -> Array:
-    """block @ vectors, summed in float64: a kernel's coefficients are large, and mostly cancel."""
+    """Return block @ vectors, summed in float64, since a kernel's coefficients are large and mostly cancel."""
     if block.dtype == np.float64:
         return block @ vectors
     return np.concatenate([block[band].astype(np.float64) @ vectors for band in bands(block)])

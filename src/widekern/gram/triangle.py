@@ -15,7 +15,7 @@ _PIECE_ENTRIES = 2**22
 
 
 def panel_sizes(n: int, edge: int) -> Iterator[int]:
-    """The number of entries in each panel."""
+    """Yield the number of entries in each panel."""
     return ((block.stop - block.start) * block.stop for block in tiles.split(n, edge))
 
 
@@ -28,6 +28,7 @@ def _times_sparse(block: Array, change: Array, chosen: Array | slice, transposed
 
 
 def _both_ways(block: Array, by_rows: Array, by_columns: Array) -> tuple[Array, Array]:
+    """Multiply a tile by the vectors of its columns, and its transpose by those of its rows, in one pass."""
     down, across = np.empty_like(by_rows), np.zeros_like(by_columns.T, order="C")
     for band in tiles.bands(block):
         wide = block[band].astype(np.float64, copy=False)
@@ -37,23 +38,26 @@ def _both_ways(block: Array, by_rows: Array, by_columns: Array) -> tuple[Array, 
 
 
 class Triangle:
-    """The rows are cut into `blocks`. Panel i is block i's rows, from column 0 through its diagonal block.
+    """The lower triangle of a Gram matrix, kept for many products.
 
-    The job keeps the tiles, `room` bytes of them in memory. No array is larger than a panel, so 32-bit indices in
-    BLAS and LAPACK are never exceeded. Arrays are where `job.put` puts them, unless a method says otherwise.
+    The rows are cut into `blocks`. Panel i is block i's rows, from column 0 through its diagonal block. The job keeps
+    the tiles, `room` bytes of them in memory. No array is larger than a panel, so 32-bit indices in BLAS and LAPACK are
+    never exceeded. Arrays are on the job's device, unless a method says otherwise.
     """
 
     def __init__(self, job: Job, edge: int, room: int) -> None:
-        self.job, self.dtype, self.edge = job, job.dtype, edge
+        self.job = job
+        self.dtype = job.dtype
+        self.edge = edge
         self.blocks = tiles.split(len(job.X), edge)
         job.keep([[(rows, columns) for columns in self.blocks[: i + 1]] for i, rows in enumerate(self.blocks)], room)
 
     def diagonal_block(self, rows: slice) -> Array:
-        """Do not write to it."""
+        """Return the square tile of one block with itself. It must not be written to."""
         return self.job.tile((rows, rows))
 
     def panel(self, rows: slice, stop: int) -> Array:
-        """A copy of one block's rows, up to the column `stop`, which ends a block."""
+        """Return a copy of one block's rows up to the column `stop`, which must end a block."""
         out = self.job.empty((rows.stop - rows.start, stop), self.dtype)
         for columns in self.blocks:
             if columns.stop <= stop:
@@ -67,7 +71,7 @@ class Triangle:
         return [(rows, slice(start + part.start, start + part.stop)) for part in tiles.split(rows.start - start, width)]
 
     def left_times(self, rows: slice, start: int, vectors: Array) -> Array:
-        """One block's rows, in the columns from `start` up to its diagonal block, times those rows of `vectors`."""
+        """Return K[rows, start : rows.start] @ vectors[start : rows.start], for the rows of one block."""
         total = np.zeros_like(vectors[rows])
 
         def add(tile: Tile, part: Array) -> None:
@@ -77,7 +81,7 @@ class Triangle:
         return total
 
     def add_from_left(self, rows: slice, start: int, vectors: Array, sums: Array) -> None:
-        """Add `vectors` times that same part of the matrix to those columns of `sums`."""
+        """Add vectors @ K[rows, start : rows.start] to those columns of `sums`, for the rows of one block."""
 
         def add(tile: Tile, part: Array) -> None:
             sums[:, tile[1]] += part
@@ -85,7 +89,7 @@ class Triangle:
         self.job.map(_times_from_left, self._left_of_diagonal(rows, start), lambda tile: (vectors,), collect=add)
 
     def spread(self, rows: slice, chosen: Array | slice, change: Array, scores: Array) -> None:
-        """Add K[:, rows][:, chosen] @ change to `scores`, outside this block. The arrays are this process's."""
+        """Add K[:, rows][:, chosen] @ change to `scores`, outside this block. The arrays are on the host."""
         placed = self.job.put(change), chosen if isinstance(chosen, slice) else self.job.put(chosen)
         work = [(rows, other) if other.start < rows.start else (other, rows) for other in self.blocks if other != rows]
 
@@ -95,7 +99,7 @@ class Triangle:
         self.job.map(_times_sparse, work, lambda tile: (*placed, tile[0] == rows), collect=add)
 
     def product(self, vectors: Array, dtype: DTypeLike) -> Array:
-        """K @ vectors, with K's entries in `dtype` and every sum in float64. Both arrays are this process's."""
+        """Return K @ vectors, with K's entries in `dtype` and every sum in float64. Both arrays are on the host."""
         placed = self.job.put(vectors)
         out = np.zeros_like(placed)
 

@@ -5,13 +5,14 @@ from widekern.kernels.algebra import Constant
 from widekern.kernels.base import Kernel
 from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
+from widekern.kernels.envelope import Envelope
 from widekern.kernels.gradients import Gradient
 from widekern.kernels.learned import Hermite
 from widekern.kernels.network import Network
 from widekern.kernels.parameters import Guess
 from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
 from widekern.kernels.sampled import Bochner, MonteCarlo, RandomLayer
-from widekern.kernels.wrappers import Columns, Envelope, Periodic, Scaled, Warped
+from widekern.kernels.wrappers import Columns, Periodic, Scaled, Warped
 
 __all__ = [
     "NNGP",

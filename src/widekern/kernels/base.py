@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.gaussian_process.kernels import Kernel as ScikitLearnKernel
 
 from widekern._checks import finite_array
 from widekern._errors import InputError
@@ -17,7 +18,7 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.gram import tiles
 from widekern.gram.resources import Resources
 from widekern.kernels import nesting, parameters
-from widekern.kernels.evaluation import checked_diag, kernel_tile, planned
+from widekern.kernels.evaluation import checked_diag, planned
 from widekern.kernels.gradients import Gradient, Wanted, contracted_gradient
 from widekern.kernels.matrices import kernel_matrix
 from widekern.kernels.parameters import Guess
@@ -371,6 +372,10 @@ class Kernel(BaseEstimator, ABC):
         return kernel
 
 
+# KernelPCA, Nystroem and pairwise_kernels ask one of these for whole matrices, and any other callable for single pairs.
+ScikitLearnKernel.register(Kernel)
+
+
 class BuiltIn(Kernel):
     """A kernel that supplies `fill_tile` and `unchecked_diag`, so that its `tile` and `diag` can check their input."""
 
@@ -398,8 +403,11 @@ class BuiltIn(Kernel):
         ndarray of shape (n, m)
             The entries k(x_i, y_j).
         """
-        rows, columns, _ = planned(self, X, Y, None)
-        return kernel_tile(self, rows, columns, rows.dtype)
+        rows, columns, edge = planned(self, X, Y, None)
+        out = np.empty((len(rows), len(columns)), rows.dtype)
+        for part in tiles.all_tiles(*out.shape, edge):
+            tiles.write(self.fill_tile, rows[part[0]], columns[part[1]], out[part])
+        return out
 
     def diag(self, X: ArrayLike) -> Array:
         """Check a set of examples, and compute the variance of each.

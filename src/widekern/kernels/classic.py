@@ -1,4 +1,6 @@
-"""The classic kernels."""
+"""The classic kernels: squared exponential, Matern, Brownian and polynomial."""
+
+from __future__ import annotations
 
 import math
 from typing import Any
@@ -27,7 +29,7 @@ _MATERN_PROFILES = {
 
 
 def scales(name: str, value: ArrayLike, X: Array | None = None) -> Array:
-    """A positive scale, shared or one per feature of X."""
+    """Return a positive scale as an array. Given X, it must be shared or have one entry for each feature."""
     array = finite_array(name, value)
     if array.ndim > 1 or array.min() <= 0:
         raise InputError(f"{name} must be a number above 0, or a vector of them; got {value!r}")
@@ -37,7 +39,7 @@ def scales(name: str, value: ArrayLike, X: Array | None = None) -> Array:
 
 
 def spreads(X: Array, like_scale: ArrayLike) -> Any:
-    """Each feature's standard deviation, or for a shared scale their root mean square. Constants count as 1."""
+    """Return each feature's standard deviation, or for a shared scale their root mean square. Constants count as 1."""
     variances = feature_variances(X)
     if scales("length_scale", like_scale, X).size == 1:
         return np.full(np.shape(like_scale), np.sqrt(variances.mean()) or 1.0)[()]
@@ -61,7 +63,7 @@ class Radial(BuiltIn):
         self._profile(flat(X), flat(Y), out, slope=False)
 
     def _kind(self) -> int:
-        """The compiled profile; the squared distance itself if there is none."""
+        """Return the compiled engine's number for this profile, or that for the squared distance if it has none."""
         return radial.GAUSSIAN
 
     def unchecked_diag(self, X: Array) -> Array:
@@ -85,7 +87,20 @@ class Radial(BuiltIn):
 
 
 class RBF(Radial):
-    """exp(-r^2 / 2), with r = |(x - y) / length_scale|. `length_scale` is a number, or one per feature."""
+    """The squared exponential kernel, exp(-r^2 / 2) with r = |(x - y) / length_scale|. Its functions are very smooth.
+
+    Parameters
+    ----------
+    length_scale : float or array-like of shape (n_features,), default=1.0
+        The distance over which a function varies, shared or one for each feature.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.RBF(2.0)([[0.0], [2.0]]).round(3)
+    array([[1.   , 0.607],
+           [0.607, 1.   ]])
+    """
 
     def __init__(self, length_scale: ArrayLike = 1.0) -> None:
         self.length_scale = length_scale
@@ -93,10 +108,21 @@ class RBF(Radial):
 
 
 class Matern(Radial):
-    """The Matern kernel of smoothness `nu`, in the distance |(x - y) / length_scale|.
+    """The Matern kernel in the distance |(x - y) / length_scale|. Its functions are rougher than those of `RBF`.
 
-    nu = 0.5, 1.5, 2.5 and infinity (`RBF`) run in the compiled engine. Other values, up to 30, need Bessel's
-    function and are far slower.
+    Parameters
+    ----------
+    length_scale : float or array-like of shape (n_features,), default=1.0
+        The distance over which a function varies, shared or one for each feature.
+    nu : float, default=2.5
+        The smoothness, which is not fitted. The values 0.5, 1.5, 2.5 and infinity (`RBF`) run in the compiled engine.
+        Others, up to 30, need Bessel's function and are far slower.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.Matern(nu=0.5)([[0.0]], [[1.0], [2.0]]).round(3)
+    array([[0.368, 0.135]])
     """
 
     def __init__(self, length_scale: ArrayLike = 1.0, nu: float = 2.5) -> None:
@@ -124,7 +150,17 @@ class Matern(Radial):
 
 
 class Brownian(BuiltIn):
-    """min(x, y), for inputs that are not negative. With several features it is the product over them."""
+    """The kernel of Brownian motion, min(x, y). With several features it is the product over them.
+
+    The motion starts at 0, so inputs cannot be negative.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.Brownian()([[1.0], [3.0]])
+    array([[1., 1.],
+           [1., 3.]])
+    """
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         out[...] = 1
@@ -148,7 +184,21 @@ class Brownian(BuiltIn):
 
 
 class Polynomial(BuiltIn):
-    """(x.y + offset)^degree."""
+    """The kernel of polynomials, (x.y + offset)^degree. It works best on inputs that are centred on 0.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        The highest power of the inputs.
+    offset : float, default=1.0
+        The weight of the lower powers. At 0 they are absent, and the offset is not fitted.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.Polynomial(degree=2)([[1.0, 2.0]], [[3.0, 4.0]])
+    array([[144.]])
+    """
 
     hyperparameters = ("offset",)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,30 +29,32 @@ def _holds_network(kernel: Kernel) -> bool:
     return kernel.is_network_limit or any(map(_holds_network, kernel.named_subkernels().values()))
 
 
+def networks_within(kernel: Kernel, X: Array) -> Iterator[tuple[Kernel, Array]]:
+    """Yield each network in a kernel with the inputs that it gets. A wrapper that hides those stands for its own."""
+    if not _holds_network(kernel):
+        return
+    inputs = kernel.subkernel_inputs(X)
+    if not inputs:
+        yield kernel, X
+    for name, rows in inputs.items():
+        yield from networks_within(kernel.named_subkernels()[name], rows)
+
+
 def warn_if_collapsed(kernel: Kernel, X: Array) -> None:
     """Warn if depth has made a network, anywhere inside the kernel, numerically constant on a sample of these rows."""
     if _holds_network(kernel):
         rows = X[sample_rows(len(X))].astype(np.float64)
         checked_diag(kernel, rows)
-        _inspect(kernel, rows)
+        for network, inputs in networks_within(kernel, rows):
+            warn_if_constant(inputs, kernel_tile(network, inputs, inputs))
 
 
 def inspect_gram(kernel: Kernel, X: Array, gram: Array) -> None:
     """Warn as `warn_if_collapsed` does, in the precision of a Gram matrix that has been computed already."""
     sample = sample_rows(len(X))
-    _inspect(kernel, floats(X[sample]), gram[np.ix_(sample, sample)])
-
-
-def _inspect(kernel: Kernel, rows: Array, gram: Array | None = None) -> None:
-    """Judge each network on the inputs that it gets. A wrapper that does not tell those is judged as a whole."""
-    if not _holds_network(kernel):
-        return
-    parts = kernel.named_subkernels()
-    inputs = kernel.subkernel_inputs(rows)
-    for name, own_rows in inputs.items():
-        _inspect(parts[name], own_rows)
-    if not inputs:
-        warn_if_constant(rows, kernel_tile(kernel, rows, rows, rows.dtype) if gram is None else gram)
+    for network, rows in networks_within(kernel, floats(X[sample])):
+        own = gram[np.ix_(sample, sample)] if network is kernel else kernel_tile(network, rows, rows, gram.dtype)
+        warn_if_constant(rows, own)
 
 
 def _correlations(gram: Array) -> Array:

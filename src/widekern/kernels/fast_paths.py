@@ -5,15 +5,16 @@ import numpy as np
 from widekern._types import Array
 from widekern.compute import radial
 from widekern.gram import tiles
-from widekern.gram.gpu import from_processor, gpu, gpu_tiles
+from widekern.gram.gpu import from_processor, gpu, gpu_bytes_per_row, gpu_tiles
 from widekern.gram.jobs import TileMaker
 from widekern.gram.sources import footprint_of
 from widekern.gram.tiles import Footprint
 from widekern.kernels.algebra import Constant, Pair
 from widekern.kernels.classic import Radial
+from widekern.kernels.envelope import Envelope
 from widekern.kernels.rows import flat
 from widekern.kernels.sampled import Sampled
-from widekern.kernels.wrappers import Envelope, Mapped
+from widekern.kernels.wrappers import Mapped
 
 
 @footprint_of.register
@@ -60,3 +61,19 @@ def _radial_on_gpu(kernel: Radial, X: Array, Y: Array) -> TileMaker:
     if kernel._kind() == radial.SQUARED_DISTANCE:
         return from_processor(kernel, X, Y)
     return fused.radial_profile(flat(X), flat(Y), np.asarray(kernel.length_scale, float), kernel._kind())
+
+
+@gpu_bytes_per_row.register
+def _gpu_bytes_of_pair(kernel: Pair, X: Array) -> int:
+    return gpu_bytes_per_row(kernel.k1, X) + gpu_bytes_per_row(kernel.k2, X)
+
+
+@gpu_bytes_per_row.register
+def _gpu_bytes_of_mapped(kernel: Mapped, X: Array) -> int:
+    return gpu_bytes_per_row(kernel._inner(), kernel._mapped(X[:1]))
+
+
+@gpu_bytes_per_row.register
+def _gpu_bytes_of_radial(kernel: Radial, X: Array) -> int:
+    """Count the row itself, and for each side of the product a centred copy with its squared length."""
+    return 0 if kernel._kind() == radial.SQUARED_DISTANCE else 3 * X[0].nbytes + 2 * X.itemsize

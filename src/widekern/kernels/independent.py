@@ -15,12 +15,15 @@ from widekern.kernels.rows import flat
 
 
 def stacked(X: Array, count: int) -> Array:
-    """X once for each latent function, with that function's number in a last column."""
+    """Return X once for each latent function, with that function's number in a last column."""
     return np.column_stack([np.tile(flat(X), (count, 1)), np.arange(count).repeat(len(X))])
 
 
 class Independent(BuiltIn):
-    """Each function has its own kernel from a list, or all share one. Hyperparameters are named accordingly."""
+    """Latent functions that have a kernel each from a list, or share one.
+
+    The hyperparameters of a list begin with the function's number; those of a shared kernel keep their names.
+    """
 
     def __init__(self, parts: Kernel | Sequence[Kernel]) -> None:
         self.parts = parts
@@ -38,7 +41,7 @@ class Independent(BuiltIn):
         return Independent(subkernels[""] if "" in subkernels else list(subkernels.values()))
 
     def _latents(self, *sets: Array) -> Iterator[tuple[str, Kernel, list[Array]]]:
-        """For each function that all the sets use: its prefix, its kernel, and which rows of each are its own."""
+        """Yield the prefix and the kernel of each function that all the sets use, and its rows in each set."""
         children = self.named_subkernels()
         for number in np.unique(sets[0][:, -1]):
             name = "" if "" in children else str(int(number))

@@ -1,5 +1,7 @@
 """A layer whose activation is learned from data."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,10 +22,23 @@ _MOST_TERMS = 64
 
 
 class Hermite(BuiltIn):
-    """sum_k coefficients[k] r^k, where r is the correlation of two inputs under x.y / d + bias_variance.
+    """A layer with a learned activation: sum_k coefficients[k] r^k, where r is the correlation of two inputs.
 
     On inputs of unit variance every activation's dual has this form, with coefficients that are not negative. A
     Gaussian process fits them like any hyperparameter, and `activation` gives the function that they imply.
+
+    Parameters
+    ----------
+    coefficients : array-like of shape (n_terms,), default=(0.125,) * 8
+        Up to 64 numbers of at least 0, for the powers 0, 1, 2 and so on.
+    bias_variance : float, default=0.0
+        The correlation r is that under the covariance x.y / d + bias_variance.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.Hermite([0.5, 0.0, 2.0])([[1.0, 0.0]], [[0.0, 1.0], [3.0, 0.0]])
+    array([[0.5, 2.5]])
     """
 
     hyperparameters = ("coefficients", "bias_variance")
@@ -40,7 +55,20 @@ class Hermite(BuiltIn):
         check_positive("bias_variance", self.bias_variance, zero=True)
 
     def activation(self, z: ArrayLike, signs: ArrayLike = 1.0) -> Array:
-        """sum_k signs[k] sqrt(coefficients[k] / k!) He_k(z). The kernel is the same for any choice of the signs."""
+        """Evaluate an activation that has this kernel: sum_k signs[k] sqrt(coefficients[k] / k!) He_k(z).
+
+        Parameters
+        ----------
+        z : array-like
+            The pre-activations.
+        signs : float or array-like of shape (n_terms,), default=1.0
+            The sign of each term, 1 or -1. The kernel is the same for any choice.
+
+        Returns
+        -------
+        ndarray with the shape of z
+            The activation's values.
+        """
         self.validate_arguments()
         values = np.asarray(self.coefficients, float)
         if np.shape(signs) not in ((), values.shape) or np.any(np.abs(signs) != 1):
@@ -52,7 +80,7 @@ class Hermite(BuiltIn):
         )
 
     def _directions(self, X: Array) -> tuple[Array, Array]:
-        """Unit vectors whose last entry stands for the bias, and the lengths that they were divided by."""
+        """Return unit vectors whose last entry stands for the bias, and the lengths that they were divided by."""
         lifted = np.column_stack([flat(X), np.full(len(X), (self.bias_variance * X[0].size) ** 0.5)])
         lengths = np.sqrt(squared_norms(lifted))
         lifted[lengths == 0, -1] = 1  # rows of zero variance are parallel to each other, and orthogonal to the rest
@@ -70,8 +98,10 @@ class Hermite(BuiltIn):
         return np.full(len(X), np.sum(self.coefficients, dtype=np.float64))
 
     def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
-        (U, x_lengths), (V, y_lengths) = self._directions(X), self._directions(Y)
-        r, term, by_coefficients = U @ V.T, weights.copy(), []
+        U, x_lengths = self._directions(X)
+        V, y_lengths = self._directions(Y)
+        r = U @ V.T
+        term, by_coefficients = weights.copy(), []
         for _ in self.coefficients:
             by_coefficients.append(term.sum())
             term *= r
@@ -79,13 +109,16 @@ class Hermite(BuiltIn):
         along = slopes * r
         by_x = (slopes @ V - along.sum(axis=1)[:, None] * U) / x_lengths
         by_y = (slopes.T @ U - along.sum(axis=0)[:, None] * V) / y_lengths
-        p, q = 1 / x_lengths[:, 0], 1 / y_lengths[:, 0]
-        by_bias = X[0].size * (p @ slopes @ q - (p**2 @ along.sum(axis=1) + along.sum(axis=0) @ q**2) / 2)
+        # The bias raises each inner product, and also the two lengths by which that is divided.
+        x_inverse, y_inverse = 1 / x_lengths[:, 0], 1 / y_lengths[:, 0]
+        through_lengths = x_inverse**2 @ along.sum(axis=1) + along.sum(axis=0) @ y_inverse**2
+        by_bias = X[0].size * (x_inverse @ slopes @ y_inverse - through_lengths / 2)
         parameters = {"coefficients": np.array(by_coefficients), "bias_variance": by_bias}
         return Gradient(parameters, by_x[:, :-1].reshape(X.shape), by_y[:, :-1].reshape(Y.shape))
 
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        count, size = len(self.coefficients), squared_norms(flat(X)).mean() / X[0].size
+        count = len(self.coefficients)
+        size = squared_norms(flat(X)).mean() / X[0].size
         return {
             "coefficients": Guess(np.full(count, (variance or 1.0) / count), 3.0),
             "bias_variance": Guess(self.bias_variance * (size or 1.0)),

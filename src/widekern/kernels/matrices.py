@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def kernel_matrix(kernel: Kernel, X: ArrayLike, Y: ArrayLike | None, resources: Resources) -> Array:
     """Compute the Gram matrix of X, or the kernel between X and Y, with the given resources."""
-    rows, columns, edge = planned(kernel, X, Y, resources.budget)
+    rows, columns, edge = planned(kernel, X, Y, resources.host_budget)
     matrix = resources.matrix(kernel, rows, None if Y is None else columns, edge)
     if Y is None:
         inspect_gram(kernel, rows, matrix)

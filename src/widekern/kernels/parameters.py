@@ -24,7 +24,7 @@ _NAMED_RANGES = {"positive": POSITIVE, "signed": SIGNED}
 class Guess(NamedTuple):
     """The default prior of one hyperparameter, which is also where a search for it starts.
 
-    Attributes
+    Parameters
     ----------
     centre : float or ndarray
         The prior's median.

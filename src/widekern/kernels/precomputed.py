@@ -10,11 +10,12 @@ from widekern.kernels.base import BuiltIn
 
 
 def indices(n: int) -> Array:
-    """The inputs that stand for the rows of a precomputed matrix."""
+    """Return the inputs that stand for the rows of a precomputed matrix."""
     return np.arange(n, dtype=np.float64)[:, None]
 
 
 def check_symmetric(name: str, matrix: Array) -> None:
+    """Refuse a matrix that is not square, or differs from its transpose by more than float32's rounding."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"{name} must be a square matrix, but its shape is {matrix.shape}")
     scale = np.sqrt(np.abs(np.diagonal(matrix)))
@@ -26,7 +27,7 @@ def check_symmetric(name: str, matrix: Array) -> None:
 
 
 class Precomputed(BuiltIn):
-    """k(i, j) = matrix[i, j], on the inputs that `indices` gives."""
+    """The kernel k(i, j) = matrix[i, j] for a matrix in memory, on the inputs that `indices` gives."""
 
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
@@ -41,7 +42,7 @@ class Precomputed(BuiltIn):
 
 
 class Stored(BuiltIn):
-    """The same, for a matrix in a tile cache."""
+    """The kernel k(i, j) = matrix[i, j] for a matrix in a tile cache, on the inputs that `indices` gives."""
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry

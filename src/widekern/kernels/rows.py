@@ -1,6 +1,6 @@
 """Checking and reshaping the examples that a kernel is given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,3 +45,13 @@ def feature_variances(X: Array) -> Array:
 def flat(X: Array) -> Array:
     """Return each example as one vector."""
     return X.reshape(len(X), X[0].size)
+
+
+def column_positions(columns: int | Sequence[int], X: Array | None = None) -> Array:
+    """Return one position or a list of them as an array. Given X, each must be one of its features."""
+    positions = np.atleast_1d(columns)
+    if positions.dtype.kind not in "iu" or positions.ndim > 1 or not positions.size:
+        raise InputError(f"columns must be a position or a list of positions, counted from 0; got {columns!r}")
+    if X is not None and not -X[0].size <= positions.min() <= positions.max() < X[0].size:
+        raise InputError(f"the kernel asks for columns {columns!r}, but the inputs have {X[0].size} features")
+    return positions

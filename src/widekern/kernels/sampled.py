@@ -4,12 +4,13 @@ Each is a closed-form kernel of a fixed vector of random features. So it is posi
 every tile.
 """
 
+from __future__ import annotations
+
 import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute.dense import squared_norms
 from widekern.gram import memory, tiles
+from widekern.gram.identity import Fingerprinted
 from widekern.kernels import spectra
 from widekern.kernels.base import BuiltIn, Kernel, check_kernel
 from widekern.kernels.classic import Polynomial
@@ -29,18 +31,21 @@ from widekern.kernels.rows import as_rows, flat
 from widekern.layers.activations import BY_NAME
 
 _BATCHES = 64
+_PROBED_DRAWS = 32  # by which a user's function is told from its former self
 _FEWEST_EFFECTIVE = 30
 _NUMBERS_AT_A_TIME = 2**18
 
 
 class Sampled(BuiltIn):
+    """A closed-form kernel, by default a single infinite layer, of features that are drawn once."""
+
     activation: str
     n_samples: int
     random_state: int
 
     @abstractmethod
     def _sample(self, X: Array) -> Array:
-        """Features indexed [row, sample, part], whose inner products, summed over samples, estimate the first layer."""
+        """Return features indexed [row, sample, part], whose inner products estimate the first layer's kernel."""
 
     def _outer(self) -> Kernel:
         return Stochastic(self.activation, depth=1)
@@ -68,26 +73,55 @@ class _Averaged(Sampled):
     """A sampled kernel whose samples are independent, so that their scatter gives its error."""
 
     def standard_error(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
-        """The Monte Carlo standard error of each entry, by the jackknife over 64 groups of samples."""
+        """Estimate the Monte Carlo error of each entry, by the jackknife over 64 groups of samples.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            Examples along the first axis.
+        Y : array-like of shape (m, ...) or None, default=None
+            Other examples of the same shape. None stands for X.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+            The standard errors.
+        """
         rows, columns, _ = planned(self, finite_array("X", X), Y, None, results=4)
-        fx, fy, outer = self._features(rows), self._features(columns), self._outer()
+        outer = self._outer()
+        row_features, column_features = self._features(rows), self._features(columns)
         groups = np.array_split(np.arange(self.n_samples), min(_BATCHES, self.n_samples))
-        whole, total, squares = kernel_tile(outer, flat(fx), flat(fy), np.float64), 0.0, 0.0
+        whole = kernel_tile(outer, flat(row_features), flat(column_features))
+        total, squares = np.zeros_like(whole), np.zeros_like(whole)
         for group in groups:
             rescale = math.sqrt(self.n_samples / (self.n_samples - len(group)))
-            parts = (rescale * flat(np.delete(features, group, axis=1).copy()) for features in (fx, fy))
-            change: Any = kernel_tile(outer, next(parts), next(parts), np.float64) - whole
-            total, squares = total + change, squares + change**2
+            other_rows = rescale * flat(np.delete(row_features, group, axis=1))
+            other_columns = rescale * flat(np.delete(column_features, group, axis=1))
+            change = kernel_tile(outer, other_rows, other_columns) - whole
+            total += change
+            squares += change**2
         return np.sqrt(np.maximum(squares - total**2 / len(groups), 0) * (1 - 1 / len(groups)))
 
     def effective_sample_size(self, X: ArrayLike) -> Array:
-        """For each row, how many equal samples would be worth as much as those behind its own variance."""
+        """Count how many equally weighted samples would be worth as much as those behind each row's variance.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            Examples along the first axis.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Numbers from 1 to `n_samples`. A small one means that a few samples decide that row's entries.
+        """
         rows = as_rows("X", X).astype(np.float64)
         checked_diag(self, rows)
         return _effective(np.sum(self._features(rows) ** 2, axis=2))
 
 
 def _effective(weights: Array) -> Array:
+    """Return the effective sample size of weights that lie along the last axis."""
     top = weights.max(axis=-1, keepdims=True)
     relative = np.divide(weights, top, out=np.ones_like(weights), where=top > 0)
     return relative.sum(axis=-1) ** 2 / np.sum(relative**2, axis=-1)
@@ -101,12 +135,30 @@ class Bochner(_Averaged):
 
     Parameters
     ----------
-    covariance : "ornstein-uhlenbeck", exp(-|w1 - w2|_1 / length_scale); "squared-exponential"; "matern", of
-        smoothness `nu`; or a function sampler(random_state, n, d) that draws n frequencies from your own
-        covariance's spectral measure. They are divided by `length_scale`.
-    activation : "relu", "step" or "erf".
-    n_samples, random_state : the error falls as n_samples^-1/2. The seed must be a whole number.
-    factorised : whether your sampler's coordinates are independent. If not, it works only in low dimension.
+    covariance : str or callable, default="ornstein-uhlenbeck"
+        The default is exp(-|w1 - w2|_1 / length_scale); the others are "squared-exponential" and "matern". A function
+        sampler(random_state, n, d) draws n frequencies from your own covariance's spectral measure.
+    activation : {"relu", "step", "erf"}, default="relu"
+        The activation f.
+    length_scale : float, default=1.0
+        The distance between weight vectors over which C falls. Your own sampler's frequencies are divided by it.
+    n_samples : int, default=4096
+        The number of samples. The error falls as its square root grows.
+    random_state : int, default=0
+        The seed. It must be a whole number, so that every tile has the same samples.
+    nu : float, default=1.5
+        The smoothness of the Matern covariance.
+    factorised : bool, default=False
+        Whether your sampler's coordinates are independent. If they are not, it works only in low dimension.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> X = [[1.0, 0.0], [0.6, 0.8]]
+    >>> sampled = kernels.Bochner("squared-exponential", length_scale=0.5)
+    >>> error = abs(sampled(X) - kernels.Stochastic(alpha=4.0)(X))
+    >>> bool((error < 3 * sampled.standard_error(X)).all())
+    True
     """
 
     hyperparameters = ("length_scale",)
@@ -138,14 +190,17 @@ class Bochner(_Averaged):
         check_positive("nu", self.nu)
 
     def _frequencies(self, d: int) -> tuple[Array, Array]:
+        assert callable(self.covariance)
+        first, second = (self.covariance(np.random.RandomState(0), _PROBED_DRAWS, d) for _ in range(2))
+        # A sampler that ignores its seed cannot be recognised by its draws, but must still give all tiles the same.
+        sampler = Fingerprinted(self.covariance, first if np.array_equal(first, second) else ())
         return spectra.frequencies(
-            self.covariance, self.factorised, float(self.length_scale), d, self.n_samples, self.random_state
+            sampler, self.factorised, float(self.length_scale), d, self.n_samples, self.random_state
         )
 
     def unchecked_diag(self, X: Array) -> Array:
-        if callable(self.covariance) and (size := _effective(self._frequencies(X[0].size)[1])) < min(
-            _FEWEST_EFFECTIVE, self.n_samples / 2
-        ):
+        size = _effective(self._frequencies(X[0].size)[1]) if callable(self.covariance) else self.n_samples
+        if size < min(_FEWEST_EFFECTIVE, self.n_samples / 2):
             warnings.warn(
                 f"the {self.n_samples} spectral samples are worth only {size:.1f}, so this kernel is mostly noise. "
                 "Raise length_scale, or pass factorised=True if the sampler's coordinates are independent.",
@@ -171,7 +226,24 @@ class Bochner(_Averaged):
 class RandomLayer(_Averaged):
     """The single-layer kernel E f(w.x) f(w.y), for independent weights of unit variance that need not be Gaussian.
 
-    `distribution` is "laplace", "logistic", "uniform" or "normal". The others are as for `Bochner`.
+    Parameters
+    ----------
+    distribution : {"laplace", "logistic", "uniform", "normal"}, default="laplace"
+        The distribution of each weight.
+    activation : {"relu", "step", "erf"}, default="relu"
+        The activation f.
+    n_samples : int, default=4096
+        The number of samples. The error falls as its square root grows.
+    random_state : int, default=0
+        The seed. It must be a whole number, so that every tile has the same samples.
+
+    Examples
+    --------
+    A ReLU keeps half of the variance under any symmetric distribution.
+
+    >>> from widekern import kernels
+    >>> kernels.RandomLayer("uniform")([[1.0, 0.0]]).round(1)
+    array([[0.5]])
     """
 
     def __init__(
@@ -198,9 +270,25 @@ class RandomLayer(_Averaged):
 class MonteCarlo(Sampled):
     """The two-layer stochastic kernel for any covariance C, by the double sum of Theorem 1 (Hazan and Jaakkola 2015).
 
-    `covariance` is a kernel, or a function of two sets of weight vectors that returns their matrix. Unlike
-    `Bochner` it uses C as given, and works only in low dimension, where random weights come close to each other.
-    Setting it up costs n_samples^3.
+    Unlike `Bochner` it uses C as given, and works only in low dimension, where random weights come close to each
+    other. Setting it up takes time in proportion to n_samples^3, so the parameters of C are never fitted.
+
+    Parameters
+    ----------
+    covariance : Kernel or callable
+        A kernel, or a function of two sets of weight vectors that returns their matrix.
+    activation : {"relu", "step", "erf"}, default="relu"
+        The activation f.
+    n_samples : int, default=2048
+        The number of samples. The error falls as its square root grows.
+    random_state : int, default=0
+        The seed. It must be a whole number, so that every tile has the same samples.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.MonteCarlo(kernels.RBF(), n_samples=256)([[1.0, 0.0], [0.0, 1.0]]).shape
+    (2, 2)
     """
 
     def __init__(
@@ -225,17 +313,23 @@ class MonteCarlo(Sampled):
         return {}  # the covariance's own parameters would cost a factorisation for each step of a fit
 
     def _sample(self, X: Array) -> Array:
-        settings = repr(self.covariance.get_params()) if isinstance(self.covariance, Kernel) else ""
-        weights, root = _covariance_root(self.covariance, settings, X.shape[1], self.n_samples, self.random_state)
+        weights = spectra.weights("normal", X.shape[1], self.n_samples, self.random_state)
+        probed = weights.T[:_PROBED_DRAWS]
+        covariance = Fingerprinted(self.covariance, _covariances(self.covariance, probed))
+        root = _covariance_root(covariance, X.shape[1], self.n_samples, self.random_state)
         return (BY_NAME[self.activation](X @ weights) @ root)[..., None]
 
 
+def _covariances(covariance: Callable[[Array, Array], Array], weights: Array) -> Array:
+    """Return the matrix C between these weight vectors. The user's function gets copies, as it might change them."""
+    return finite_array("the covariance", covariance(weights.copy(), weights.copy()))
+
+
 @lru_cache(2)
-def _covariance_root(covariance: Any, settings: str, d: int, n_samples: int, seed: int) -> tuple[Array, Array]:
-    """The weights, and R with R R' = C / n_samples^2. `settings` tells a kernel from its former self in the cache."""
+def _covariance_root(covariance: Fingerprinted, d: int, n_samples: int, seed: int) -> Array:
+    """Return R with R R' = C / n_samples^2, where C is the covariance between the sampled weights."""
     memory.require(40 * n_samples**2, memory.budget(None), "the covariance of the samples", "lower n_samples")
-    weights = spectra.weights("normal", d, n_samples, seed)
-    matrix = finite_array("the covariance", covariance(weights.T.copy(), weights.T.copy()))
+    matrix = _covariances(covariance.function, spectra.weights("normal", d, n_samples, seed).T)
     if matrix.shape != (n_samples, n_samples):
         raise InputError(f"the covariance must return the shape {(n_samples,) * 2}, but returned {matrix.shape}")
     check_symmetric("the covariance", matrix)
@@ -250,4 +344,4 @@ def _covariance_root(covariance: Any, settings: str, d: int, n_samples: int, see
             stacklevel=2,
         )
     counted = values > 1e-14 * values[-1]
-    return weights, vectors[:, counted] * np.sqrt(values[counted]) / n_samples
+    return vectors[:, counted] * np.sqrt(values[counted]) / n_samples

@@ -10,6 +10,7 @@ from scipy import special
 from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.gram.identity import Fingerprinted
 
 COVARIANCES = ("ornstein-uhlenbeck", "squared-exponential", "matern")
 Sampler = Callable[[np.random.RandomState, int, int], Array]
@@ -28,20 +29,23 @@ class Mixture(NamedTuple):
 
 
 def _tilted(log_density: Array, uniforms: Array) -> Array:
-    """Positive numbers at these quantiles of a density of their logarithm, given on the grid."""
+    """Return positive numbers at these quantiles of a density of their logarithm, given on the grid."""
     mass = np.cumsum(np.exp(log_density - log_density.max()))
     return np.exp(np.interp(uniforms * mass[-1], mass, _LOG_GRID + (_LOG_GRID[1] - _LOG_GRID[0]) / 2))
 
 
 @lru_cache(_REMEMBERED)
 def mixture(covariance: str, length_scale: float, nu: float, d: int, n_samples: int, seed: int) -> Mixture:
-    """Each built-in covariance is a mixture of squared exponentials exp(-sum_j alpha_j (w1_j - w2_j)^2 / 2).
+    """Draw the features of a built-in covariance.
 
+    Each such covariance is a mixture of squared exponentials exp(-sum_j alpha_j (w1_j - w2_j)^2 / 2).
     Under standard normal weights such a term has the mean prod_j (1 + 2 alpha_j)^(-1/2), so drawing the alphas with
     that extra weight divides the covariance by its own mean, and leaves features of finite variance.
     """
-    random, log_alpha = np.random.RandomState(seed), _LOG_GRID
-    normals, log_mean = random.standard_normal((d, n_samples)), -np.log1p(2 * np.exp(log_alpha)) / 2
+    random = np.random.RandomState(seed)
+    normals = random.standard_normal((d, n_samples))
+    log_alpha = _LOG_GRID
+    log_mean = -np.log1p(2 * np.exp(log_alpha)) / 2
     log_mixer = -log_alpha - 2 * np.log(length_scale)  # of g, where alpha = 1 / (g length_scale^2)
 
     def log_gamma(shape: float) -> Array:
@@ -58,9 +62,9 @@ def mixture(covariance: str, length_scale: float, nu: float, d: int, n_samples: 
 
 @lru_cache(_REMEMBERED)
 def frequencies(
-    sampler: Sampler, factorised: bool, length_scale: float, d: int, n_samples: int, seed: int
+    sampler: Fingerprinted, factorised: bool, length_scale: float, d: int, n_samples: int, seed: int
 ) -> tuple[Array, Array]:
-    """Frequencies v, indexed [feature, sample], and weights that make them follow p(v) exp(-|v|^2).
+    """Draw frequencies v, indexed [feature, sample], and weights that make them follow p(v) exp(-|v|^2).
 
     If p is a product over coordinates, so is that, and each coordinate is resampled by itself. Otherwise whole
     vectors are weighted, which leaves few that count once d is large.
@@ -68,7 +72,7 @@ def frequencies(
     random = np.random.RandomState(seed)
 
     def draw(count: int) -> Array:
-        values = finite_array("the spectral sampler's result", sampler(random, count, d))
+        values = finite_array("the spectral sampler's result", sampler.function(random, count, d))
         if values.shape != (count, d):
             raise InputError(f"the spectral sampler must return the shape {(count, d)}, but returned {values.shape}")
         return values / length_scale
@@ -99,5 +103,5 @@ WEIGHTS: dict[str, Callable[[np.random.RandomState, tuple[int, int]], Array]] = 
 
 @lru_cache(_REMEMBERED)
 def weights(distribution: str, d: int, n_samples: int, seed: int) -> Array:
-    """First-layer weights of unit variance, indexed [feature, sample]."""
+    """Draw first-layer weights of unit variance, indexed [feature, sample]."""
     return WEIGHTS[distribution](np.random.RandomState(seed), (d, n_samples))

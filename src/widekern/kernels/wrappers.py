@@ -1,5 +1,8 @@
-"""Kernels built on another kernel: on scaled, chosen or warped inputs, or under an envelope."""
+"""Kernels built on another kernel: on inputs that are scaled, chosen, warped or wrapped around a circle."""
 
+from __future__ import annotations
+
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,18 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from widekern._checks import check_choice, check_integer, finite_array
+from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.base import BuiltIn, Kernel, check_kernel
 from widekern.kernels.classic import RBF, scales, spreads
+from widekern.kernels.collapse import networks_within
 from widekern.kernels.differences import row_differences
-from widekern.kernels.evaluation import kernel_tile
 from widekern.kernels.gradients import Gradient, Wanted, like, tile_gradient
 from widekern.kernels.nesting import nested
 from widekern.kernels.parameters import Guess, suggested_priors, with_hyperparameters
-from widekern.kernels.rows import flat
+from widekern.kernels.rows import column_positions, feature_variances, flat
 
+_FAR_FROM_ORIGIN = 4.0  # the distance of the rows' mean, in units of their spread
+# Each named warp, and its derivative.
 _WARPS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
     "log": (np.log, lambda x: 1 / x),
     "log1p": (np.log1p, lambda x: 1 / (1 + x)),
@@ -29,7 +34,7 @@ _WARPS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
 
 
 class Mapped(BuiltIn):
-    """inner(map(x), map(y))."""
+    """An inner kernel that is applied to mapped inputs: k(x, y) = inner(map(x), map(y))."""
 
     kernel: Kernel
     _prefix = "kernel"
@@ -37,11 +42,11 @@ class Mapped(BuiltIn):
 
     @abstractmethod
     def _map(self, X: Array) -> Array:
-        """The inner kernel's inputs. It refuses rows that it cannot map."""
+        """Return the inner kernel's inputs, or refuse rows that cannot be mapped."""
 
     @abstractmethod
     def _pull_back(self, X: Array, by_mapped: Array) -> tuple[dict[str, Any], Array]:
-        """Derivatives by this kernel's own hyperparameters and by X, given those by map(X)."""
+        """Return the derivatives by this kernel's own hyperparameters and by X, given those by the mapped rows."""
 
     def _inner(self) -> Kernel:
         return self.kernel
@@ -68,7 +73,8 @@ class Mapped(BuiltIn):
         inner = tile_gradient(self._inner(), self._mapped(X), self._mapped(Y), weights, wanted.within(self._prefix))
         gradient = Gradient(nested(self._prefix, inner.parameters))
         if wanted.inputs:
-            (from_x, gradient.x), (from_y, gradient.y) = self._pull_back(X, inner.x), self._pull_back(Y, inner.y)
+            from_x, gradient.x = self._pull_back(X, inner.x)
+            from_y, gradient.y = self._pull_back(Y, inner.y)
             gradient.add(from_x)
             gradient.add(from_y)
         return gradient
@@ -78,7 +84,23 @@ class Mapped(BuiltIn):
 
 
 class Scaled(Mapped):
-    """kernel(x / length_scale, y / length_scale). `length_scale` is a number, or one per feature."""
+    """A kernel on divided inputs, kernel(x / length_scale, y / length_scale). This gives any kernel a scale to fit.
+
+    It does not move the origin. Networks and polynomials depend on that, so centre inputs such as calendar years first.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel that gets the divided inputs.
+    length_scale : float or array-like of shape (n_features,), default=1.0
+        A positive scale that all features share, or one for each.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.Scaled(kernels.Polynomial(1, 0.0), [1.0, 10.0])([[1.0, 20.0]])
+    array([[5.]])
+    """
 
     hyperparameters = ("length_scale",)
 
@@ -100,12 +122,43 @@ class Scaled(Mapped):
 
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         centre = spreads(X, self.length_scale)
-        inner = suggested_priors(self.kernel, with_hyperparameters(self, {"length_scale": centre})._mapped(X), variance)
+        scaled = with_hyperparameters(self, {"length_scale": centre})._mapped(X)
+        for network, rows in networks_within(self.kernel, scaled):
+            _warn_if_off_centre(network, rows)
+        inner = suggested_priors(self.kernel, scaled, variance)
         return {"length_scale": Guess(centre, is_length=True, inputs=flat(X)), **nested(self._prefix, inner)}
 
 
+def _warn_if_off_centre(network: Kernel, X: Array) -> None:
+    """Warn if the rows lie so far from the origin that a network sees them all in nearly one direction."""
+    offset = np.linalg.norm(X.mean(axis=0, dtype=np.float64))
+    spread = np.sqrt(feature_variances(X).sum())
+    if offset > _FAR_FROM_ORIGIN * spread > 0:
+        warnings.warn(
+            f"the inputs' mean is {offset / spread:.0f} times their spread away from 0, so {type(network).__name__} "
+            "can hardly tell them apart. Scaled divides the inputs but does not centre them: subtract each feature's "
+            "mean first, or fit sklearn.pipeline.make_pipeline(StandardScaler(), model).",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
 class Columns(Mapped):
-    """A kernel on some of the features: `columns` is a position, or a list of them."""
+    """A kernel on some of the features. Sums of these make additive models.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel that gets the chosen features.
+    columns : int or list of int
+        Their positions, counted from 0. An image's pixels are counted as if it were flattened.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.Columns(kernels.RBF(), 0)([[1.0, 5.0]], [[1.0, -7.0]])
+    array([[1.]])
+    """
 
     def __init__(self, kernel: Kernel, columns: int | Sequence[int]) -> None:
         self.kernel = kernel
@@ -114,31 +167,36 @@ class Columns(Mapped):
 
     def validate_arguments(self) -> None:
         super().validate_arguments()
-        _positions(self.columns)
+        column_positions(self.columns)
 
     def _map(self, X: Array) -> Array:
-        return flat(X)[:, _positions(self.columns, X)]
+        return flat(X)[:, column_positions(self.columns, X)]
 
     def _pull_back(self, X: Array, by_mapped: Array) -> tuple[dict[str, Any], Array]:
         by_x = np.zeros_like(flat(X))
-        np.add.at(by_x.T, _positions(self.columns), by_mapped.T)
+        np.add.at(by_x.T, column_positions(self.columns), by_mapped.T)
         return {}, by_x.reshape(X.shape)
 
 
-def _positions(columns: int | Sequence[int], X: Array | None = None) -> Array:
-    positions = np.atleast_1d(columns)
-    if positions.dtype.kind not in "iu" or positions.ndim > 1 or not positions.size:
-        raise InputError(f"columns must be a position or a list of positions, counted from 0; got {columns!r}")
-    if X is not None and not -X[0].size <= positions.min() <= positions.max() < X[0].size:
-        raise InputError(f"the kernel asks for columns {columns!r}, but the inputs have {X[0].size} features")
-    return positions
-
-
 class Warped(Mapped):
-    """A kernel on warped inputs.
+    """A kernel on inputs that have passed through a function, such as the logarithm.
 
-    `warp` is "log", "log1p", "logit", "sqrt", or a function of each number. It applies to `columns`, by default
-    all of them; the others pass through.
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel that gets the warped inputs.
+    warp : {"log", "log1p", "logit", "sqrt"} or callable, default="log"
+        The function. Your own takes an array, and acts on each number in it.
+    columns : int, list of int or None, default=None
+        The features to warp, by default all of them. The others pass through unchanged.
+
+    Examples
+    --------
+    Under the logarithm, equal ratios are equal distances.
+
+    >>> from widekern import kernels
+    >>> kernels.Warped(kernels.RBF(), "log")([[10.0]], [[5.0], [20.0]]).round(3)
+    array([[0.786, 0.786]])
     """
 
     def __init__(
@@ -155,29 +213,47 @@ class Warped(Mapped):
             check_choice("warp, unless it is a function,", self.warp, _WARPS)
 
     def _chosen(self, X: Array) -> Array | slice:
-        return slice(None) if self.columns is None else np.unique(_positions(self.columns, X) % X[0].size)
+        return slice(None) if self.columns is None else np.unique(column_positions(self.columns, X) % X[0].size)
 
     def _map(self, X: Array) -> Array:
         out, chosen = flat(X).copy(), self._chosen(X)
-        with np.errstate(all="ignore"):
-            out[:, chosen] = (_WARPS[self.warp][0] if isinstance(self.warp, str) else self.warp)(out[:, chosen])
-        if not np.isfinite(out).all():
-            raise InputError(f"the warp {self.warp!r} is not finite at the input {flat(X)[~np.isfinite(out)][0]:g}")
+        out[:, chosen] = self._warped(out[:, chosen])
         return out.reshape(X.shape)
+
+    def _warped(self, values: Array) -> Array:
+        function = _WARPS[self.warp][0] if isinstance(self.warp, str) else self.warp
+        warped = np.empty_like(values)
+        with np.errstate(all="ignore"):
+            warped[...] = function(values.copy())
+        if (undefined := ~np.isfinite(warped)).any():
+            raise InputError(f"the warp {self.warp!r} is not finite at the input {values[undefined][0]:g}")
+        return warped
 
     def _pull_back(self, X: Array, by_mapped: Array) -> tuple[dict[str, Any], Array]:
         by_x, chosen = flat(by_mapped).copy(), self._chosen(X)
-        values = flat(X)[:, chosen]
         if isinstance(self.warp, str):
-            by_x[:, chosen] *= _WARPS[self.warp][1](values)
+            by_x[:, chosen] *= _WARPS[self.warp][1](flat(X)[:, chosen])
         else:
-            step = 1e-6 * np.where(values != 0, np.abs(values), 1)
-            by_x[:, chosen] *= (self.warp(values + step) - self.warp(values - step)) / (2 * step)
+            by_x[:, chosen] = row_differences(self._warped, flat(X)[:, chosen], by_x[:, chosen])
         return {}, by_x.reshape(X.shape)
 
 
 class Periodic(Mapped):
-    """exp(-2 sum_k sin^2(pi (x_k - y_k) / period) / length_scale^2). `period` is a number, or one per feature."""
+    """The kernel of functions that repeat, exp(-2 sum_k sin^2(pi (x_k - y_k) / period) / length_scale^2).
+
+    Parameters
+    ----------
+    period : float or array-like of shape (n_features,), default=1.0
+        The distance after which a function repeats, shared or one for each feature.
+    length_scale : float, default=1.0
+        How smooth a function is within one period. It has no units: a large one gives nearly pure sine waves.
+
+    Examples
+    --------
+    >>> from widekern import kernels
+    >>> kernels.Periodic(period=7.0)([[0.0]], [[3.5], [7.0], [14.0]]).round(3)
+    array([[0.135, 1.   , 1.   ]])
+    """
 
     hyperparameters = ("period", "length_scale")
     _prefix = ""
@@ -203,102 +279,11 @@ class Periodic(Mapped):
         return np.hstack([np.cos(phases), np.sin(phases)])
 
     def _pull_back(self, X: Array, by_mapped: Array) -> tuple[dict[str, Any], Array]:
-        (by_cos, by_sin), phases = np.hsplit(by_mapped, 2), self._phases(X)
+        by_cos, by_sin = np.hsplit(by_mapped, 2)
+        phases = self._phases(X)
         by_phases = by_sin * np.cos(phases) - by_cos * np.sin(phases)
         by_period = -(by_phases * phases).sum(axis=0) / np.asarray(self.period)
         return {"period": like(self.period, by_period)}, self._phases(by_phases).reshape(X.shape)
 
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         return {"period": Guess(self.period, 0.5, is_period=True, inputs=flat(X)), "length_scale": Guess(1.0, 1.5)}
-
-
-class Envelope(BuiltIn):
-    """e(x) kernel(x, y) e(y), with e(x) = x^a (1 - x)^b in one column, which must lie in [0, 1] unless b is 0.
-
-    A `function` of the rows, giving one number for each, replaces that envelope.
-    """
-
-    def __init__(
-        self,
-        kernel: Kernel,
-        a: float = 0.0,
-        b: float = 0.0,
-        column: int = 0,
-        function: Callable[[Array], Array] | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.a = a
-        self.b = b
-        self.column = column
-        self.function = function
-        self.validate_arguments()
-
-    @property
-    def hyperparameters(self) -> dict[str, str]:  # type: ignore[override]
-        """The exponents, unless a function has replaced them."""
-        return {} if self.function else {"a": "signed", "b": "signed"}
-
-    def subkernel_inputs(self, X: Array) -> dict[str, Array]:
-        return {"kernel": X}
-
-    def validate_arguments(self) -> None:
-        check_kernel("kernel", self.kernel)
-        check_integer("column", self.column, 0)
-        if finite_array("(a, b)", [self.a, self.b]).ndim > 1 or not (self.function is None or callable(self.function)):
-            raise InputError("an envelope takes the numbers a and b, or a function")
-
-    def _column(self, X: Array) -> Array:
-        return flat(X)[:, _positions(self.column, X)[0]].astype(np.float64)
-
-    def _envelope(self, X: Array) -> Array:
-        if self.function:
-            values = finite_array("the envelope", self.function(X))
-            if values.size != len(X):
-                raise InputError(f"the envelope gave {values.size} numbers for {len(X)} rows")
-            return values.ravel()
-        x = self._column(X)
-        with np.errstate(all="ignore"):
-            values = x**self.a * (1 - x) ** self.b
-        if (undefined := ~np.isfinite(values)).any():
-            raise InputError(f"the envelope x^{self.a:g} (1 - x)^{self.b:g} is not finite at x = {x[undefined][0]:g}")
-        return values
-
-    def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
-        self.kernel.fill_tile(X, Y, out)
-        out *= self._envelope(X)[:, None]
-        out *= self._envelope(Y)
-
-    def unchecked_diag(self, X: Array) -> Array:
-        return self.kernel.unchecked_diag(X) * self._envelope(X) ** 2
-
-    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
-        ex, ey = self._envelope(X), self._envelope(Y)
-        inner = tile_gradient(self.kernel, X, Y, weights * ex[:, None] * ey, wanted.within("kernel"))
-        gradient = Gradient(nested("kernel", inner.parameters), inner.x, inner.y)
-        weighted = weights * kernel_tile(self.kernel, X, Y, np.float64)
-        for rows, own, by_envelope, by_rows in (X, ex, weighted @ ey, gradient.x), (Y, ey, ex @ weighted, gradient.y):
-            if self.function is None:
-                x = self._column(rows)
-                low, high = np.where(x > 0, x, 1), np.where(x < 1, 1 - x, 1)
-                gradient.add({"a": by_envelope * own @ np.log(low), "b": by_envelope * own @ np.log(high)})
-                if wanted.inputs:
-                    with np.errstate(all="ignore"):  # an infinite slope at an end counts as 0, like a cusp's
-                        terms = [
-                            self.a * x ** (self.a - 1) * (1 - x) ** self.b,
-                            -self.b * x**self.a * (1 - x) ** (self.b - 1),
-                        ]
-                    flat(by_rows)[:, self.column] += by_envelope * np.nan_to_num(terms, posinf=0, neginf=0).sum(axis=0)
-            elif wanted.inputs:
-                by_rows += row_differences(lambda moved: self._envelope(moved)[:, None], rows, by_envelope[:, None])
-        return gradient
-
-    def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
-        size = float(np.mean(self._envelope(X) ** 2)) or 1.0
-        guesses = nested("kernel", suggested_priors(self.kernel, X, None if variance is None else variance / size))
-        if self.function is None:
-            x = self._column(X)
-            # An exponent must stay positive if an input lies on its zero, and cannot move if one lies beyond.
-            for name, value, room in ("a", self.a, x.min()), ("b", self.b, 1 - x.max()):
-                if room >= 0:
-                    guesses[name] = Guess(value, 1.0, positive=bool(room == 0))
-        return guesses
