@@ -105,6 +105,19 @@ def test_a_users_kernel_that_differs_on_one_row_is_another_kernel(X, tmp_path, m
             assert_near(kernel(*rows, cache=tmp_path), kernel(*rows), 1e-13)
 
 
+def test_an_attribute_that_is_no_argument_makes_another_kernel(tmp_path):
+    class Stretched(Counted):
+        def tile(self, X, Y):
+            self.calls = getattr(self, "calls", 0) + 1
+            return super().tile(X, Y) ** self.power
+
+    X, Y, kernel = np.zeros((1, 1)), np.ones((1, 1)), Stretched.reset()  # each set by itself tells nothing
+    for power, count in (1, 1), (2, 2), (1, 2), (2, 2):
+        kernel.power = power
+        assert kernel(X, Y, cache=tmp_path)[0, 0] == pytest.approx(np.exp(-power))
+        assert len(list(tmp_path.iterdir())) == count
+
+
 def test_the_cache_stays_within_a_limit_and_resumes_under_another(X, tmp_path):
     kernel, rows = kernels.RBF(), np.concatenate([X, -X])
     entry = Resources(cache=tmp_path).entry(kernel, X, None, "float64")
@@ -235,6 +248,7 @@ def test_gram_refusals(arguments, message, images, run):
     assert [path.name for path in Path().iterdir()] == ["images.npz"]
 
 
+@pytest.mark.slow
 def test_gram_survives_a_kill(rng, run):
     np.savez("images.npz", x=rng.standard_normal((500, 12, 12, 1), np.float32))
     arguments = ["gram", "images.npz", "--kernel", "myrtle5", "--out"]

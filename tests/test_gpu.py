@@ -13,7 +13,7 @@ import pytest
 import widekern as wk
 from helpers import Laplace, assert_near, built, reference
 from strict_arrays import StrictGpu
-from widekern import InputError, kernels, layers
+from widekern import InputError, MemoryLimitError, kernels, layers
 from widekern.gram import gpu
 from widekern.gram.resources import Resources
 
@@ -103,6 +103,40 @@ def test_the_solvers_give_the_same_answers(name, rng):
         return model.decision_function(X[:9])
 
     assert_near(results("cuda"), results("cpu"), 1e-5)
+
+
+def test_the_card_is_not_charged_for_the_hosts_result(device, monkeypatch, rng):
+    X = rng.standard_normal((400, 2))
+    monkeypatch.setattr(device, "budget", lambda: 200_000)
+    assert_near(Laplace()(X, device="cuda", memory_limit="1GB"), Laplace()(X), 1e-14)
+    with pytest.raises(MemoryLimitError, match="memory limit is 1 MB"):
+        Laplace()(X, device="cuda", memory_limit="1MB")
+
+
+@pytest.mark.parametrize("name", ["rbf", "stochastic", "combined", "signal"])
+def test_the_card_is_charged_for_the_inputs_and_their_factors(name, dtype, device, monkeypatch, rng):
+    def bytes_sent(n):
+        sent, put = [], type(device).put
+        monkeypatch.setattr(device, "put", lambda array: sent.append(array.nbytes) or put(device, array))
+        gpu.gpu_tiles(KERNELS[name], X[:n], X[:n])
+        return sum(sent)
+
+    X = rng.standard_normal((200, 4, 1)).astype(dtype)
+    per_row = (bytes_sent(200) - bytes_sent(100)) / 100
+    assert per_row <= gpu.gpu_bytes_per_row(KERNELS[name], X) <= 3 * per_row
+    monkeypatch.setattr(device, "budget", lambda: int(150 * per_row))
+    with pytest.raises(MemoryLimitError, match="on the GPU, which has"):
+        KERNELS[name](X, device="cuda")
+
+
+def test_kept_tiles_leave_room_for_the_inputs_in_both_precisions(device, monkeypatch, rng):
+    X, rows = rng.standard_normal((4, 500)).astype(np.float32), slice(0, 4)
+    for card, fits in (70_000, False), (80_000, True):  # the inputs take 24 kB in float32, and 48 kB in float64
+        monkeypatch.setattr(device, "budget", lambda card=card: card)
+        resources = Resources(device="cuda")
+        job = resources.job(kernels.RBF(30.0), X, None, X.dtype, 4)
+        job.keep([[(rows, rows)]], resources.budget)
+        assert job.in_memory(rows) == fits
 
 
 def test_a_singular_matrix_gets_its_jitter():

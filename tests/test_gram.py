@@ -111,3 +111,12 @@ def test_concurrent_callers_leave_blas_as_they_found_it(rng):
     assert threads.thread_count() == before
     for result in results:
         assert_near(result, kernels.NNGP()(X), 1e-14)
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("3", 3), ("5,2", 5), ("", 16), ("0", 16), ("many", 16)])
+def test_the_thread_limit_holds_where_blas_cannot_be_asked(setting, expected, monkeypatch):
+    monkeypatch.setattr(threads, "_blas", lambda: SimpleNamespace(lib_controllers=[]))
+    monkeypatch.setattr(threads, "_CORES", 16)
+    monkeypatch.delenv("VECLIB_MAXIMUM_THREADS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert threads.thread_count() == expected

@@ -1,6 +1,7 @@
 """What every kernel must satisfy, and the classic kernels against scikit-learn's."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,10 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from sklearn.base import clone
+from sklearn.decomposition import KernelPCA
 from sklearn.gaussian_process import kernels as sk
+from sklearn.kernel_approximation import Nystroem
+from sklearn.metrics.pairwise import pairwise_kernels
 
 from helpers import Laplace, assert_near
 from widekern import InputError, kernels
+from widekern.kernels.operations import warn_if_collapsed
 
 KERNELS = [
     *(kernels.Stochastic(activation, 2.0, 3, 1.5, 0.2) for activation in ("relu", "step", "erf")),
@@ -140,3 +145,48 @@ def test_a_faulty_user_kernel_is_named():
         Faulty()(np.eye(2))
     with pytest.raises(TypeError, match=r"subclass kernels\.Kernel"):
         type("Ignored", (kernels.RBF,), {"tile": Faulty.tile})
+
+
+def test_scikit_learns_kernel_methods_take_a_kernel(rng):
+    X, Y, kernel = rng.standard_normal((20, 3)), rng.standard_normal((5, 3)), 2.0 * kernels.NNGP()
+    assert_near(pairwise_kernels(X, Y, metric=kernel), kernel(X, Y), 1e-14)
+    features = Nystroem(kernel, n_components=20).fit_transform(X)
+    assert_near(features @ features.T, kernel(X), 1e-9)
+    expected = KernelPCA(2, kernel="precomputed").fit(kernel(X)).transform(kernel(Y, X))
+    assert_near(KernelPCA(2, kernel=kernel).fit(X).transform(Y), expected, 1e-9)
+
+
+class Doubled(kernels.Kernel):
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def tile(self, X, Y):
+        return 2 * self.kernel.tile(X, Y)
+
+    def diag(self, X):
+        return 2 * self.kernel.diag(X)
+
+
+WRAPPERS = {
+    "product": lambda kernel: 1.0 * kernel,
+    "sum": lambda kernel: kernels.RBF() + kernel,
+    "scaled": lambda kernel: 1.0 * kernels.Scaled(kernel, 2.0),
+    "columns": lambda kernel: kernels.Columns(kernels.Warped(kernel, np.tanh), [0, 1]),
+    "envelope": lambda kernel: kernels.Envelope(kernel, function=lambda X: X[:, 0]),
+    "a user's": Doubled,
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_constant_network_warns_through_any_wrapper(wrap, rng):
+    X, constant = rng.standard_normal((9, 3)), kernels.NNGP(200, "erf", 0.5, 1.0)
+    for use in wrap(constant), partial(warn_if_collapsed, wrap(constant)):
+        with pytest.warns(RuntimeWarning, match="numerically constant"):
+            use(X)
+    assert np.ptp(wrap(kernels.NNGP())(X)) > 0.1  # and a sound one does not warn
+
+
+def test_a_kernel_too_small_for_its_precision_is_refused():
+    with pytest.raises(InputError, match=r"underflows float32.*Use float64"):
+        (1e-60 * kernels.RBF())(np.eye(2, dtype=np.float32))
+    assert (1e-60 * kernels.RBF())(np.eye(2))[0, 0] == 1e-60

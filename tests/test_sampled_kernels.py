@@ -172,3 +172,32 @@ def test_the_implied_activation_has_this_dual(rng):
         layers.Dense(),
     ]
     assert_near(kernels.Network(network)(X), kernel(X), 1e-9)
+
+
+def test_a_changed_covariance_is_not_remembered():
+    X, scales = np.eye(2), np.array([2.0, 2.0])
+    covariance = kernels.RBF(scales)
+    kernel = kernels.MonteCarlo(covariance, n_samples=128)
+    before = kernel(X)
+    scales += 1e-9  # too little to show in a repr
+    assert not np.array_equal(kernel(X), before)
+
+    settings = {"scale": 2.0}
+    kernel = kernels.MonteCarlo(lambda V, W: kernels.RBF(settings["scale"])(V, W), n_samples=128)
+    assert_near(kernel(X), before, 1e-7)
+    settings["scale"] = 4.0
+    assert_near(kernel(X), kernels.MonteCarlo(kernels.RBF(4.0), n_samples=128)(X), 1e-7)
+
+
+def test_a_changed_sampler_is_not_remembered():
+    X, settings = np.eye(2), {"scale": 1.0}
+    kernel = kernels.Bochner(lambda random, n, d: random.standard_normal((n, d)) / settings["scale"], n_samples=256)
+    expected = kernel.set_params(length_scale=2.0)(X)
+    kernel.set_params(length_scale=1.0)(X)
+    settings["scale"] = 2.0
+    assert_near(kernel(X), expected, 1e-12)
+
+
+def test_a_sampler_that_ignores_its_seed_still_gives_one_kernel(rng):
+    kernel = kernels.Bochner(lambda random, n, d: rng.standard_normal((n, d)), n_samples=256)
+    np.testing.assert_array_equal(kernel(np.eye(2)), kernel(np.eye(2)))

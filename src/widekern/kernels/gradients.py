@@ -24,7 +24,17 @@ from widekern.kernels.parameters import (
 if TYPE_CHECKING:
     from widekern.kernels.base import Kernel
 
-__all__ = ["Gradient", "Guess", "Wanted", "contracted_gradient", "like", "nested", "tile_gradient", "within"]
+__all__ = [
+    "Gradient",
+    "Guess",
+    "Wanted",
+    "completed",
+    "contracted_gradient",
+    "like",
+    "nested",
+    "tile_gradient",
+    "within",
+]
 
 
 @dataclass
@@ -81,7 +91,11 @@ def like(value: Any, by_feature: Array) -> Any:
 
 def tile_gradient(kernel: Kernel, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
     """Differentiate sum(weights * tile) by the kernel's own formulas, and by finite differences where it has none."""
-    gradient = kernel.weighted_gradient(X, Y, weights, wanted)
+    return completed(kernel.weighted_gradient(X, Y, weights, wanted), kernel, X, Y, weights, wanted)
+
+
+def completed(gradient: Gradient, kernel: Kernel, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+    """Fill in, by finite differences, whatever is wanted but missing from a gradient of sum(weights * tile)."""
     values = hyperparameter_values(kernel)
     missing = {name: value for name, value in values.items() if name in wanted and name not in gradient.parameters}
     if missing:
