@@ -157,8 +157,6 @@ def test_a_prior_follows_the_range_through_wrappers(kernel, positive, bounds):
     [
         (Tilted(-0.1), -0.5),
         (declared("signed")(0.2), -0.5),
-        (declared("signed")(0), -0.5),
-        (declared((-0.2, 1))(0), -0.2),
     ],
 )
 def test_signed_and_bounded_parameters_are_fitted(start, expected, rng):

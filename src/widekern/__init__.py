@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from widekern._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from widekern import analysis, kernels, layers, plots
+    from widekern import analysis, kernels, layers, plots, testing
     from widekern._errors import FitWarning, InputError, MemoryLimitError
     from widekern.io.download import fetch_mnist
     from widekern.io.model_file import load, save
@@ -43,6 +43,7 @@ __all__ = [
     "load",
     "plots",
     "save",
+    "testing",
 ]
 
 # Names load on first use, so that the command line can answer --help without the numerical stack.
