@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier
@@ -36,6 +37,7 @@ FUNCTIONS = np.array([5 * GRID * (1 - GRID) ** 3, 2 * (1 - GRID) ** 5])
 MEASURED = np.einsum("dfg,fg->d", OPERATOR, FUNCTIONS) + 0.01 * random.standard_normal(24)
 SUM_RULE = np.broadcast_to(GRID / 8, (1, 2, 8))
 
+NAMES = ["a", "é"]
 TABLE = {
     "x": X[:, 0],
     "size": np.exp(5 * X[:, 1]),
@@ -121,6 +123,10 @@ def activations_network():
     return K.Network([L.Dense(2.0, 0.1), *(layer for item in activations for layer in (item, L.Dense(1.5, 0.05)))])
 
 
+def own_activation_network():
+    return K.Network([L.Dense(2.0), np.arctan, L.Dense()])
+
+
 def solver_cases(solver):
     """Return the ridge and Gaussian process models under one solver."""
     options = {"solver": solver, "n_landmarks": 10} if solver == "low-rank" else {"solver": solver}
@@ -168,10 +174,13 @@ def with_priors():
 
 
 def with_named_columns():
-    import pandas as pd
-
     steps = MinMaxScaler(), StandardScaler(), Normalizer(), wk.InputScaler(), wk.KernelRidgeRegressor(K.RBF(), 0.1)
-    return make_pipeline(*steps).fit(pd.DataFrame(X, columns=["a", "é"]), Y)
+    return make_pipeline(*steps).fit(pd.DataFrame(X, columns=NAMES), Y)
+
+
+def with_skipped_step():
+    steps = [("skipped", None), ("ridge", wk.KernelRidgeRegressor(K.RBF(), 0.1))]
+    return Pipeline(steps).fit(pd.DataFrame(X, columns=NAMES), Y)
 
 
 def with_errors():
@@ -217,8 +226,8 @@ CASES = {
         lambda: wk.KernelRidgeRegressor(OwnKernel(2.0), 0.1).fit(X, Y), code={"kernel": OwnKernel()}, determined=True
     ),
     "ridge-own-activation": Case(
-        lambda: wk.KernelRidgeRegressor(K.Network([L.Dense(2.0), np.arctan, L.Dense()]), 0.1).fit(X, Y),
-        code={"kernel": K.Network([L.Dense(2.0), np.arctan, L.Dense()])},
+        lambda: wk.KernelRidgeRegressor(own_activation_network(), 0.1).fit(X, Y),
+        code={"kernel": own_activation_network()},
         determined=True,
     ),
     "logistic": Case(lambda: wk.KernelLogisticClassifier(K.RBF(0.5), 10.0).fit(X, LABELS)),
@@ -261,6 +270,15 @@ CASES = {
     **table_cases("logistic"),
     **table_cases("passive-aggressive"),
     "table-errors": Case(with_errors, PLAIN_NEW),
+    "table-own-kernel": Case(
+        lambda: wk.TableModel("y", kernel=OwnKernel()).fit(PLAIN_TABLE), PLAIN_NEW, code={"kernel": OwnKernel()}
+    ),
+    "table-own-activation": Case(
+        lambda: wk.TableModel("y", kernel=own_activation_network()).fit(PLAIN_TABLE),
+        PLAIN_NEW,
+        code={"kernel": own_activation_network()},
+    ),
+    "pipeline-skipped-step": Case(with_skipped_step, determined=True),
     "table-log-target": Case(lambda: wk.TableModel("y", log=["y"], kernel=K.RBF()).fit(PLAIN_TABLE), PLAIN_NEW),
     "table-low-rank": Case(
         lambda: wk.TableModel("y", settings={"solver": "low-rank", "n_landmarks": 10}).fit(PLAIN_TABLE), PLAIN_NEW
@@ -291,9 +309,7 @@ def predictions(model, new):
     if isinstance(model, K.Kernel):
         return {"matrix": model(new), "diagonal": model.diag(new)}
     if isinstance(model, Pipeline):
-        import pandas as pd
-
-        return {"predict": model.predict(pd.DataFrame(new, columns=model.feature_names_in_))}
+        return {"predict": model.predict(pd.DataFrame(new, columns=NAMES))}
     methods = ["transform", "predict"]
     if is_classifier(model):
         methods += ["decision_function", "predict_proba"]

@@ -19,7 +19,7 @@ def blocks(page, language):
     return draw_pictures.blocks(page.read_text(encoding="utf-8"), language)
 
 
-@pytest.mark.filterwarnings("ignore:.*ended on its")
+@pytest.mark.filterwarnings("ignore:.*ended on its", "error::widekern.FitWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_examples(page, run):
     namespace = {}

@@ -9,6 +9,8 @@ from matplotlib import pyplot
 
 import build_gallery
 
+pytestmark = pytest.mark.filterwarnings("error::widekern.FitWarning")
+
 
 @pytest.fixture
 def run_example(monkeypatch, tmp_path):
@@ -32,7 +34,8 @@ def test_the_gallery_is_current():
     assert written == build_gallery.pages(), "run tools/build_gallery.py"
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*ended on its")
 def test_structure_function(run_example):
     result = run_example("structure_function.py")
     assert 0.5 < result["best"].chi2_per_point_ < 1.5

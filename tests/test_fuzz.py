@@ -37,6 +37,7 @@ def places(node):
         yield from places(child)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("path", sorted(DATA.glob("format-*.wk")), ids=lambda path: path.stem)
 def test_any_value_of_a_header_may_be_replaced(path, rng, run, tmp_path):

@@ -118,6 +118,33 @@ def test_own_kernels_are_passed_back(path):
         wk.load(path, kernel=kernels.Warped(kernels.Matern(), np.tanh))
 
 
+def test_scikit_learns_steps_keep_their_output_format(path):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    model = make_pipeline(StandardScaler(with_mean=False), MinMaxScaler(), wk.KernelRidgeRegressor(kernels.RBF()))
+    wk.save(model.set_output(transform="pandas").fit(frame, Y), path)
+    pd.testing.assert_frame_equal(wk.load(path)[:-1].transform(frame), model[:-1].transform(frame))
+
+
+def test_settings_may_be_any_collection(path):
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": Y**2, "y": Y})
+    for ignore in frame.columns[2:3], {"c": None}.keys(), np.array(["c"]):
+        model = wk.TableModel("y", ignore=ignore, kernel=kernels.RBF()).fit(frame)
+        wk.save(model, path)
+        assert list(wk.load(path).ignore) == ["c"]
+
+
+def test_what_would_not_load_is_not_saved(path):
+    before = path.read_bytes()
+    model = wk.KernelRidgeRegressor(Laplace()).fit(X, Y)
+    with pytest.raises(wk.InputError, match="only one kernel"):
+        wk.save(model.set_params(kernel=kernels.Warped(kernels.RBF(), np.tanh)), path)
+    model = wk.KernelRidgeRegressor(kernels.RBF()).fit(X, Y)
+    model.dual_coef_ = model.dual_coef_[:3]
+    with pytest.raises(wk.InputError, match="would not load"):
+        wk.save(model, path)
+    assert path.read_bytes() == before
+
+
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     before, model = path.read_bytes(), wk.load(path)
     with pytest.raises(wk.InputError, match="not fitted"):
@@ -154,6 +181,11 @@ def test_damage_is_refused_or_harmless(path, rng):
     ("change", "message"),
     [
         (lambda header: header.update(version=99), "upgrade widekern"),
+        (lambda header: header["model"]["object"].update(state_version=0), "no valid version"),
+        (
+            lambda header: header["model"]["object"]["params"]["dict"]["kernel"]["object"].update(state_version=9),
+            "upgrade",
+        ),
         (lambda header: header.update(model=[1]), "holds no model"),
         (lambda header: header["model"]["object"].update({"class": "Popen"}), "unknown class"),
         (lambda header: header["model"]["object"]["state"]["dict"].update(predict=1), "wrong attributes"),

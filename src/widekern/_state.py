@@ -21,7 +21,8 @@ class State:
     """The fitted state of one object, with the version of its layout."""
 
     def __init__(self, version: int, entries: Mapping[str, Any]) -> None:
-        self.version, self.entries = version, dict(entries)
+        self.version = version
+        self.entries = dict(entries)
 
     def check_version(self, newest: int) -> None:
         """Refuse a layout that is later than the newest one that the reading class knows."""

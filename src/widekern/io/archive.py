@@ -25,11 +25,13 @@ DAMAGE = (
 
 
 def read_array(archive: zipfile.ZipFile, name: str) -> Array:
-    """One `.npy` member. Its header is checked against its size before anything is allocated."""
+    """Read one `.npy` member. Its header is checked against its size before anything is allocated."""
     size = archive.getinfo(name).file_size
     with archive.open(name) as member:
-        old = np.lib.format.read_magic(member) == (1, 0)
-        shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(member)
+        if np.lib.format.read_magic(member) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(member)
         if dtype.hasobject:
             raise ValueError(f"{name} holds pickled Python objects, which are never loaded; save numbers or strings")
         if not dtype.itemsize or member.tell() + math.prod(shape) * dtype.itemsize != size:

@@ -1,5 +1,7 @@
 """Model files: a zip archive of `model.json` and NumPy arrays, described in docs/model-files.md."""
 
+from __future__ import annotations
+
 import json
 import os
 import zipfile
@@ -13,7 +15,9 @@ from widekern._errors import InputError, MemoryLimitError, MissingCodeError, New
 from widekern._types import Array
 from widekern._version import __version__
 from widekern.io.archive import DAMAGE, read_array
-from widekern.io.encoding import Decoder, encode
+from widekern.io.decoding import MALFORMED, Decoder
+from widekern.io.encoding import Encoder
+from widekern.io.own_code import OwnCode
 from widekern.kernels import Kernel
 
 FORMAT = "widekern-model"
@@ -28,32 +32,62 @@ def _check_size(size: int) -> None:
         raise InputError(f"the model file takes {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
 
 
+def _check_it_would_load(description: Any, encoder: Encoder) -> None:
+    """Rebuild a model from its description, so that its owner hears of a problem while they still have the model."""
+    decoder = Decoder(encoder.arrays.__getitem__, OwnCode(encoder.own_kernel, encoder.own_function))
+    try:
+        decoder.decode(description)
+    except MissingCodeError:
+        raise InputError(
+            "a model file can stand for only one kernel and one function of your own. Use pickle."
+        ) from None
+    except MALFORMED as error:
+        raise InputError(f"this model was not saved, because its file would not load: {error}") from error
+
+
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model, a kernel, or a `Pipeline` that ends in a model, to one file.
+    """Write a fitted model to one file, which every later release can read.
 
     The file holds arrays and plain values, and no code. It replaces an existing file only once it is complete.
+
+    Parameters
+    ----------
+    model : estimator, Kernel or Pipeline
+        A fitted widekern estimator, a kernel, or a `Pipeline` of widekern's estimators and scikit-learn's
+        `StandardScaler`, `MinMaxScaler` and `Normalizer`.
+    path : str or path-like
+        The file to write. By convention its name ends in `.wk`.
+
+    Raises
+    ------
+    InputError
+        If the model is not fitted, or holds something that a file cannot. Nothing is written then.
+
+    Examples
+    --------
+    >>> import widekern as wk
+    >>> wk.save(wk.kernels.NTK(depth=5), "kernel.wk")
+    >>> wk.load("kernel.wk").depth
+    5
     """
-    arrays: list[Array] = []
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "widekern": __version__,
-        "model": encode(model, arrays),
-    }
     if not hasattr(model, "get_params"):
         raise InputError(f"save takes a model and then a path, but the model is a {type(model).__name__}")
+    encoder = Encoder()
+    document = {"format": FORMAT, "version": VERSION, "widekern": __version__, "model": encoder.encode(model)}
     header = json.dumps(document, allow_nan=False).encode()
     if len(header) > _MAX_HEADER_BYTES:
         raise InputError(f"the model's names and labels take {len(header):,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
-    _check_size(len(header) + sum(array.nbytes + 1024 for array in arrays))
+    _check_size(len(header) + sum(array.nbytes + 1024 for array in encoder.arrays))
+    _check_it_would_load(document["model"], encoder)
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
-        for index, array in enumerate(arrays):
+        for index, array in enumerate(encoder.arrays):
             with archive.open(f"arrays/{index}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    """Return the JSON document of an archive that is a model file in a known version of the format."""
     members = archive.infolist()
     if _HEADER not in archive.namelist():
         raise ValueError(f"it has no {_HEADER}")
@@ -72,30 +106,54 @@ def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
     return document
 
 
-def load(path: str | os.PathLike[str], kernel: Kernel | None = None, mean: Callable[..., Any] | None = None) -> Any:
-    """Read what `save` wrote. No code from the file is run.
+def _read_model(archive: zipfile.ZipFile, code: OwnCode) -> Any:
+    unread = set(archive.namelist())
 
-    If the model's kernel contains your own code, pass the same kernel as `kernel`; its fitted parameters are
-    restored from the file. Likewise pass a Gaussian process's prior mean function as `mean`.
+    def read_once(index: int) -> Array:
+        """Read an array at most once, so that a small file cannot ask for much memory."""
+        name = f"arrays/{index}.npy"
+        unread.remove(name)
+        return read_array(archive, name)
+
+    model = Decoder(read_once, code).decode(_read_header(archive)["model"])
+    if not hasattr(model, "get_params"):
+        raise ValueError("it holds no model")
+    return model
+
+
+def load(path: str | os.PathLike[str], kernel: Kernel | None = None, mean: Callable[..., Any] | None = None) -> Any:
+    """Read a model that `save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+    kernel : Kernel, optional
+        If the model's kernel contains a class or function of your own, the same kernel as you gave the model. Its
+        fitted parameters are restored from the file.
+    mean : callable, optional
+        If a Gaussian process was given a function as its prior mean, that function.
+
+    Returns
+    -------
+    estimator, Kernel or Pipeline
+        The model, ready to predict.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged or comes from a later release, or if the model's own code is not passed.
     """
+    code = OwnCode(kernel, mean)
     with open(path, "rb") as file:
         _check_size(os.fstat(file.fileno()).st_size)
         try:
             with zipfile.ZipFile(file) as archive:
-                unread = set(archive.namelist())
-
-                def read_once(index: int) -> Array:  # so that a small file cannot ask for much memory
-                    unread.remove(name := f"arrays/{index}.npy")
-                    return read_array(archive, name)
-
-                decoder = Decoder(read_once, kernel, mean)
-                model = decoder.decode(_header(archive)["model"])
-                if not hasattr(model, "get_params"):
-                    raise ValueError("it holds no model")
+                model = _read_model(archive, code)
         except (MissingCodeError, NewerFormatError, MemoryLimitError):
             raise
-        except (*DAMAGE, TypeError, LookupError, AttributeError, OverflowError) as error:
+        except (*DAMAGE, *MALFORMED) as error:
             raise InputError(f"{path} is truncated, damaged, or not a widekern model: {error}") from None
-    if decoder.unused:
-        raise InputError(f"the model in {path} has no {min(decoder.unused)} of your own, so none must be passed")
+    if code.unused:
+        raise InputError(f"the model in {path} has no {min(code.unused)} of your own, so none must be passed")
     return model

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from widekern._state import State
 
 _NUMBER = int | float
 _BY_TYPE: dict[Any, str] = {
@@ -36,3 +39,26 @@ def check_types(owner: str, values: Mapping[str, Any]) -> None:
             right = all(isinstance(item, str | int | float) for item in value.values())
         if not right:
             raise ValueError(f"the {name} of its {owner} is of the wrong type")
+
+
+def _optional_names(model: Any) -> tuple[str, ...]:
+    return ("feature_names_in_", *getattr(model, "_occasional_state", ()))
+
+
+def save_state(model: Any) -> State:
+    """Return the state of a model that lists its attributes."""
+    if not all(hasattr(model, name) for name in model._state):
+        raise NotFittedError
+    return State(
+        1, {name: vars(model)[name] for name in (*model._state, *_optional_names(model)) if name in vars(model)}
+    )
+
+
+def load_state(model: Any, arguments: dict[str, Any], state: State) -> None:
+    """Set the attributes of a model that lists them."""
+    check_types(type(model).__name__, arguments | state.entries)
+    if state.entries.keys() - _optional_names(model) != set(model._state):
+        raise ValueError(f"its {type(model).__name__} has the wrong attributes")
+    vars(model).update(state.entries)
+    state.entries.clear()
+    model._check_state()

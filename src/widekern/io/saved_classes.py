@@ -1,0 +1,53 @@
+"""The classes that a model file can hold. Loading a file never builds an object of any other."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+from widekern import kernels, layers
+from widekern.io import scikit_steps
+from widekern.kernels.algebra import Product, Sum
+from widekern.models.gp.classifier import GPClassifier
+from widekern.models.gp.observations import Observations
+from widekern.models.gp.regressor import GPRegressor
+from widekern.models.logistic import KernelLogisticClassifier
+from widekern.models.passive_aggressive import PassiveAggressiveClassifier
+from widekern.models.random_features import RandomFeatures
+from widekern.models.resources import MACHINE_SETTINGS
+from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
+from widekern.models.scaling import ZCA, InputScaler
+from widekern.models.tables.columns import Column
+from widekern.models.tables.model import TableModel
+
+
+def _public_subclasses(module: Any, base: type) -> list[type]:
+    """Return the subclasses of `base` that a module exports."""
+    exported = [getattr(module, name) for name in module.__all__]
+    return [item for item in exported if inspect.isclass(item) and issubclass(item, base) and item is not base]
+
+
+KERNELS = (*_public_subclasses(kernels, kernels.Kernel), Sum, Product)
+RECORDS = (*(getattr(layers, name) for name in layers.__all__), Column, Observations)
+"""Dataclasses. Like kernels, they are wholly described by their constructor's arguments."""
+MODELS = (
+    GPClassifier,
+    GPRegressor,
+    InputScaler,
+    KernelLogisticClassifier,
+    KernelRidgeClassifier,
+    KernelRidgeRegressor,
+    PassiveAggressiveClassifier,
+    RandomFeatures,
+    TableModel,
+    ZCA,
+)
+"""Each writes and reads its own fitted state, as `widekern._state` describes."""
+
+BY_NAME: dict[str, type] = {kind.__name__: kind for kind in (*KERNELS, *RECORDS, *MODELS, *scikit_steps.CLASSES)}
+
+
+def constructor_arguments(value: Any) -> dict[str, Any]:
+    """Return the arguments that rebuild an object, without those that belong to one machine."""
+    if type(value) in RECORDS:
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+    return {name: item for name, item in value.get_params(deep=False).items() if name not in MACHINE_SETTINGS}
