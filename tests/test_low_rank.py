@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 import widekern as wk
@@ -156,7 +157,7 @@ def test_a_precomputed_kernel(rng):
 @pytest.mark.parametrize(("stored", "order"), [(np.float32, "C"), (np.uint8, "F")])
 @pytest.mark.parametrize("kind", [wk.KernelRidgeRegressor, wk.GPRegressor])
 def test_a_memory_mapped_file_is_never_loaded(kind, stored, order, rng, tmp_path, monkeypatch):
-    monkeypatch.setattr("widekern.kernels.base._NUMBERS_AT_A_TIME", 2**16)
+    monkeypatch.setattr("widekern.kernels.rows._NUMBERS_AT_A_TIME", 2**16)
     np.save(tmp_path / "X.npy", np.asarray(rng.integers(0, 9, (20_000, 200)), stored, order))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     y, kernel = X[:, :3].sum(axis=1, dtype=float), kernels.Scaled(kernels.RBF(), 50.0)
@@ -175,6 +176,31 @@ def test_an_automatic_approximation_warns(rng, monkeypatch):
     monkeypatch.setattr(registry, "EXACT_ROWS", 100)
     with pytest.warns(UserWarning, match="kernel is approximated"):
         assert not wk.KernelRidgeRegressor().fit(*data(rng, 101)[:2]).report_.exact
+
+
+def rough_field(rng, n):
+    X, waves = rng.uniform(0, 20, (n, 2)), rng.normal(size=(2, 200))
+    return X, 0.1 * np.cos(X @ waves + rng.uniform(0, 7, 200)).sum(axis=1) + 0.1 * rng.standard_normal(n)
+
+
+def test_too_few_landmarks_warn_of_what_they_miss(rng):
+    X, y = rough_field(rng, 3000)
+    with pytest.warns(wk.FitWarning, match="40 landmarks are too few"):
+        model = wk.KernelRidgeRegressor(kernels.RBF(), 0.01, n_landmarks=40).fit(X, y)
+    missed = (np.mean((y - model.predict(X)) ** 2) - 0.1**2) / y.var()
+    assert model.report_.missed_signal == pytest.approx(missed, rel=0.4)
+
+
+@pytest.mark.filterwarnings("error::widekern.FitWarning")
+def test_a_good_approximation_is_silent_even_if_it_misses_much_of_the_trace(rng):
+    X = rng.standard_normal((2000, 3))
+    y = np.sin(X[:, 0]) + 0.3 * rng.standard_normal(2000)
+    report = wk.KernelRidgeRegressor(kernels.Matern(3.0, nu=0.5), 0.1, n_landmarks=100).fit(X, y).report_
+    assert report.unexplained > 0.15
+    assert report.missed_signal == 0
+    assert wk.KernelRidgeRegressor(kernels.RBF(), 0.01, n_landmarks=500).fit(*rough_field(rng, 2000)).report_.converged
+    digits, labels = load_digits(return_X_y=True)
+    assert wk.KernelRidgeClassifier(ridge=1e-3, n_landmarks=200).fit(digits, labels).score(digits, labels) > 0.98
 
 
 def test_a_refit_forgets_the_landmarks(rng):

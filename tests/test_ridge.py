@@ -5,15 +5,17 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widekern as wk
 from helpers import Laplace, assert_near
 from widekern import kernels
+from widekern.models import ridge_choice, ridge_fit
 from widekern.solvers import leave_one_out, system
 
 SINE_X = np.linspace(0, 20, 200)[:, None]
@@ -35,8 +37,6 @@ def true_residual(model, X, y):
         wk.KernelRidgeClassifier(),
         wk.KernelRidgeRegressor(),
         wk.KernelRidgeRegressor(kernels.NNGP(), solver="iterative", ridge=1e-3, tol=1e-9, center_y=True),
-        wk.InputScaler(),
-        wk.ZCA(),
     ]
 )
 def test_scikit_learn_conventions(estimator, check):
@@ -195,8 +195,74 @@ def test_bad_input(settings, X, y, message):
         wk.KernelRidgeClassifier(**settings).fit(X, y)
 
 
-@pytest.mark.parametrize("method", ["standard", "unit", "global"])
-def test_scaled_inputs_have_the_requested_length(method, rng):
-    X = np.column_stack([rng.uniform(5, 9, (50, 3)) * [1, 1e3, 1e-3], np.full(50, 0.1)])
-    scaled = wk.InputScaler(method, norm=2.0).fit_transform(X)
-    assert np.mean(np.sum(scaled**2, axis=1)) == pytest.approx(4)
+def noisy_sine(rng, n=60):
+    X = rng.uniform(0, 10, (n, 1))
+    return X, np.sin(X[:, 0]) + 0.3 * rng.standard_normal(n)
+
+
+@pytest.mark.filterwarnings("error::widekern.FitWarning")
+def test_the_default_model_has_an_intercept(rng):
+    X, y = noisy_sine(rng)
+    near, far = (wk.KernelRidgeRegressor().fit(X, y + offset).predict(SINE_X) for offset in (0, 300))
+    assert_near(far - 300, near, 1e-9)
+
+
+@pytest.mark.filterwarnings("error::widekern.FitWarning")
+def test_a_given_kernel_has_no_intercept_and_warns_if_one_is_needed(rng):
+    (X, y), kernel = noisy_sine(rng), kernels.RBF()
+    with pytest.warns(wk.FitWarning, match="no intercept.*center_y=True"):
+        model = wk.KernelRidgeRegressor(kernel, 0.1).fit(X, y + 300)
+    assert_near(model.dual_coef_, np.linalg.solve(shifted(kernel(X), 0.1), y + 300), 1e-9)
+    assert wk.KernelRidgeRegressor(kernel, 0.1, center_y=False).fit(X, y + 300).intercept_ == 0
+    assert wk.KernelRidgeRegressor(kernel, 0.1).fit(X, y + 1).intercept_ == 0
+
+
+@pytest.mark.filterwarnings("error::widekern.FitWarning")
+def test_the_fit_is_checked_by_its_leave_one_out_residuals(rng):
+    (X, y), kernel = noisy_sine(rng), kernels.RBF()
+    model = wk.KernelRidgeRegressor(kernel).fit(X, y)
+    left_out = cross_val_predict(wk.KernelRidgeRegressor(kernel, model.ridge_), X, y, cv=60)
+    assert model.report_.loo_rmse == pytest.approx(np.sqrt(np.mean((y - left_out) ** 2)))
+    classifier = wk.KernelRidgeClassifier(kernel).fit(X, y > 0)
+    left_out = cross_val_predict(wk.KernelRidgeClassifier(kernel, classifier.ridge_), X, y > 0, cv=LeaveOneOut())
+    assert classifier.report_.loo_error == pytest.approx(np.mean(left_out != (y > 0)))
+    with pytest.warns(wk.FitWarning, match="row 17"):
+        wk.KernelRidgeRegressor().fit(X, np.where(np.arange(60) == 17, 999, y))
+    with pytest.warns(wk.FitWarning, match="misses structure"):
+        wk.KernelRidgeRegressor(kernels.Polynomial(1)).fit(SINE_X, SINE_Y + SINE_X[:, 0])
+
+
+@pytest.mark.parametrize("solver", ["iterative", "low-rank"])
+def test_detail_that_a_sample_takes_for_noise_lowers_the_ridge(solver, rng, monkeypatch):
+    monkeypatch.setattr(ridge_choice, "_SAMPLE_ROWS", 40)
+    monkeypatch.setattr(ridge_fit, "DIRECT_ROWS", 100)
+    X, new = rng.uniform(0, 30, (2, 1200, 1))
+    truth, y = (np.sin(x[:, 0] / 3) + 0.7 * np.sin(6 * x[:, 0]) for x in (new, X))
+    model = wk.KernelRidgeRegressor(kernels.Matern(3.0), solver=solver, n_landmarks=200)
+    y += 0.1 * rng.standard_normal(1200)
+    assert np.std(model.fit(X, y).predict(new) - truth) < 0.07
+    monkeypatch.setattr(ridge_fit, "lowered_ridge", lambda choice, error: choice.ridge)
+    assert np.std(model.fit(X, y).predict(new) - truth) > 0.2
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        wk.KernelRidgeRegressor(kernels.RBF()),
+        wk.KernelRidgeClassifier(kernels.RBF()),
+        wk.KernelLogisticClassifier(kernels.RBF()),
+        wk.PassiveAggressiveClassifier(kernels.RBF(0.01)),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_fitted_model_ignores_later_settings(model, rng, tmp_path):
+    X, y = noisy_sine(rng)
+    model = clone(model).fit(X, y > 0)
+    function = "decision_function" if is_classifier(model) else "predict"
+    expected = getattr(model, function)(X)
+    later = {"kernel": "precomputed", "ridge": 9.0, "C": 9.0, "dtype": "float32", "center_y": True, "average": True}
+    model.set_params(kernel__length_scale=7.0)
+    model.set_params(**{name: value for name, value in later.items() if name in model.get_params()})
+    wk.save(model, tmp_path / "model.wk")
+    for changed in model, wk.load(tmp_path / "model.wk"):
+        np.testing.assert_array_equal(getattr(changed, function)(X), expected)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +16,10 @@ from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array
 from widekern.kernels import Kernel, Matern
-from widekern.kernels.base import check_kernel, feature_variances, floats
+from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import checked_diag, warn_if_collapsed
 from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
+from widekern.kernels.rows import feature_variances, floats
 from widekern.models.resources import ResourceMixin
 from widekern.solvers.plan import DTYPES
 from widekern.solvers.problem import Problem, cross_job
@@ -80,11 +81,6 @@ def take_feature_names(state: State, n_features: int) -> dict[str, Array]:
 class KernelModel(ResourceMixin):
     """A model whose predictions are sums of a kernel over training rows."""
 
-    _state: ClassVar[tuple[str, ...]] = _ALWAYS_FITTED
-    """The fitted attributes that a model file holds."""
-    _occasional_state: ClassVar[tuple[str, ...]] = ()
-    """Those that only some fits have."""
-
     kernel: Kernel | str | None
     kernel_: Kernel | str
     X_train_: Array
@@ -116,21 +112,27 @@ class KernelModel(ResourceMixin):
 
     def _training_rows(self, X: ArrayLike, *targets: ArrayLike, **options: Any) -> Any:
         """Forget the last fit, so that a failure leaves no halves of two models. Return X checked, and y if given."""
-        for name in (*_ALWAYS_FITTED, *_SOMETIMES_FITTED, *self._state, *self._occasional_state):
+        for name in (*_ALWAYS_FITTED, *_SOMETIMES_FITTED):
             self.__dict__.pop(name, None)
         return validate_data(self, X, *targets, **_validation_options(X), **options)
 
-    def _fitting_kernel(self, rows: Array, *, keep: bool = True) -> Kernel:
-        """Return the kernel to fit with. Set `kernel_`, and set `X_train_` to its inputs, which `keep` copies."""
+    def _fitting_kernel(self, rows: Array, *, keep: bool = True, typical: Array | None = None) -> Kernel:
+        """Return the kernel to fit with. Set `kernel_`, and set `X_train_` to its inputs, which `keep` copies.
+
+        The default kernel is sized to the `typical` rows, if those are not all of them.
+        """
         if self._precomputed:
             check_symmetric("a precomputed kernel", rows)
             self.kernel_, self.X_train_ = PRECOMPUTED, indices(len(rows))
             return Precomputed(rows)
         if rows[0].size == 0:
             raise InputError(f"X has no features: its shape is {rows.shape}")
-        if self.kernel is not None:
+        if self.kernel is None:
+            kernel = self._default_kernel(rows if typical is None else typical)
+        else:
             check_kernel("kernel", self.kernel)
-        self.kernel_ = kernel = self._default_kernel(rows) if self.kernel is None else clone(self.kernel)
+            kernel = clone(self.kernel)
+        self.kernel_ = kernel
         self.X_train_ = own_copy(rows) if keep else rows
         warn_if_collapsed(kernel, rows)
         return kernel
@@ -192,10 +194,6 @@ class KernelModel(ResourceMixin):
             if name in state.entries:
                 setattr(self, name, state.take(name, kind))
         vars(self).update(take_feature_names(state, self.n_features_in_))
-
-    def _check_state(self) -> None:
-        """Refuse fitted attributes, read from a file, that do not belong together."""
-        self._check_arrays(self.kernel_, len(self.X_train_))
 
     def _check_arrays(self, kernel: object, n_coefficients: int) -> None:
         """Refuse a loaded kernel, rows, coefficients and landmarks that do not belong together."""

@@ -10,7 +10,8 @@ import numpy as np
 from widekern._types import Array
 from widekern.gram import tiles
 
-_ENTRIES_AT_A_TIME = 2**18
+_ENTRIES_AT_A_TIME = 2**15
+_CHANCE_SHARE = 0.1  # of the pairs of equal rows; columns that depend on each other coincide more often than counted
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,28 @@ def find_copies(*arrays: Array) -> Copies:
             leader[differs] = differs
     first, group = np.unique(leader, return_inverse=True)
     return Copies(first, group)
+
+
+def are_coincidences(copies: Copies, counts: Array, *arrays: Array) -> bool:
+    """Tell whether equal rows are separate observations, as they often are when every column has only a few values.
+
+    It compares the number of pairs of equal rows with the number to expect if the columns were independent. One
+    continuous column rules out chance. `counts` holds the number of observations in each group.
+    """
+    groups = np.flatnonzero(counts)
+    rows, counts = copies.first[groups], counts[groups]
+    total, squares = counts.sum(), np.sum(counts**2)
+    equal_pairs, different_pairs = squares - total, total**2 - squares
+    if equal_pairs <= 0 or different_pairs <= 0:
+        return False
+    expected_pairs = total * (total - 1)
+    for array in arrays:
+        for place in np.ndindex(array.shape[1:]):
+            by_value = np.bincount(np.unique(array[rows, *place], return_inverse=True)[1], counts)
+            expected_pairs *= (np.sum(by_value**2) - squares) / different_pairs
+            if expected_pairs < _CHANCE_SHARE * equal_pairs:
+                return False
+    return True
 
 
 def _bands(n: int, array: Array) -> list[slice]:

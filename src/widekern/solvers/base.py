@@ -87,8 +87,12 @@ class PreparedSystem(ABC):
     ----------
     solver : Solver
         The solver that prepared it.
-    problem, shift, settings
-        The arguments of `Solver.prepare`.
+    problem : Problem
+        The kernel, its inputs and the resources to use.
+    shift : float or ndarray of shape (n,)
+        What is added to the diagonal of the kernel matrix.
+    settings : Settings
+        What the model asks for.
 
     Attributes
     ----------
@@ -161,6 +165,25 @@ class PreparedSystem(ABC):
             The matrix K + diag(shift), ready to be solved.
         """
         return self.solver.prepare(self.problem, shift, self.settings)
+
+    def residuals(self, targets: Array, coefficients: Array) -> Array:
+        """Return the targets less the fitted function's values at the training rows.
+
+        A system that has a `support` must override this.
+
+        Parameters
+        ----------
+        targets : ndarray of shape (n, n_outputs)
+            The right-hand sides.
+        coefficients : ndarray of shape (n, n_outputs)
+            What `solve` returned for them.
+
+        Returns
+        -------
+        ndarray of shape (n, n_outputs)
+            targets - K @ coefficients, as accurate as the solve was.
+        """
+        return self.shift[:, None] * coefficients
 
     def measure(self, targets: Array, coefficients: Array, tol: float, iterations: int = 1) -> Report:
         """Report the true residual of a solution, by one pass over the kernel matrix in float64.

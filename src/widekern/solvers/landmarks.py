@@ -16,7 +16,7 @@ POOL = 4
 """Candidates for each landmark."""
 
 _ROUNDS, _SMALLEST_ROUND = 12, 8
-_NEGLIGIBLE = 1e-9  # share of a row's variance; a landmark that adds less would magnify rounding errors
+_NEGLIGIBLE = 1e-8  # share of a row's variance; a landmark that adds less would magnify rounding errors
 
 
 class Basis(NamedTuple):

@@ -32,11 +32,11 @@ _SAMPLE_COST = 200  # the preconditioner reads this many rows in every m, for m 
 _MARGIN = 0.9  # for the difference between the recurrence's residual and the true one
 _CHUNK_ENTRIES, _SHORTEST_CHUNK = 2**20, 128
 _MATRICES = landmarks.POOL + 5  # of landmarks x landmarks: the candidates' features, factors and their temporaries
-_VECTORS = 6  # of a number for each row and output, and as many for each row
+_VECTORS = 6  # of a number for each row and output, and twice as many for each row
 
 
 def _bytes_needed(n: int, outputs: int, count: int, factors: int) -> int:
-    return 8 * (_VECTORS * n * (outputs + 1) + (_MATRICES + factors) * count**2)
+    return 8 * (_VECTORS * n * (outputs + 2) + (_MATRICES + factors) * count**2)
 
 
 def landmark_count(wanted: int | str, n: int, outputs: int, budget: int, factors: int = 1) -> int:
@@ -210,6 +210,10 @@ class LowRankSystem(PreparedSystem):
         """Return the coefficients of the landmarks, and the report."""
         solution, report = self._model.solve(targets, self._weights, self._penalty, self._factor, tol, max_iter)
         return self._model.coefficients(solution), report
+
+    def residuals(self, targets: Array, coefficients: Array) -> Array:
+        """Return the targets less the fitted values, by one pass over the rows."""
+        return targets - self._model.fitted(self._model.basis.root.T @ coefficients)
 
     def logdet(self) -> tuple[float, float]:
         """Return the exact log determinant of the approximation, by the matrix determinant lemma."""

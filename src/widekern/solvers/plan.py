@@ -1,7 +1,6 @@
 """Choosing a precision and a block size at which the kernel matrix fits a memory budget."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -77,17 +76,3 @@ class Planner:
             if room >= 0 or edge <= SHORTEST_BLOCK:
                 return Plan(dtype, edge, room, grain)
             edge = max(round_edge(edge * 3 // 4), SHORTEST_BLOCK)
-
-
-# What follows serves the Gaussian processes until they use the registry.
-SOLVERS = ("auto", "cholesky", "iterative", "low-rank")
-
-
-def is_low_rank(solver: str, n_landmarks: int | str, n: int) -> bool:
-    from widekern.solvers.registry import choose_solver
-
-    return not choose_solver(solver, n_landmarks, n, True).exact
-
-
-def choose_plan(problem: Problem, outputs: int, ridge: float, solver: str, dtype: str) -> Any:
-    return solver, outputs, dtype

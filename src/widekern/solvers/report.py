@@ -1,5 +1,7 @@
 """How a fit ended."""
 
+from __future__ import annotations
+
 import warnings
 
 from sklearn.exceptions import ConvergenceWarning
@@ -9,7 +11,13 @@ EVERYTHING = "all results"
 
 
 class Report(Bunch):
-    """A dictionary whose entries are also attributes."""
+    """How a fit ended, as a dictionary whose entries are also attributes.
+
+    Parameters
+    ----------
+    **kwargs : str, int or float
+        The entries. Models add their own to those that are listed here.
+    """
 
     solver: str
     dtype: str
@@ -26,7 +34,13 @@ class Report(Bunch):
     """Present whenever a result is approximate: it names those results, and further entries give their errors."""
 
     def note_search(self, rows: int) -> None:
-        """Record that the hyperparameters were fitted on only this many rows."""
+        """Record that the hyperparameters were fitted on only some of the rows.
+
+        Parameters
+        ----------
+        rows : int
+            The number of those rows.
+        """
         others = self.get("approximate", "")
         named = others if others == EVERYTHING else ", ".join(filter(None, ["hyperparameters", others]))
         self.update(approximate=named, search_rows=rows)
@@ -44,8 +58,29 @@ class Report(Bunch):
     @classmethod
     def of(
         cls, solver: str, dtype: str, converged: bool, residual: float, iterations: int, jitter: float = 0.0
-    ) -> "Report":
-        """The report of a fit that used the whole kernel."""
+    ) -> Report:
+        """Make the report of a fit that used the whole kernel.
+
+        Parameters
+        ----------
+        solver : str
+            The solver's name.
+        dtype : str
+            The precision in which the kernel matrix was held.
+        converged : bool
+            Whether the residual met the tolerance.
+        residual : float
+            The true relative residual, or a learner's own measure.
+        iterations : int
+            The number of iterations or passes.
+        jitter : float, default=0.0
+            What had to be added to the diagonal, relative to its mean.
+
+        Returns
+        -------
+        Report
+            A report with these entries, in which `exact` is true.
+        """
         return cls(
             solver=solver,
             dtype=dtype,
@@ -58,7 +93,7 @@ class Report(Bunch):
 
 
 def warn_if_short(report: Report, tol: float, max_iter: int, *, adjustable: bool = True) -> None:
-    """`adjustable` says whether the model has `tol` and `max_iter` as parameters."""
+    """Warn of a solve that missed its tolerance. `adjustable` says whether the model has `tol` and `max_iter`."""
     if not report.converged:
         remedy = f"The matrix is too close to singular for {report.dtype}: regularise more"
         if adjustable:

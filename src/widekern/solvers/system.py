@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg import LinAlgError
@@ -23,7 +23,6 @@ from widekern.solvers.factor import with_jitter
 from widekern.solvers.plan import Plan, Planner, float32_ridge
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
-from widekern.solvers.report import warn_if_short as warn_if_short
 
 TIGHT_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
 """The relative residual that each precision reaches with ease."""
@@ -106,12 +105,6 @@ class TriangleSystem(PreparedSystem):
         self._prepare_method()
         return self
 
-    def set_shift(self, shift: Array | float) -> None:
-        self.with_shift(shift)
-
-    def log_determinant(self, probes: int, max_iter: int) -> tuple[float, float]:
-        return self.logdet()
-
     def logdet(self) -> tuple[float, float]:
         """Return the log determinant and its standard error. It may add jitter, so call it before `solve`."""
         with suppress(LinAlgError), track("Log determinant"):
@@ -190,10 +183,3 @@ class TriangleSystem(PreparedSystem):
 
 def _show(update: Update, error: float, tol: float, estimate: float) -> None:
     update(krylov.progress(error * estimate, tol))
-
-
-def System(problem: Problem, diagonal: Array, shift: Array | float, plan: Any) -> Any:
-    """Serve the Gaussian processes until they use the registry."""
-    from widekern.solvers.registry import get_solver
-
-    return get_solver(plan[0]).prepare(problem, shift, Settings(*plan[1:]))
