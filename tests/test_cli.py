@@ -13,6 +13,7 @@ import widekern as wk
 from helpers import assert_near, write_idx
 from widekern.cli import console
 from widekern.cli.flags import with_flags
+from widekern.solvers import solver_names
 
 DIGITS = load_digits()
 IMAGES, LABELS = DIGITS.images[:400].astype(np.uint8), DIGITS.target[:400]
@@ -40,6 +41,22 @@ def test_help_imports_no_numerical_library():
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "scipy", "numba", "sklearn"}
+
+
+def test_help_names_every_solver(run):
+    text = "".join(run("fit", "--help").split())
+    assert all(name in text for name in solver_names())
+
+
+@pytest.mark.slow
+def test_arrays_load_no_reader_of_tables(tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.arange(9.0), y=np.arange(9.0) / 2)
+    for arguments in "fit data.npz --out model.wk", "predict model.wk data.npz", "gram data.npz --kernel rbf --out K":
+        command = [sys.executable, "-X", "importtime", "-m", "widekern", *arguments.split()]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+        assert "numpy" in imported
+        assert not imported & {"duckdb", "clevercsv", "python_calamine"}
 
 
 def test_demo(run):
@@ -110,6 +127,9 @@ def test_labels_stay_text_in_a_spreadsheet(run):
         ({}, ["--kernel", "missing.toml"], "missing.toml"),
         ({}, ["--memory-limit", "1kB"], "bytes"),
         ({}, ["--ridge", "-1"], "ridge"),
+        ({}, ["--solver", "magic"], "choose from auto, cholesky"),
+        ({}, ["--solver", "Cholesky", "--n-landmarks", "9"], "--n-landmarks is for --solver low-rank, not cholesky"),
+        ({}, ["--no-header"], "--no-header is for tables"),
         ({}, ["--test", "nowhere"], "does not exist"),
         ({}, ["--out", "data.npz"], "overwrite"),
         ({}, ["--out", "no/folder.wk"], "folder does not exist"),

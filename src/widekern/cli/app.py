@@ -10,15 +10,15 @@ import typer
 import widekern
 from widekern._errors import InputError
 from widekern._progress import shown_on
-from widekern.cli import arguments as a
-from widekern.cli import console
+from widekern.cli import arguments, console
 from widekern.cli.flags import with_flags
-from widekern.cli.options import FitOptions, ResourceOptions, TableOptions, gathered
+from widekern.cli.options import LOGISTIC_SOLVERS, request_from
 
 _KERNELS = (
     "stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, bochner, myrtle5, myrtle7, myrtle10, convnet, "
     "resnet32 or conv_stochastic, with optional parameters, as in 'stochastic:alpha=5,depth=3'; or a TOML file."
 )
+_SOLVERS = f"cholesky, iterative, or low-rank, which is approximate. For logistic: {' or '.join(LOGISTIC_SOLVERS)}."
 
 app = typer.Typer(
     help="Fit infinitely wide neural networks, as kernels, to data.",
@@ -41,11 +41,11 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the options that come before a command."""
 
 
 @app.command()
-def demo(as_json: a.Json = False) -> None:
+def demo(as_json: arguments.Json = False) -> None:
     """Classify scikit-learn's bundled handwritten digits."""
     from widekern.cli.fit import run_demo
 
@@ -54,172 +54,175 @@ def demo(as_json: a.Json = False) -> None:
 
 @app.command()
 def fit(
-    data: a.Data,
-    target: a.Target = None,
+    data: arguments.Data,
+    target: arguments.Target = None,
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Test data. By default, any found in DATA.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
-    plot: a.Plot = None,
+    plot: arguments.Plot = None,
     plot_kind: Annotated[
         Literal["auto", "fit", "predicted", "calibration", "relevance", "confusion"],
-        a.choice("What to draw, for a table."),
+        arguments.choice("What to draw, for a table."),
     ] = "auto",
-    as_json: a.Json = False,
+    as_json: arguments.Json = False,
     kernel: Annotated[str | None, typer.Option(metavar="NAME_OR_FILE", help=_KERNELS)] = None,
     model: Annotated[
         Literal["auto", "gp", "ridge", "logistic", "passive-aggressive"],
-        a.choice("The learner. By default, ridge for arrays, and for a table gp where that is affordable."),
+        arguments.choice("The learner. By default, ridge for arrays, and for a table gp where that is affordable."),
     ] = "auto",
-    task: a.Task = "auto",
-    ignore: a.Ignore = None,
-    log: a.Log = None,
-    categorical: a.Categorical = None,
-    error: a.Error = None,
-    additive: a.Additive = None,
-    multiplicative: a.Multiplicative = None,
+    task: arguments.Task = "auto",
+    ignore: arguments.Ignore = None,
+    log: arguments.Log = None,
+    categorical: arguments.Categorical = None,
+    error: arguments.Error = None,
+    additive: arguments.Additive = None,
+    multiplicative: arguments.Multiplicative = None,
     holdout: Annotated[
         float, typer.Option(help="The share of a table's rows to score on, without --test. 0 skips it.")
     ] = 0.2,
-    seed: a.Seed = 0,
-    delimiter: a.Delimiter = None,
-    skip_rows: a.SkipRows = None,
-    encoding: a.Encoding = None,
-    decimal: a.Decimal = None,
-    date_format: a.DateFormat = None,
-    missing: a.Missing = None,
-    scale: a.Scale = "auto",
+    seed: arguments.Seed = 0,
+    delimiter: arguments.Delimiter = None,
+    skip_rows: arguments.SkipRows = None,
+    encoding: arguments.Encoding = None,
+    header: arguments.Header = None,
+    sheet: arguments.Sheet = None,
+    decimal: arguments.Decimal = None,
+    date_format: arguments.DateFormat = None,
+    missing: arguments.Missing = None,
+    scale: arguments.Scale = "auto",
     ridge: Annotated[
         float | None, typer.Option(help="Relative to the Gram matrix's diagonal. By default, chosen by leave-one-out.")
     ] = None,
     C: Annotated[
         float | None, typer.Option("--C", help="1 / (m lambda) for logistic; the largest step for passive-aggressive.")
     ] = None,
-    solver: Annotated[
-        Literal["auto", "cholesky", "iterative", "low-rank", "coordinate-ascent", "exponentiated-gradient"],
-        a.choice("low-rank is approximate. The last two are for logistic."),
-    ] = "auto",
+    solver: Annotated[str, typer.Option(metavar="NAME", help=_SOLVERS)] = "auto",
     n_landmarks: Annotated[int | None, typer.Option(metavar="N", help="The low-rank solver's rank.")] = None,
     tol: Annotated[float | None, typer.Option(help="The true relative residual, or duality gap, to reach.")] = None,
     max_iter: Annotated[int | None, typer.Option(help="The most iterations or passes to run.")] = None,
-    dtype: a.Precision = "auto",
-    memory_limit: a.MemoryLimit = None,
-    cache: a.Cache = None,
-    scheduler: a.Scheduler = None,
-    workers: a.Workers = None,
-    device: a.Device = "cpu",
+    dtype: arguments.Precision = "auto",
+    memory_limit: arguments.MemoryLimit = None,
+    cache: arguments.Cache = None,
+    scheduler: arguments.Scheduler = None,
+    workers: arguments.Workers = None,
+    device: arguments.Device = "cpu",
 ) -> None:
     """Fit a model, and score it on data that it has not seen."""
-    given = dict(locals())
+    request = request_from(locals())
     from widekern.cli.fit import run_fit
 
-    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, ResourceOptions))
-    console.show(run_fit(data, test, out, *options), as_json=as_json)
+    console.show(run_fit(request), as_json=as_json)
 
 
 @app.command()
 def gram(
-    data: a.Data,
+    data: arguments.Data,
     kernel: Annotated[str, typer.Option(metavar="NAME_OR_FILE", help="As for fit.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .npy file for the training examples' Gram matrix.")],
     test_out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="One for the kernel between test and training examples.")
     ] = None,
-    as_json: a.Json = False,
-    task: a.Task = "auto",
-    scale: a.Scale = "auto",
-    dtype: a.Precision = "auto",
-    target: a.Target = None,
-    ignore: a.Ignore = None,
-    log: a.Log = None,
-    categorical: a.Categorical = None,
-    delimiter: a.Delimiter = None,
-    skip_rows: a.SkipRows = None,
-    encoding: a.Encoding = None,
-    decimal: a.Decimal = None,
-    date_format: a.DateFormat = None,
-    missing: a.Missing = None,
-    memory_limit: a.MemoryLimit = None,
-    cache: a.Cache = None,
-    scheduler: a.Scheduler = None,
-    workers: a.Workers = None,
-    device: a.Device = "cpu",
+    as_json: arguments.Json = False,
+    task: arguments.Task = "auto",
+    scale: arguments.Scale = "auto",
+    dtype: arguments.Precision = "auto",
+    target: arguments.Target = None,
+    ignore: arguments.Ignore = None,
+    log: arguments.Log = None,
+    categorical: arguments.Categorical = None,
+    delimiter: arguments.Delimiter = None,
+    skip_rows: arguments.SkipRows = None,
+    encoding: arguments.Encoding = None,
+    header: arguments.Header = None,
+    sheet: arguments.Sheet = None,
+    decimal: arguments.Decimal = None,
+    date_format: arguments.DateFormat = None,
+    missing: arguments.Missing = None,
+    memory_limit: arguments.MemoryLimit = None,
+    cache: arguments.Cache = None,
+    scheduler: arguments.Scheduler = None,
+    workers: arguments.Workers = None,
+    device: arguments.Device = "cpu",
 ) -> None:
     """Write a kernel matrix, on inputs scaled as fit scales them. Run it again to resume."""
-    given = dict(locals())
+    request = request_from(locals())
     from widekern.cli.gram import run_gram
 
-    options = (gathered(kind, given) for kind in (FitOptions, TableOptions, ResourceOptions))
-    console.show(run_gram(data, out, test_out, *options), as_json=as_json)
+    console.show(run_gram(request, test_out), as_json=as_json)
 
 
 @app.command()
 def predict(
-    model: a.Model,
-    data: a.Data,
+    model: arguments.Model,
+    data: arguments.Data,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, standard output.")] = None,
-    keep: a.Keep = None,
-    delimiter: a.Delimiter = None,
-    skip_rows: a.SkipRows = None,
-    encoding: a.Encoding = None,
-    decimal: a.Decimal = None,
-    date_format: a.DateFormat = None,
-    missing: a.Missing = None,
-    memory_limit: a.MemoryLimit = None,
-    cache: a.Cache = None,
-    scheduler: a.Scheduler = None,
-    workers: a.Workers = None,
-    device: a.Device = "cpu",
+    keep: arguments.Keep = None,
+    delimiter: arguments.Delimiter = None,
+    skip_rows: arguments.SkipRows = None,
+    encoding: arguments.Encoding = None,
+    header: arguments.Header = None,
+    sheet: arguments.Sheet = None,
+    decimal: arguments.Decimal = None,
+    date_format: arguments.DateFormat = None,
+    missing: arguments.Missing = None,
+    memory_limit: arguments.MemoryLimit = None,
+    cache: arguments.Cache = None,
+    scheduler: arguments.Scheduler = None,
+    workers: arguments.Workers = None,
+    device: arguments.Device = "cpu",
 ) -> None:
-    """Write predictions as CSV, with standard deviations or class probabilities where the model has them."""
-    given = dict(locals())
+    """Write predictions as CSV, with standard deviations or class probabilities where the model has them.
+
+    A table is read as the model's training file was, unless an option says otherwise.
+    """
+    request = request_from(locals())
     from widekern.cli.predict import run_predict
 
-    run_predict(model, data, out, keep or [], gathered(TableOptions, given), gathered(ResourceOptions, given))
+    run_predict(model, request)
 
 
 @app.command()
 def compare(
-    data: a.Data,
-    target: a.Target = None,
+    data: arguments.Data,
+    target: arguments.Target = None,
     kernel: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME_OR_FILE", help="A kernel to rank, as for fit. Repeat for each. By default, six usual ones."
         ),
     ] = None,
-    plot: a.Plot = None,
-    as_json: a.Json = False,
-    task: a.Task = "auto",
-    ignore: a.Ignore = None,
-    log: a.Log = None,
-    categorical: a.Categorical = None,
-    error: a.Error = None,
-    additive: a.Additive = None,
-    multiplicative: a.Multiplicative = None,
-    seed: a.Seed = 0,
-    delimiter: a.Delimiter = None,
-    skip_rows: a.SkipRows = None,
-    encoding: a.Encoding = None,
-    decimal: a.Decimal = None,
-    date_format: a.DateFormat = None,
-    missing: a.Missing = None,
-    memory_limit: a.MemoryLimit = None,
+    plot: arguments.Plot = None,
+    as_json: arguments.Json = False,
+    task: arguments.Task = "auto",
+    ignore: arguments.Ignore = None,
+    log: arguments.Log = None,
+    categorical: arguments.Categorical = None,
+    error: arguments.Error = None,
+    additive: arguments.Additive = None,
+    multiplicative: arguments.Multiplicative = None,
+    seed: arguments.Seed = 0,
+    delimiter: arguments.Delimiter = None,
+    skip_rows: arguments.SkipRows = None,
+    encoding: arguments.Encoding = None,
+    header: arguments.Header = None,
+    sheet: arguments.Sheet = None,
+    decimal: arguments.Decimal = None,
+    date_format: arguments.DateFormat = None,
+    missing: arguments.Missing = None,
+    memory_limit: arguments.MemoryLimit = None,
 ) -> None:
     """Rank kernels by Bayesian evidence."""
-    options = gathered(TableOptions, locals())
-    from widekern.cli.fit import check_outputs
-    from widekern.cli.tables import compare_kernels
+    request = request_from(locals() | {"kernel": None})
+    from widekern.cli.compare import describe_comparison, run_compare
 
-    check_outputs(None, plot, data)
-    result = compare_kernels(data, kernel or [], task, memory_limit, options)
-    text = result.pop("text")
+    comparison = run_compare(request, kernel or [])
     if as_json:
-        console.show(result, as_json=True)
+        console.show(describe_comparison(comparison), as_json=True)
     else:
-        print(text)
+        print(comparison)
 
 
 @app.command()
-def info(model: a.Model, as_json: a.Json = False) -> None:
+def info(model: arguments.Model, as_json: arguments.Json = False) -> None:
     """Describe a saved model."""
     from widekern.cli.summary import describe, load_model
 

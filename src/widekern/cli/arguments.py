@@ -7,6 +7,7 @@ import typer
 
 
 def choice(text: str) -> Any:
+    """Return an option whose few values may be typed in any letter case."""
     return typer.Option(case_sensitive=False, help=text)
 
 
@@ -17,7 +18,8 @@ def _columns(text: str) -> Any:
 Data = Annotated[
     Path,
     typer.Argument(
-        metavar="DATA", help="A CSV, TSV or Parquet table, an .npz file, or a folder of IDX files named as MNIST's."
+        metavar="DATA",
+        help="A table (text, Excel, ARFF or Parquet), an .npz file, or a folder of IDX files named as MNIST's.",
     ),
 ]
 Model = Annotated[
@@ -46,13 +48,24 @@ Target = Annotated[str | None, typer.Option(metavar="COL", help="The table's col
 Ignore = Annotated[list[str] | None, _columns("Columns to leave out. COLS takes commas and the wildcards * and ?.")]
 Log = Annotated[list[str] | None, _columns("Inputs, or the target, to put on a log scale.")]
 Categorical = Annotated[list[str] | None, _columns("Columns to treat as categories even if they hold numbers.")]
-Error = Annotated[str | None, typer.Option(metavar="COL", help="The target's statistical errors.")]
+Error = Annotated[list[str] | None, _columns("The target's independent errors. Several are added in quadrature.")]
 Additive = Annotated[list[str] | None, _columns("Correlated systematic errors, in the target's units.")]
-Multiplicative = Annotated[list[str] | None, _columns("The same, for errors that scale with the target.")]
+Multiplicative = Annotated[list[str] | None, _columns("Correlated systematic errors that scale with the target.")]
 
-Delimiter = Annotated[str | None, typer.Option(metavar="CHAR", help="What separates cells, or 'tab'.")]
+Delimiter = Annotated[
+    str | None, typer.Option(metavar="CHAR", help="What separates cells, or 'tab', or 'space' for any run of blanks.")
+]
 SkipRows = Annotated[int | None, typer.Option(min=0, metavar="N", help="Lines above the header.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1252 or utf-16. By default, UTF-8.")]
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        "--header/--no-header", show_default=False, help="Whether a row names the columns. If not, they are 1, 2, ..."
+    ),
+]
+Sheet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The name or number of a workbook's sheet, or of a HEPData table.")
+]
 Decimal = Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark: . or ,")]
 DateFormat = Annotated[str | None, typer.Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
 Missing = Annotated[

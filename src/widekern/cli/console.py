@@ -1,6 +1,9 @@
 """Results on standard output; progress and messages on standard error."""
 
+from __future__ import annotations
+
 import json
+import math
 import signal
 import sys
 import time
@@ -12,13 +15,16 @@ from widekern._progress import Update
 from widekern.cli.flags import with_flags
 
 _SECONDS_BETWEEN_LINES = 10
+_PERCENTAGES = ("test_error", "baseline_error", "coverage_95", "std_error")
 
 
 def say(message: str) -> None:
+    """Print a message on standard error."""
     print(message, file=sys.stderr)
 
 
 def show_warning(message: Warning | str, *where: Any, **options: Any) -> None:
+    """Print a warning without its place in the source. This replaces `warnings.showwarning`."""
     say(f"Warning: {with_flags(str(message))}")
 
 
@@ -35,7 +41,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Update]:
-    """A bar with the time remaining; in a log or a pipe, a line every few seconds."""
+    """Show a bar with the time remaining, or in a log or a pipe, a line every few seconds."""
     if not sys.stderr.isatty():
         yield _progress_lines(description)
         return
@@ -62,24 +68,36 @@ def _progress_lines(description: str) -> Update:
 
 
 def _format(name: str, value: Any) -> str:
-    if name in ("test_error", "baseline_error", "coverage_95", "std_error"):
+    if name in _PERCENTAGES and isinstance(value, float):
         return f"{value:.2%}"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ", ".join(_format(name, item) for item in value)
-    text = f"{value:.{6 if name == 'log_marginal_likelihood' else 3}g}" if isinstance(value, float) else str(value)
+    if isinstance(value, dict):
+        return "; ".join(f"{_format(name, part)}: {_format(name, item)}" for part, item in value.items())
+    digits = 6 if name == "log_marginal_likelihood" else 3
+    text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)
 
 
+def _for_json(value: Any) -> Any:
+    """Replace the numbers that JSON cannot hold, such as infinity, by null."""
+    if isinstance(value, dict):
+        return {name: _for_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_for_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def show(result: dict[str, Any], *, as_json: bool) -> None:
-    """Print a command's result as one JSON object, or as a table of names and values."""
+    """Print a command's result as one JSON object, or as a table in which each entry of the report has a line."""
     if as_json:
-        print(json.dumps(result, allow_nan=False))
+        print(json.dumps(_for_json(result), allow_nan=False))
         return
     rows: dict[str, Any] = {}
     for name, value in result.items():
-        rows |= value if isinstance(value, dict) else {name: value}
+        rows |= value if name == "report" else {name: value}
     width = max(map(len, rows))
     for name, value in rows.items():
         print(f"{name.replace('_', ' '):<{width}}  {_format(name, value)}")

@@ -8,7 +8,7 @@ import shlex
 
 from widekern.cli.options import FitOptions, ResourceOptions, TableOptions
 
-_OPTIONS = frozenset({*FitOptions._fields, *TableOptions._fields, *ResourceOptions._fields})
+_OPTIONS = frozenset({"no_header", *FitOptions._fields, *TableOptions._fields, *ResourceOptions._fields})
 _RENAMED = {"random_state": "seed", "fraction": "holdout"}
 _ARGUMENT = re.compile(r"`(?P<name>\w+)(?:=(?P<value>[^`]+))?`")
 

@@ -1,99 +1,105 @@
 """`widekern gram`."""
 
-import os
+from __future__ import annotations
+
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from widekern._atomic import atomic_write, check_writable
+from filelock import FileLock, Timeout
+
+from widekern._atomic import atomic_copy, atomic_move
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.cli import console, resources
-from widekern.cli.options import FitOptions, ResourceOptions, TableOptions
-from widekern.cli.predict import check_no_table_options, check_not_input, in_shape
-from widekern.cli.recipe import recipe
-from widekern.cli.summary import kernel_text, scaling_text
-from widekern.cli.tables import table_features
+from widekern.cli import arrays, console, resources
+from widekern.cli.options import Request, is_table
+from widekern.cli.outputs import check_outputs
+from widekern.cli.summary import kernel_text
 from widekern.gram.cache import Entry
 from widekern.gram.resources import Resources
-from widekern.io.datasets import Dataset
-from widekern.io.tables import is_table
 from widekern.kernels import Kernel
-from widekern.kernels.base import as_rows
-from widekern.kernels.operations import (
-    checked_diag,
-    warn_if_collapsed,
-)
+from widekern.kernels.operations import checked_diag, warn_if_collapsed
+from widekern.kernels.rows import as_rows
 
 
-def _inputs(
-    data: Path, options: FitOptions, columns: TableOptions, *, with_test: bool
-) -> tuple[Kernel, list[Array], str]:
-    """The kernel; the training examples and perhaps the test examples, scaled as `fit` scales them; and how."""
-    if is_table(data):
-        if with_test:
-            raise InputError("--test-out is for arrays that include test examples, not for a table")
-        kernel, X = table_features(data, options, columns)
-        return kernel, [X], "standard"
-    check_no_table_options(columns)
-    dataset = Dataset(data)
-    X, y = dataset.split("train", need_targets=False)
-    sets = [X, in_shape(dataset.split("test", need_targets=False).X, X.shape[1:])] if with_test else [X]
-    chosen, scaler, _ = recipe(X, y, options)
-    assert chosen is not None
-    if scaler is None:
-        return chosen, sets, scaling_text([])
-    scaler.fit(X)
-    return chosen, [scaler.transform(rows) for rows in sets], scaling_text([scaler])
-
-
-def _publish(entry: Entry, out: Path, *, move: bool) -> None:
-    if move and entry.path.stat().st_dev == out.parent.stat().st_dev:
-        with entry.path.open("r+b") as matrix:
-            os.fsync(matrix.fileno())
-        entry.path.replace(out)
-    else:
-        with entry.path.open("rb") as matrix, atomic_write(out) as copy:
-            shutil.copyfileobj(matrix, copy)
-    if move:
-        shutil.rmtree(entry.folder)
-
-
-def run_gram(
-    data: Path, out: Path, test_out: Path | None, options: FitOptions, columns: TableOptions, where: ResourceOptions
-) -> dict[str, Any]:
-    if not options.kernel:
+def run_gram(request: Request, test_out: Path | None) -> dict[str, Any]:
+    """Write the training examples' Gram matrix, and to `test_out` their kernel with the test examples."""
+    if not request.options.kernel:
         raise InputError("--kernel is empty; give a kernel's name or a TOML file")
-    outputs = [check_writable(path) for path in (out, test_out) if path is not None]
-    for path in outputs:
-        check_not_input(path, data, Path(options.kernel))
-    if len(set(outputs)) < len(outputs):
-        raise InputError("--out and --test-out name the same file")
-    kernel, sets, scaling = _inputs(data, options, columns, with_test=test_out is not None)
-    X, *others = (as_rows("X", rows) for rows in sets)
-    dtype = X.dtype.name if options.dtype == "auto" else options.dtype
-    for rows in X, *others:
+    check_outputs({"--out": request.out, "--test-out": test_out}, [request.data], [request.options.kernel])
+    paths = [path for path in (request.out, test_out) if path is not None]
+    kernel, examples, scaling = _inputs(request, with_test=test_out is not None)
+    X, *tests = (as_rows("X", rows) for rows in examples)
+    dtype = X.dtype.name if request.options.dtype == "auto" else request.options.dtype
+    for rows in X, *tests:
         checked_diag(kernel, rows, dtype)
     warn_if_collapsed(kernel, X)
-    cache, start = where.cache or outputs[0].with_name(f"{outputs[0].name}.tiles"), time.perf_counter()
-    with resources.place(where._replace(cache=cache)) as place, console.interruptible():
-        site = Resources(resources.room(where.memory_limit), **place)
-        entries = [site.entry(kernel, X, None, dtype), *(site.entry(kernel, rows, X, dtype) for rows in others)]
-    for entry, path in zip(entries, outputs, strict=True):
-        _publish(entry, path, move=where.cache is None)
-        console.say(f"Wrote {path.name}")
-    if where.cache is None:
-        with suppress(OSError):  # it still holds another run's tiles
-            cache.rmdir()
+    start = time.perf_counter()
+    with ExitStack() as stack:
+        for path in paths:
+            stack.enter_context(_reserved(path))
+        entries = _write_matrices(kernel, X, tests, dtype, paths, request)
     return {
         "kernel": kernel_text(kernel),
         "scaling": scaling,
         "n_train": len(X),
-        **({"n_test": len(others[0])} if others else {}),
+        **({"n_test": len(tests[0])} if tests else {}),
         "dtype": dtype,
         "tiles": sum(entry.tiles for entry in entries),
         "tiles_reused": sum(entry.tiles_reused for entry in entries),
         "seconds": time.perf_counter() - start,
     }
+
+
+def _inputs(request: Request, *, with_test: bool) -> tuple[Kernel, list[Array], str]:
+    if not is_table(request.data):
+        return arrays.gram_inputs(request, with_test=with_test)
+    if with_test:
+        raise InputError("--test-out is for arrays that include test examples, not for a table")
+    from widekern.cli import tables
+
+    kernel, X = tables.gram_inputs(request)
+    return kernel, [X], "standard"
+
+
+@contextmanager
+def _reserved(path: Path) -> Iterator[None]:
+    """Keep other runs from writing this file. The system releases the lock of a run that is killed."""
+    target = path.resolve()
+    lock_file = target.with_name(f".{target.name}.lock")
+    try:
+        lock = FileLock(lock_file).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"another run is writing {path}; wait for it, or choose another name") from None
+    try:
+        with lock:
+            yield
+    finally:
+        lock_file.unlink(missing_ok=True)
+
+
+def _write_matrices(
+    kernel: Kernel, X: Array, tests: list[Array], dtype: str, paths: list[Path], request: Request
+) -> list[Entry]:
+    """Compute each matrix in the cache, which without `--cache` is a folder beside the output until the end."""
+    keeps_cache = request.resources.cache is not None
+    out = paths[0].resolve()
+    cache = request.resources.cache or out.with_name(f"{out.name}.tiles")
+    with resources.place(request.resources._replace(cache=cache)) as place, console.interruptible():
+        available = Resources(resources.room(request.resources.memory_limit), **place)
+        entries = [available.entry(kernel, X, None, dtype)]
+        entries += [available.entry(kernel, rows, X, dtype) for rows in tests]
+    for entry, path in zip(entries, paths, strict=True):
+        if keeps_cache:
+            atomic_copy(entry.path, path)
+        else:
+            atomic_move(entry.path, path)
+            shutil.rmtree(entry.folder)
+        console.say(f"Wrote {path.name}")
+    if not keeps_cache:
+        with suppress(OSError):  # it still holds the tiles of an interrupted run with another kernel
+            cache.rmdir()
+    return entries

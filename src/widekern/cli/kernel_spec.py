@@ -1,5 +1,7 @@
 """Kernels from text: a name with optional parameters, or a TOML file."""
 
+from __future__ import annotations
+
 import ast
 import inspect
 import re
@@ -36,6 +38,7 @@ _FORM = "write a kernel as NAME or NAME:PARAMETER=VALUE,..., as in stochastic:al
 
 
 def _value(node: ast.expr) -> Any:
+    """Return a parameter's value, which is a Python literal or a word that needs no quotes."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):  # a name with a hyphen
         return f"{_value(node.left)}-{_value(node.right)}"
     if isinstance(node, ast.Name):
@@ -65,7 +68,8 @@ def _from_file(path: Path) -> tuple[str, dict[str, Any]]:
     return name.lower(), settings
 
 
-def _made(what: str, name: str, makers: dict[str, Callable[..., Any]], settings: dict[str, Any]) -> Any:
+def _build(what: str, name: str, makers: dict[str, Callable[..., Any]], settings: dict[str, Any]) -> Any:
+    """Call the maker of a kernel or a layer, once its name and its parameters have proved valid."""
     if name not in makers:
         raise InputError(f"there is no {what} named {name!r}; choose from {', '.join(makers)}")
     accepted = inspect.signature(makers[name]).parameters
@@ -77,7 +81,7 @@ def _made(what: str, name: str, makers: dict[str, Callable[..., Any]], settings:
 
 
 def _layers(tables: object, axes: int) -> list[Any]:
-    """Layers from TOML tables. Sizes are given for each axis, so that (n, height, width) is read as images."""
+    """Build layers from TOML tables. Sizes are given for each axis, so that (n, height, width) is read as images."""
     check_choice("axes", axes, (1, 2))
     if not isinstance(tables, list) or not all(isinstance(table, dict) and "type" in table for table in tables):
         raise InputError('layers must be a list of tables, each with a type, such as { type = "Conv", size = 3 }')
@@ -87,7 +91,7 @@ def _layers(tables: object, axes: int) -> list[Any]:
         name = str(settings.pop("type")).lower()
         try:
             settings |= {key: _layers(settings[key], axes) for key in ("layers", "shortcut") if key in settings}
-            layer = _made("layer", name, _LAYERS, settings)
+            layer = _build("layer", name, _LAYERS, settings)
         except InputError as error:
             raise InputError(f"layers[{index}]: {error}") from None
         made.append(
@@ -96,12 +100,23 @@ def _layers(tables: object, axes: int) -> list[Any]:
     return made
 
 
+def kernel_file(spec: str) -> Path | None:
+    """Return the file that a value of `--kernel` names, or None if it is a kernel's name."""
+    return Path(spec) if spec.lower().endswith(".toml") else None
+
+
 def read_spec(spec: str) -> tuple[str, dict[str, Any]]:
-    """The name and parameters of the kernel that `--kernel` describes."""
-    return _from_file(Path(spec)) if spec.lower().endswith(".toml") else _from_text(spec)
+    """Return the name and the parameters of the kernel that a value of `--kernel` describes."""
+    path = kernel_file(spec)
+    return _from_text(spec) if path is None else _from_file(path)
 
 
 def make_kernel(name: str, settings: dict[str, Any], *, bias: bool) -> kernels.Kernel:
-    """With `bias`, the stochastic kernel's default has a bias."""
+    """Build the named kernel. With `bias`, the stochastic kernel has a bias unless the settings say otherwise."""
     defaults = {"bias_variance": 1.0} if name == "stochastic" and bias else {}
-    return _made("kernel", name, _BY_NAME, defaults | settings)
+    return _build("kernel", name, _BY_NAME, defaults | settings)
+
+
+def kernel_from(spec: str) -> kernels.Kernel:
+    """Build the kernel that a value of `--kernel` describes, for the features of a table."""
+    return make_kernel(*read_spec(spec), bias=True)

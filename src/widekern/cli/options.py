@@ -1,11 +1,18 @@
-"""The choices that the commands offer."""
+"""The commands' options, grouped by what they are for. Each field is named after its flag."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+LOGISTIC_SOLVERS = ("coordinate-ascent", "exponentiated-gradient")
+"""Logistic regression solves no linear system, so its solvers are not in the registry."""
+
 
 class FitOptions(NamedTuple):
+    """Which model to fit, and how."""
+
     kernel: str | None = None
     model: str = "auto"
     task: str = "auto"
@@ -19,12 +26,14 @@ class FitOptions(NamedTuple):
     n_landmarks: int | None = None
 
     def learner_settings(self) -> dict[str, Any]:
-        """The learner's own parameters that were given."""
+        """Return the learner's own parameters that were given."""
         names = "ridge", "C", "solver", "tol", "max_iter", "dtype", "n_landmarks"
         return {name: value for name in names if (value := getattr(self, name)) not in (None, "auto")}
 
 
 class ResourceOptions(NamedTuple):
+    """Where the work runs, and what it may use."""
+
     memory_limit: str | None = None
     cache: Path | None = None
     scheduler: str | None = None
@@ -33,16 +42,21 @@ class ResourceOptions(NamedTuple):
 
 
 class TableOptions(NamedTuple):
+    """How to read a table, what its columns are for, and how to score and draw its model."""
+
     target: str | None = None
     ignore: Sequence[str] = ()
     log: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    error: str | None = None
+    error: Sequence[str] = ()
     additive: Sequence[str] = ()
     multiplicative: Sequence[str] = ()
+    keep: Sequence[str] = ()
     delimiter: str | None = None
     skip_rows: int | None = None
     encoding: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
     decimal: str | None = None
     date_format: str | None = None
     missing: Sequence[str] = ()
@@ -52,6 +66,33 @@ class TableOptions(NamedTuple):
     plot_kind: str = "auto"
 
 
-def gathered(kind: Any, arguments: dict[str, Any]) -> Any:
-    """One of the tuples above, from those of a command's arguments that it has and that were given."""
-    return kind(**{name: value for name, value in arguments.items() if name in kind._fields and value is not None})
+class Request(NamedTuple):
+    """Everything that a command was asked to do. What the command has no flag for keeps its default."""
+
+    data: Path
+    test: Path | None = None
+    out: Path | None = None
+    options: FitOptions = FitOptions()
+    table: TableOptions = TableOptions()
+    resources: ResourceOptions = ResourceOptions()
+
+
+def request_from(arguments: Mapping[str, Any]) -> Request:
+    """Sort a command's arguments into the groups above."""
+
+    def gathered(group: Any) -> Any:
+        return group(**{name: arguments[name] for name in group._fields if arguments.get(name) is not None})
+
+    return Request(
+        data=arguments["data"],
+        test=arguments.get("test"),
+        out=arguments.get("out"),
+        options=gathered(FitOptions),
+        table=gathered(TableOptions),
+        resources=gathered(ResourceOptions),
+    )
+
+
+def is_table(path: Path) -> bool:
+    """Tell a table from arrays, which are in an .npz file or a folder."""
+    return not path.is_dir() and path.suffix.lower() != ".npz"

@@ -1,5 +1,7 @@
 """Where a command works, and within how much memory."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,10 +23,11 @@ _LEAST_ROOM = 100 * 10**6
 
 
 def room(limit: str | None, coming: int = 0) -> int | None:
-    """What the limit leaves for the work, beside this process as it is and `coming` bytes of data."""
+    """Return the bytes that the limit leaves for the work, beside this process as it is and `coming` bytes of data."""
     if limit is None:
         return None
-    whole, used = memory.budget(limit), psutil.Process().memory_info().rss + coming + _LOADED_LATER
+    whole = memory.budget(limit)
+    used = psutil.Process().memory_info().rss + coming + _LOADED_LATER
     used += -used % _STEP
     least = min(whole, _LEAST_ROOM)
     if whole - used < least == _LEAST_ROOM:  # a smaller limit cannot have been meant for the process
@@ -37,10 +40,10 @@ def room(limit: str | None, coming: int = 0) -> int | None:
 
 @contextmanager
 def place(options: ResourceOptions) -> Iterator[dict[str, Any]]:
-    """An estimator's `cache`, `client` and `device`, checked. A local cluster lasts as long as the block."""
+    """Yield an estimator's `cache`, `client` and `device`, checked. A local cluster lasts as long as the block."""
     if sum([options.scheduler is not None, options.workers is not None, options.device == "cuda"]) > 1:
         raise InputError("give only one of --scheduler, --workers and --device cuda")
-    Resources(options.memory_limit, options.cache, None, options.device)
+    Resources(options.memory_limit, options.cache, None, options.device)  # refuses a wrong value before the work
     with ExitStack() as stack:
         client = None if options.scheduler is None and options.workers is None else _client(options, stack)
         yield {"cache": options.cache, "client": client, "device": options.device}

@@ -1,5 +1,7 @@
 """What the commands say about a fitted model."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 from typing import Any
@@ -10,17 +12,23 @@ from sklearn.pipeline import Pipeline
 
 from widekern._errors import InputError
 from widekern.cli import console
+from widekern.cli.flags import with_flags
 from widekern.io.model_file import load
-from widekern.models.base import KernelModel
+from widekern.models.base import KernelModel, example_shape, n_training_rows
 from widekern.models.scaling import InputScaler
+from widekern.models.tables import describe_table
 from widekern.models.tables.model import TableModel
+
+_FITTED_NUMBERS = ("ridge", "noise_variance", "log_marginal_likelihood", "mistakes", "mistake_bound")
 
 
 def steps(model: Any) -> list[Any]:
+    """Return a pipeline's estimators, or a list of the model alone. The last one is the learner."""
     return [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
 
 
 def load_model(path: Path) -> Any:
+    """Load a file that must hold a fitted model, rather than a kernel or a scaler."""
     model = load(path)
     if not isinstance(steps(model)[-1], KernelModel | TableModel):
         raise InputError(f"{path} holds a {type(steps(model)[-1]).__name__}, not a fitted model")
@@ -28,35 +36,47 @@ def load_model(path: Path) -> Any:
 
 
 def kernel_text(kernel: Any) -> str:
+    """Return the kernel's description on one line, with its numbers shortened."""
     with np.printoptions(precision=3):
         return re.sub(r"\d+\.\d{5,}", lambda number: f"{float(number[0]):.4g}", " ".join(str(kernel).split()))
 
 
 def scaling_text(scalers: list[Any]) -> str:
-    return ", ".join(s.method if isinstance(s, InputScaler) else type(s).__name__ for s in scalers) or "none"
+    """Return the names of the scalers that come before a learner."""
+    names = [scaler.method if isinstance(scaler, InputScaler) else type(scaler).__name__ for scaler in scalers]
+    return ", ".join(names) or "none"
 
 
 def note_approximation(model: Any) -> None:
-    """For output that has no report of its own."""
+    """Say what is approximate in a model, for a command whose output has no report."""
     learner = model.model_ if isinstance(model, TableModel) else steps(model)[-1]
     if "approximate" in learner.report_:
         console.say(f"Approximate in this model: {learner.report_.approximate}. 'widekern info' gives the errors.")
 
 
 def describe(model: Any) -> dict[str, Any]:
-    if isinstance(model, TableModel):
-        summary = {"target": model.target} | describe(model.model_)
-        del summary["scaling"], summary["input_shape"]
-        inputs = [f"{column.name} ({'log ' * column.log}{column.kind})" for column in model.columns_]
-        return summary | {"inputs": inputs, "n_dropped": model.n_dropped_}
+    """Return the summary that `fit` and `info` print."""
+    return _describe_table_model(model) if isinstance(model, TableModel) else _describe_learner(model)
+
+
+def _describe_table_model(model: TableModel) -> dict[str, Any]:
+    learner = _describe_learner(model.model_)
+    del learner["scaling"], learner["input_shape"]
+    table = describe_table(model)
+    for sentence in table.keys() & {"task_reason", "dropped"}:
+        table[sentence] = with_flags(table[sentence])
+    return {"target": model.target} | learner | table
+
+
+def _describe_learner(model: Any) -> dict[str, Any]:
     *scalers, learner = steps(model)
     summary = {
         "model": type(learner).__name__,
         "task": "classification" if is_classifier(learner) else "regression",
         "kernel": kernel_text(learner.kernel_),
         "scaling": scaling_text(scalers),
-        "n_train": learner._n_train,
-        "input_shape": list(learner.X_train_.shape[1:]),
+        "n_train": n_training_rows(learner),
+        "input_shape": list(example_shape(learner)),
     }
     if is_classifier(learner):
         summary["classes"] = learner.classes_.tolist()
@@ -64,7 +84,8 @@ def describe(model: Any) -> dict[str, Any]:
         summary["n_support"] = len(learner.support_)
     if np.isfinite(getattr(learner, "C", np.inf)):
         summary["C"] = learner.C
-    for name in "ridge", "noise_variance", "log_marginal_likelihood", "mistakes", "mistake_bound":
-        if np.all(np.isfinite(getattr(learner, f"{name}_", np.inf))):
-            summary[name] = np.asarray(getattr(learner, f"{name}_")).tolist()
+    for name in _FITTED_NUMBERS:
+        value = np.asarray(getattr(learner, f"{name}_", np.inf))
+        if np.isfinite(value).all():
+            summary[name] = value.tolist()
     return summary | {"report": dict(learner.report_)}

@@ -1,4 +1,6 @@
-"""MNIST, for those who lack it."""
+"""Downloading MNIST."""
+
+from __future__ import annotations
 
 import os
 from pathlib import Path
@@ -19,7 +21,19 @@ _CHECKSUMS = {
 def fetch_mnist(folder: str | os.PathLike[str] | None = None, mirror: str | None = None) -> Path:
     """Download MNIST's four IDX files (LeCun, Cortes and Burges; 12 MB) once, and return their folder.
 
-    The folder is by default in the user's cache. Each file is checked against its published checksum.
+    Each file is checked against its published checksum.
+
+    Parameters
+    ----------
+    folder : str or path, default=None
+        Where to keep the files. By default they go in the user's cache folder.
+    mirror : str, default=None
+        The address of another server that has the same files.
+
+    Returns
+    -------
+    Path
+        The folder, which `widekern fit` takes as its data.
     """
     path = Path(pooch.os_cache("widekern"), "mnist") if folder is None else Path(folder)
     store = pooch.create(path, base_url=(mirror or _MIRROR).rstrip("/") + "/", registry=_CHECKSUMS)

@@ -1,5 +1,7 @@
 """The IDX format, in which MNIST and its relatives are published."""
 
+from __future__ import annotations
+
 import gzip
 import math
 import struct
@@ -17,7 +19,7 @@ _MAX_AXES = 4
 
 
 def read_idx(path: Path) -> Array:
-    """The array in an IDX file, which is gzipped if its name ends in .gz."""
+    """Return the array in an IDX file, which is gzipped if its name ends in .gz."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             zeros, code, axes = struct.unpack(">HBB", file.read(4))

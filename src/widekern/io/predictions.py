@@ -1,5 +1,7 @@
 """Predictions as CSV."""
 
+from __future__ import annotations
+
 import csv
 import io
 import re
@@ -24,7 +26,7 @@ def _as_text(cell: object) -> object:
 
 
 def class_columns(model: Any, X: Array) -> dict[str, Array]:
-    """A classifier's predictions, with each class's probability if it has them."""
+    """Return a classifier's predictions, with each class's probability if it has them."""
     if not hasattr(model, "predict_proba"):
         return {"prediction": model.predict(X)}
     probabilities = model.predict_proba(X)

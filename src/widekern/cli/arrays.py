@@ -1,0 +1,133 @@
+"""What the commands do with arrays: .npz files and folders of IDX files."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from widekern._errors import InputError
+from widekern._types import Array
+from widekern.analysis.scoring import rmse
+from widekern.cli import console, outputs, resources
+from widekern.cli.flags import flag_of
+from widekern.cli.kernel_spec import make_kernel, read_spec
+from widekern.cli.options import FitOptions, Request, TableOptions
+from widekern.cli.summary import describe, scaling_text, steps
+from widekern.io.datasets import Dataset, Split
+from widekern.io.predictions import class_columns
+from widekern.kernels import Kernel
+from widekern.models import choice
+from widekern.models.base import example_shape, is_precomputed
+from widekern.models.gp.regressor import GPRegressor
+
+
+def check_no_table_options(options: TableOptions) -> None:
+    """Refuse a flag that would have no effect on arrays."""
+    for name, value in options._asdict().items():
+        default = TableOptions._field_defaults[name]
+        if value != default and value != []:
+            flag = "--no-header" if name == "header" and not value else flag_of(name)
+            raise InputError(f"{flag} is for tables, not for arrays")
+
+
+def in_shape(X: Array, shape: tuple[int, ...]) -> Array:
+    """Return the examples in the shape of the training examples, if they are those flattened, or the reverse."""
+    found = X.shape[1:]
+    is_alike = 1 in (len(found), len(shape)) or [n for n in found if n > 1] == [n for n in shape if n > 1]
+    if not is_alike or math.prod(found) != math.prod(shape):
+        raise InputError(f"the training examples have shape {shape}, but these have shape {found}")
+    return X.reshape(len(X), *shape)
+
+
+def _recipe(X: Array, y: Array | None, options: FitOptions) -> choice.Recipe:
+    """Choose the kernel and the scaling. `fit` and `gram` both do so here, so that they can share a cache."""
+    kind = choice.kind_of(X, y, options.task)
+    name, parameters = read_spec(options.kernel) if options.kernel else (None, {})
+    kernel = make_kernel(name, parameters, bias=kind.wants_bias) if name else None
+    return choice.array_recipe(X, kind, kernel, scale=options.scale, kernel_name=name)
+
+
+def gram_inputs(request: Request, *, with_test: bool) -> tuple[Kernel, list[Array], str]:
+    """Return the kernel, the training and perhaps the test examples as `fit` scales them, and the scaling's name."""
+    check_no_table_options(request.table)
+    dataset = Dataset(request.data)
+    X, y = dataset.split("train", need_targets=False)
+    examples = [X]
+    if with_test:
+        examples.append(in_shape(dataset.split("test", need_targets=False).X, X.shape[1:]))
+    recipe = _recipe(X, y, request.options)
+    assert recipe.kernel is not None
+    if recipe.scaler is None:
+        return recipe.kernel, examples, scaling_text([])
+    recipe.scaler.fit(X)
+    return recipe.kernel, [recipe.scaler.transform(rows) for rows in examples], scaling_text([recipe.scaler])
+
+
+def read_splits(request: Request) -> tuple[Split, Split | None]:
+    """Return the training examples, and the test examples of `--test` or else of the same data set."""
+    dataset = Dataset(request.data)
+    train = dataset.split("train", need_targets=True)
+    if request.test is not None:
+        return train, Dataset(request.test).held_out(need_targets=True)
+    return train, dataset.split("test", need_targets=False) if dataset.has("test") else None
+
+
+def _like_training(test: Split, X: Array, y: Array) -> Split:
+    reshaped = in_shape(test.X, X.shape[1:])
+    if test.y is not None and (test.y.shape[1:] != y.shape[1:] or (test.y.dtype.kind == "U") != (y.dtype.kind == "U")):
+        raise InputError("the test targets differ from the training targets in their kind or their number per example")
+    return Split(reshaped, test.y)
+
+
+def fit_arrays(train: Split, test: Split | None, request: Request, place: dict[str, Any]) -> dict[str, Any]:
+    """Fit, save and score a model, and return its summary. `place` is from `resources.place`."""
+    X, y = train
+    assert y is not None
+    options = request.options
+    test = None if test is None else _like_training(test, X, y)
+    settings = options.learner_settings() | place
+    model = choice.array_model(X, _recipe(X, y, options), model=options.model, settings=settings)
+    scaled_bytes = X.size * (4 if X.dtype in (np.uint8, np.float32) else 8)
+    steps(model)[-1].set_params(memory_limit=resources.room(request.resources.memory_limit, scaled_bytes))
+    if is_classifier(model) and test is not None and test.y is not None and not choice.are_whole(test.y):
+        raise InputError("the training targets look like classes, but the test targets are fractions; see --task")
+    start = time.perf_counter()
+    with console.interruptible():
+        model.fit(X, y)
+    result = describe(model) | {"fit_seconds": time.perf_counter() - start}
+    outputs.save_model(model, request.out)
+    return result if test is None or test.y is None else result | score(model, test.X, test.y)
+
+
+def score(model: Any, X: Array, y: Array) -> dict[str, Any]:
+    """Return a fitted model's error on test examples, under the names that the summary gives it."""
+    with console.interruptible():
+        predicted = model.predict(X)
+    if is_classifier(model):
+        return {"n_test": len(y), "test_error": float(np.mean(predicted != y))}
+    return {"n_test": len(y), "test_rmse": rmse(predicted - y)}
+
+
+def predict_arrays(model: Any, request: Request) -> dict[str, Array]:
+    """Return the output's columns, for the test examples or else the only examples that there are."""
+    check_no_table_options(request.table)
+    learner = steps(model)[-1]
+    X = in_shape(Dataset(request.data).held_out(need_targets=False).X, example_shape(learner))
+    with console.interruptible():
+        if is_classifier(learner):
+            return class_columns(model, X)
+        if isinstance(learner, GPRegressor) and not is_precomputed(learner):
+            mean, std = model.predict(X, return_std=True, include_noise=True)
+            return _columns("prediction", mean) | _columns("std", std)
+        return _columns("prediction", model.predict(X))
+
+
+def _columns(name: str, values: Array) -> dict[str, Array]:
+    """Return one column for each output, numbered from 1 if there are several."""
+    if values.ndim == 1:
+        return {name: values}
+    return {f"{name}_{k}": column for k, column in enumerate(values.reshape(len(values), -1).T, start=1)}

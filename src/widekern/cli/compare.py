@@ -1,0 +1,56 @@
+"""`widekern compare`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from widekern.cli import console, outputs, reading, resources
+from widekern.cli.kernel_spec import kernel_from
+from widekern.cli.options import Request, is_table
+from widekern.cli.tables import table_model
+from widekern.io.datasets import Dataset
+from widekern.models.choice import SEARCH_ROWS
+from widekern.models.gp.evidence import Comparison
+from widekern.models.tables.frames import length
+
+
+def run_compare(request: Request, kernels: list[str]) -> Comparison:
+    """Rank the kernels that these values of `--kernel` describe, or else the usual ones."""
+    options = request.table
+    outputs.check_outputs({"--plot": options.plot}, [request.data], kernels)
+    if is_table(request.data):
+        table, file = reading.read_training_table(request.data, options)
+        categories = file.categorical
+    else:
+        X, y = Dataset(request.data).split("train", need_targets=True)
+        table = {f"x{k}": values for k, values in enumerate(X.reshape(len(X), -1).T)} | {"y": np.asarray(y)}
+        options = options._replace(target="y")
+        categories = []
+    memory_limit = resources.room(request.resources.memory_limit)
+    model = table_model(table, options, categories, task=request.options.task, memory_limit=memory_limit)
+    if length(table) > SEARCH_ROWS:
+        console.say(f"Comparing on a sample of {SEARCH_ROWS:,} rows.")
+    with console.interruptible():
+        comparison = model.compare(table, {kernel: kernel_from(kernel) for kernel in kernels})
+    if options.plot is not None:
+        from widekern.plots import model_evidence
+
+        outputs.draw(model_evidence(comparison), options.plot)
+    return comparison
+
+
+def describe_comparison(comparison: Comparison) -> dict[str, Any]:
+    """Return the ranking as `--json` prints it."""
+    models = [
+        {
+            "kernel": name,
+            "log_evidence": evidence.log_evidence,
+            "error": evidence.error,
+            "probability": comparison.probabilities[name],
+            "priors": evidence.priors,
+        }
+        for name, evidence in comparison.evidences.items()
+    ]
+    return {"models": models}
