@@ -97,6 +97,7 @@ class Case:
     """What `wk.load` must be given, as a file cannot hold it."""
     determined: bool = False
     """Whether the call leaves nothing to a search or a default, so that fitting again must give the same model."""
+    slow: bool = False
 
     def build(self):
         with warnings.catch_warnings(action="ignore"):
@@ -277,6 +278,7 @@ CASES = {
         lambda: wk.TableModel("y", kernel=own_activation_network()).fit(PLAIN_TABLE),
         PLAIN_NEW,
         code={"kernel": own_activation_network()},
+        slow=True,
     ),
     "pipeline-skipped-step": Case(with_skipped_step, determined=True),
     "table-log-target": Case(lambda: wk.TableModel("y", log=["y"], kernel=K.RBF()).fit(PLAIN_TABLE), PLAIN_NEW),

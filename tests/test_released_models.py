@@ -53,7 +53,9 @@ def test_a_released_file_opens_whole_and_saves_again(release, name, tmp_path):
     assert_same(observations(again, case.new), expected, tolerance_of(name), "saved again")
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if case.slow else []) for name, case in CASES.items()]
+)
 def test_a_released_call_still_fits_and_saves(name, tmp_path):
     case = CASES[name]
     model = case.build()

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from widekern._errors import MissingCodeError
 from widekern._types import Array
 from widekern.io.saved_classes import KERNELS, RECORDS, constructor_arguments
-from widekern.kernels import Kernel, Scaled
+from widekern.kernels import Constant, Kernel, Scaled
 from widekern.kernels.collapse import sample_rows
 
 _PROBE_TOLERANCE = 1e-6
@@ -92,4 +92,4 @@ class OwnCode:
             return []
         if "kernel" in self.unused:
             return [kernel]
-        return [kernel, Scaled(kernel), 1.0 * kernel, 1.0 * Scaled(kernel)]
+        return [kernel, Scaled(kernel), Constant() * kernel, Constant() * Scaled(kernel)]
