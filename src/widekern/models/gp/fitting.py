@@ -9,20 +9,24 @@ import numpy as np
 from widekern._checks import check_integer
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.kernels import Constant, Kernel, Matern, Scaled
+from widekern.kernels import Constant, Kernel, Matern
 from widekern.kernels.classic import spreads
-from widekern.kernels.gradients import Guess, nested
+from widekern.kernels.nesting import nested
 from widekern.kernels.operations import checked_diag, hyperparameter_values, suggested_priors, with_hyperparameters
+from widekern.kernels.parameters import Guess
 from widekern.models.gp import search
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.marginal import SHARE_FOR_FACTORS
-from widekern.models.gp.priors import Space
+from widekern.models.gp.objective import Objective
 from widekern.models.gp.protocols import MarginalLikelihood
+from widekern.models.gp.sampling import sample_rows
+from widekern.models.gp.space import POOLED, Space
 from widekern.solvers.plan import DIRECT_ROWS
 
 MOST_LENGTH_SCALES = 32
 SEARCH_ROWS = 2500
 _INPUT_COPIES = 2
+_DEFAULT_SCALES = "kernel__k2__length_scale"
 
 
 class SearchSettings(NamedTuple):
@@ -46,14 +50,9 @@ class Hyperparameters(NamedTuple):
 
 
 def default_kernel(X: Array) -> Kernel:
-    """Return Matern 5/2 times a constant, with a length scale for each feature unless there are too many to fit."""
+    """Return Matern 5/2 times a constant, with a length scale for each column, or one for all of an image's pixels."""
     features = X[0].size
-    each = spreads(X, np.ones(features))
-    if features <= MOST_LENGTH_SCALES:
-        return Constant() * Matern(each * features**0.5)
-    if X.ndim > 2:
-        return Constant() * Matern(spreads(X, 1.0) * features**0.5)
-    return Constant() * Scaled(Matern(features**0.5), each)
+    return Constant() * Matern(spreads(X, np.ones(features) if X.ndim == 2 else 1.0) * features**0.5)
 
 
 def _kernel_priors(kernel: Kernel, data: TrainingData, variance: float) -> dict[str, Guess]:
@@ -69,9 +68,7 @@ def _kernel_priors(kernel: Kernel, data: TrainingData, variance: float) -> dict[
     return suggested_priors(kernel, data.X, variance * diagonal.mean() / seen if seen else on_grid)
 
 
-def hyperparameter_objective(
-    marginal: MarginalLikelihood, kernel: Kernel, given: Mapping[str, Any]
-) -> search.Objective:
+def hyperparameter_objective(marginal: MarginalLikelihood, kernel: Kernel, given: Mapping[str, Any]) -> Objective:
     """Return the likelihood as a function of the free hyperparameters.
 
     `given` holds the estimator's `kernel` (None for the default), `priors` and `fixed` as they were at the fit.
@@ -80,20 +77,21 @@ def hyperparameter_objective(
     checked_diag(kernel, data.X, np.float64)
     variance = float(np.mean(data.residuals[data.measured] ** 2)) or 1.0
     guesses = nested("kernel", _kernel_priors(kernel, data, variance))
-    if given["kernel"] is None and "kernel__k2__kernel__length_scale" in guesses:
-        del guesses["kernel__k2__length_scale"]  # in the default kernel, this one only standardises the features
     stated, own_guesses = marginal.likelihood.parameters(variance)
     values = nested("kernel", hyperparameter_values(kernel))
     values |= {name: own_guesses[name].centre if value is None else value for name, value in stated.items()}
-    space = Space(values, guesses | own_guesses, given["priors"], given["fixed"])
+    priors = given["priors"] or {}
+    if given["kernel"] is None and isinstance(priors, Mapping):
+        priors = {_DEFAULT_SCALES: POOLED, **priors}
+    space = Space(values, guesses | own_guesses, priors, given["fixed"])
     for name, value in stated.items():
         if value is None and name not in (free.name for free in space.free):
             raise InputError(f'to fix {name}, give it as a number rather than "auto"')
-    return search.Objective(marginal, kernel, space)
+    return Objective(marginal, kernel, space)
 
 
 def _searched_rows(marginal: MarginalLikelihood, settings: SearchSettings) -> Array | None:
-    """Choose a random subset of the rows, or None for all of them."""
+    """Choose a sample of the rows, or None for all of them."""
     data, budget = marginal.data, marginal.resources.budget
     n, room = len(data.residuals), SHARE_FOR_FACTORS * budget
     if settings.search_rows != "auto":
@@ -106,7 +104,7 @@ def _searched_rows(marginal: MarginalLikelihood, settings: SearchSettings) -> Ar
     else:
         by_inputs = (budget - room) / (8 * _INPUT_COPIES * data.X[0].size)
         count = max(int(min(SEARCH_ROWS, n * math.sqrt(room / marginal.bytes_needed), by_inputs)), 2)
-    return settings.random.permutation(n)[:count] if count < n else None
+    return sample_rows(data.X, data.residuals, count, settings.random) if count < n else None
 
 
 def fit_hyperparameters(
@@ -124,8 +122,5 @@ def fit_hyperparameters(
     if not (settings.optimize and space.size):
         return Hyperparameters(space.given, space, None)
     objective.marginal.check_size()
-    if rows is None:
-        return Hyperparameters(search.maximise(objective, settings.n_restarts, settings.random, start), space, None)
-    if start is not None:
-        return Hyperparameters(search.maximise(objective, 0, settings.random, start), space, len(rows))
-    return Hyperparameters(search.maximise_on_sample(objective, settings.n_restarts, settings.random), space, len(rows))
+    values = search.maximise(objective, settings.n_restarts, settings.random, start, is_sample=rows is not None)
+    return Hyperparameters(values, space, None if rows is None else len(rows))

@@ -16,105 +16,152 @@ from sklearn.exceptions import ConvergenceWarning
 from widekern._errors import InputError
 from widekern._progress import shown_on, track
 from widekern._types import Array
-from widekern.models.gp.search import Objective, descend
+from widekern.models.gp.descent import descend
+from widekern.models.gp.importance import adaptive_draws, effective_sample_size
+from widekern.models.gp.objective import Objective
 
 _REACH = 20.0
 _CONFLICT = 6.0
 _FARTHEST_START = 3.0
+_PRECISE = 1e-5  # nats
 _HESSIAN_STEP = 2e-3
 _LEAST_CURVATURE = 0.1
-_DEGREES_OF_FREEDOM = 7
+_TOO_FEW = 0.1  # of the samples that were asked for
 
 
 class Integral(NamedTuple):
+    """The evidence, and weighted draws from the posterior of the hyperparameters."""
+
     log_value: float
     error: float
     points: Array
     """Values of the free hyperparameters, one row for each of the `weights`, which add up to 1."""
     weights: Array
+    effective_sample_size: float = 1.0
+    """How many independent draws these are worth."""
+
+
+def resampled(weights: Array, count: int) -> Array:
+    """Return `count` indices, each repeated as nearly in proportion to its weight as is possible."""
+    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count).clip(max=len(weights) - 1)
+
+
+def _values(objective: Objective, z: Array) -> Array:
+    return objective.space.from_normal(np.clip(z, -_REACH, _REACH))
 
 
 def _log_likelihood(objective: Objective, z: Array) -> float:
-    return objective.evaluate(objective.space.apply("from_normal", np.clip(z, -_REACH, _REACH)), gradient=False)[0]
+    return objective.evaluate(_values(objective, z), gradient=False)[0]
 
 
 def _cost(objective: Objective, z: Array) -> tuple[float, Array]:
-    """Minus the log of the likelihood times exp(-|z|^2 / 2), and its gradient."""
-    space = objective.space
-    values = space.apply("from_normal", z)
+    """Return minus the log of the likelihood times exp(-|z|^2 / 2), and its gradient."""
+    values = objective.space.from_normal(z)
     value, slope = objective.evaluate(values, gradient=True)
-    stretch = np.exp(stats.norm.logpdf(z) - space.apply("log_density", values))  # dh / dz
+    stretch = np.exp(stats.norm.logpdf(z) - objective.space.log_densities(values))  # dh / dz
     return float(z @ z / 2 - value), z - slope * stretch
 
 
 def _warn_of_conflict(objective: Objective, z: Array) -> None:
-    for free, part in objective.space.parts(z):
-        if np.abs(part).max() > _CONFLICT:
+    for free in objective.space.free:
+        if np.abs(z[free.entries]).max() > _CONFLICT:
             warnings.warn(
                 f"the data push {free.name} more than {_CONFLICT:g} standard deviations into its prior's tail, where "
-                "the evidence and its error are not reliable. Widen that prior.",
+                "the evidence and its error are not reliable. Widen that prior, or centre it on the fitted value.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
-def laplace(objective: Objective, start: Array, n_samples: int, random: np.random.Generator) -> Integral:
-    """A Gaussian fitted at the posterior's mode. Importance sampling from it gives the samples and the error."""
-    size, bounds = objective.space.size, np.tile([-_REACH, _REACH], (objective.space.size, 1))
-    z = np.clip(objective.space.apply("to_normal", start), -_FARTHEST_START, _FARTHEST_START)
-    with track("Evidence") as update, shown_on(None):
-        mode, cost, _ = descend(lambda point: _cost(objective, point), z, bounds, enough=1e-5)
-        if not math.isfinite(cost):
-            raise InputError("the likelihood is not finite where the priors have their weight")
-        _warn_of_conflict(objective, mode)
-        steps = _HESSIAN_STEP * np.eye(size)
-        hessian = np.array([_cost(objective, mode + h)[1] - _cost(objective, mode - h)[1] for h in steps])
-        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / (4 * _HESSIAN_STEP))
-        curvatures = np.maximum(curvatures, _LEAST_CURVATURE)
-        log_value = float(-cost - np.log(curvatures).sum() / 2)
+def _find_mode(objective: Objective, fitted: Array) -> tuple[Array, float]:
+    """Return the posterior's mode and the cost there.
 
-        proposal = stats.multivariate_t(np.zeros(size), np.eye(size), df=_DEGREES_OF_FREEDOM, seed=random)
-        offsets = proposal.rvs(n_samples).reshape(n_samples, size)
-        points, log_weights = mode + offsets / np.sqrt(curvatures) @ axes.T, np.empty(n_samples)
-        for k, point in enumerate(points):
-            log_weights[k] = _log_likelihood(objective, point) + stats.norm.logpdf(point).sum()
-            update((k + 1) / n_samples)
-    log_weights -= proposal.logpdf(offsets) + np.log(curvatures).sum() / 2
-    weights, sampled = special.softmax(log_weights), special.logsumexp(log_weights) - math.log(n_samples)
-    effective = 1 / np.sum(weights**2)
-    if effective < 0.03 * n_samples:
+    A fit may end far out in a direction where the likelihood is flat, so the climb starts nearer to the prior's
+    centre. A period cannot be moved like that, since its peak is narrow.
+    """
+    space = objective.space
+    is_period = space.joined(free.guess.is_period for free in space.free) > 0
+    farthest = np.where(is_period, _REACH, _FARTHEST_START)
+    start = np.clip(space.to_normal(fitted), -farthest, farthest)
+    bounds = np.tile([-_REACH, _REACH], (space.size, 1))
+    steps = np.ones(space.size)
+    for entry in np.flatnonzero(is_period):
+        steps[entry] = 1 / math.sqrt(max(_curvatures_along(objective, start, entry, _PRECISE)[entry], 1.0))
+    mode = descend(lambda z: _cost(objective, z), start, bounds, _PRECISE, steps)
+    if not math.isfinite(mode.cost):
+        raise InputError("the likelihood is not finite where the priors have their weight")
+    return mode.point, mode.cost
+
+
+def _curvatures_along(objective: Objective, z: Array, entry: int, step: float) -> Array:
+    """Return one row of the cost's Hessian, by central differences of its gradient."""
+    move = step * (np.arange(len(z)) == entry)
+    return (_cost(objective, z + move)[1] - _cost(objective, z - move)[1]) / (2 * step)
+
+
+def laplace(objective: Objective, start: Array, n_samples: int, random: np.random.Generator) -> Integral:
+    """Fit a Gaussian at the posterior's mode. Importance sampling from there gives the samples and the error."""
+    space = objective.space
+    with track("Evidence") as update, shown_on(None):
+        mode, cost = _find_mode(objective, start)
+        _warn_of_conflict(objective, mode)
+        steps = space.joined(_PRECISE if free.guess.is_period else _HESSIAN_STEP for free in space.free)
+        hessian = np.array([_curvatures_along(objective, mode, entry, step) for entry, step in enumerate(steps)])
+        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+        curvatures = np.maximum(curvatures, _LEAST_CURVATURE)
+        log_volume = -np.log(curvatures).sum() / 2
+        axes /= np.sqrt(curvatures)
+
+        def log_posterior(offset: Array) -> float:
+            z = mode + axes @ offset
+            return float(_log_likelihood(objective, z) + stats.norm.logpdf(z).sum() + log_volume)
+
+        offsets, log_weights = adaptive_draws(log_posterior, space.size, n_samples, random, update)
+    worth = effective_sample_size(log_weights)
+    if worth < _TOO_FEW * n_samples:
         warnings.warn(
-            f"the hyperparameter posterior is far from Gaussian: {n_samples} samples are worth {effective:.0f}. "
-            "Use method='nested'.",
+            f"the posterior of the hyperparameters is far from Gaussian: its samples have an effective sample size of "
+            f'{worth:.0f}. Raise `n_samples`, fix hyperparameters that do not matter, or use `method="nested"`.',
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
-    error = math.sqrt((sampled - log_value) ** 2 + max(1 / effective - 1 / n_samples, 0))
-    values = [objective.space.apply("from_normal", np.clip(point, -_REACH, _REACH)) for point in points]
-    return Integral(log_value, error, np.array(values), weights)
+    log_value = float(log_volume - cost)
+    sampled = special.logsumexp(log_weights) - math.log(len(log_weights))
+    error = math.sqrt((sampled - log_value) ** 2 + max(1 / worth - 1 / len(log_weights), 0))
+    kept = offsets[resampled(special.softmax(log_weights), n_samples)]
+    values = np.array([_values(objective, mode + axes @ offset) for offset in kept])
+    return Integral(log_value, error, values, np.full(n_samples, 1 / n_samples), min(worth, n_samples))
 
 
 def nested(objective: Objective, start: Array, n_samples: int, random: np.random.Generator) -> Integral:
-    """Nested sampling with `n_samples` live points. It needs no start, and finds separate modes."""
+    """Run nested sampling with `n_samples` live points. It needs no start, and finds separate modes."""
     try:
         import dynesty
     except ImportError:
         raise ImportError("nested sampling needs dynesty: install widekern with its extra 'bayes'") from None
-    space = objective.space
 
     def log_likelihood(z: Array) -> float:
         return max(_log_likelihood(objective, z), -1e300)
 
     with track("Nested sampling"):
         sampler = dynesty.NestedSampler(
-            log_likelihood, special.ndtri, space.size, nlive=n_samples, rstate=random, bootstrap=0, enlarge=1.5
+            log_likelihood,
+            special.ndtri,
+            objective.space.size,
+            nlive=n_samples,
+            rstate=random,
+            bootstrap=0,
+            enlarge=1.5,
         )
         sampler.run_nested(print_progress=False)
     results = sampler.results
     _warn_of_conflict(objective, results.samples[np.argmax(results.logwt)])
-    values = [space.apply("from_normal", np.clip(point, -_REACH, _REACH)) for point in results.samples]
     return Integral(
-        float(results.logz[-1]), float(results.logzerr[-1]), np.array(values), special.softmax(results.logwt)
+        log_value=float(results.logz[-1]),
+        error=float(results.logzerr[-1]),
+        points=np.array([_values(objective, point) for point in results.samples]),
+        weights=special.softmax(results.logwt),
+        effective_sample_size=effective_sample_size(results.logwt),
     )
 
 

@@ -6,7 +6,7 @@ contracts W tile by tile, so the memory does not depend on the number of hyperpa
 likelihood is that of the measurements given the constraints.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from widekern.gram import tiles
 from widekern.gram.memory import require
 from widekern.gram.resources import Resources
 from widekern.kernels import Kernel
-from widekern.kernels.gradients import nested
+from widekern.kernels.nesting import nested
 from widekern.kernels.operations import checked_diag, contracted_gradient, footprint_of
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.noise import Noise
@@ -138,8 +138,13 @@ class ExactMarginalLikelihood:
         """Return M^-1 times the residuals of each output."""
         return joined_coefficients(self.factors(kernel, self.likelihood.noises(parameters)))
 
-    def value_and_gradient(self, kernel: Kernel, parameters: Mapping[str, Any]) -> tuple[float, dict[str, Any]]:
-        """Return the log marginal likelihood and its derivatives, under the estimator's names for hyperparameters."""
+    def value_and_gradient(
+        self, kernel: Kernel, parameters: Mapping[str, Any], names: Collection[str] | None = None
+    ) -> tuple[float, dict[str, Any]]:
+        """Return the log marginal likelihood and its derivatives, under the estimator's names for hyperparameters.
+
+        If `names` are given, the kernel is differentiated only by those of its hyperparameters.
+        """
         data, value, by_variances = self.data, 0.0, []
         coefficients = np.empty_like(data.residuals)
         inverses: Any = None  # the lower triangle of the sum of M^-1 over the outputs
@@ -155,10 +160,12 @@ class ExactMarginalLikelihood:
                 inverse *= count
             by_variances.append((np.sum(factor.coefficients**2, axis=1) - np.diagonal(inverse))[data.measured] / 2)
             inverses = inverse if inverses is None else np.add(inverses, inverse, out=inverses)
-        by_kernel = self._kernel_gradient(kernel, coefficients, inverses, of_constraints)
+        by_kernel = self._kernel_gradient(kernel, names, coefficients, inverses, of_constraints)
         return value, nested("kernel", by_kernel) | self.likelihood.gradient(by_variances)
 
-    def _kernel_gradient(self, kernel: Kernel, coefficients: Array, inverses: Array, of_constraints: Array) -> Any:
+    def _kernel_gradient(
+        self, kernel: Kernel, names: Collection[str] | None, coefficients: Array, inverses: Array, of_constraints: Array
+    ) -> Any:
         """Contract W, carried back through the operator, with the kernel's derivatives."""
         operator, count = self.data.operator, self.data.n_constraints
 
@@ -180,4 +187,4 @@ class ExactMarginalLikelihood:
             return block / 2 if tile[0] == tile[1] else block
 
         work = tiles.lower_tiles(len(self._X), self.tile_edge(kernel))
-        return contracted_gradient(kernel, self._X, self._X, weights_of, work).parameters
+        return contracted_gradient(kernel, self._X, self._X, weights_of, work, names=names).parameters

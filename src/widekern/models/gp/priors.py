@@ -1,178 +1,171 @@
-"""The free hyperparameters of a model: their priors, bounds and coordinates."""
+"""The priors of one hyperparameter. Each maps a standard normal z to the value at its own quantile Phi(z)."""
 
-import difflib
 import math
 import warnings
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import special, stats
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.kernels.gradients import Guess
+from widekern.kernels.parameters import Guess
 
-_REACH = 6.0  # a search stays within this many standard deviations of a default prior
-_TAIL = 1e-100  # and within these quantiles of the user's own
+_TAIL = 1e-100  # a search stays within these quantiles of a distribution
 _INSIDE = 1e-12  # keeps rounding from carrying a bound out of a distribution's support
 
 
-@dataclass
-class Parameter:
-    """One free hyperparameter, which may be a vector. A search moves its logarithm if it is positive."""
+class Axis(Protocol):
+    """What a prior needs to know of its hyperparameter. All the arrays are flat."""
 
     name: str
     shape: tuple[int, ...]
     guess: Guess
-    prior: Any
-    """A frozen SciPy distribution, a pair of bounds, or None for the default."""
-
-    def __post_init__(self) -> None:
-        self.size = math.prod(self.shape)
-        self.centre = self.coordinates(np.broadcast_to(self.guess.centre, self.shape).ravel())
-        self.low, self.high = self.centre - _REACH * self.guess.spread, self.centre + _REACH * self.guess.spread
-        self.is_distribution = hasattr(self.prior, "dist") and hasattr(self.prior, "logpdf")
-        if self.prior is not None:
-            low, high = self._ends()
-            with np.errstate(divide="ignore"):
-                low, high = self.coordinates(np.maximum(low, 0) if self.guess.positive else low), self.coordinates(high)
-            self.is_proper = self.is_distribution or bool(np.isfinite(low).all() and np.isfinite(high).all())
-            span = 2 * _REACH * self.guess.spread
-            self.low = np.where(np.isfinite(low), low, np.minimum(self.low, high - span))
-            self.high = np.where(np.isfinite(high), high, np.maximum(self.high, low + span))
-
-    def _ends(self) -> tuple[Array, Array]:
-        try:
-            if self.is_distribution:
-                if self.guess.positive and np.any(self.prior.cdf(0) > 1e-3):
-                    raise InputError(f"{self.name} is positive, but its prior gives weight to negative values")
-                lowest = np.maximum(_TAIL, 2 * self.prior.cdf(0)) if self.guess.positive else _TAIL
-                with warnings.catch_warnings(action="ignore"):  # some families cannot reach so far
-                    tails = np.array([self.prior.ppf(lowest), self.prior.isf(_TAIL)])
-                ends = np.where(np.isnan(tails), self.prior.support(), tails)
-                ends *= 1 + _INSIDE * np.sign(ends) * np.reshape([1, -1], (2, *[1] * (ends.ndim - 1)))
-            else:
-                ends = self.prior
-            low, high = (np.broadcast_to(np.asarray(end, float), self.shape).ravel() for end in ends)
-        except InputError:
-            raise
-        except (TypeError, ValueError, AttributeError):
-            raise InputError(
-                f"the prior of {self.name} must be a frozen continuous SciPy distribution, such as "
-                f"scipy.stats.lognorm(1), or a pair of bounds; got {self.prior!r}"
-            ) from None
-        if not np.all(low < high) or (self.guess.positive and np.any(high <= 0)):
-            raise InputError(f"the prior of {self.name} leaves it no room: it runs from {low} to {high}")
-        return low, high
+    centre: Array
+    low: Array
+    high: Array
 
     def coordinates(self, values: Array) -> Array:
-        return np.log(values) if self.guess.positive else np.asarray(values, float)
+        """Turn values into the coordinates in which a search moves."""
 
     def values(self, coordinates: Array) -> Array:
-        return np.exp(coordinates) if self.guess.positive else coordinates
+        """Turn coordinates into values."""
+
+
+def _log_jacobian(axis: Axis, coordinates: Array) -> Array:
+    """Return the logarithm of the derivative of the values by the coordinates."""
+    return coordinates if axis.guess.positive else np.zeros_like(coordinates)
+
+
+def _listed(axis: Axis, coordinates: Array) -> str:
+    """Write out the values at these coordinates."""
+    text = ", ".join(f"{value:.3g}" for value in axis.values(coordinates))
+    return f"[{text}]" if axis.shape else text
+
+
+class DefaultPrior:
+    """A normal distribution of the coordinates about the kernel's guess, cut off at any range that it declares."""
+
+    def __init__(self, axis: Axis) -> None:
+        self._axis = axis
+        ends = [(axis.coordinates(np.array(end)) - axis.centre) / axis.guess.spread for end in axis.guess.bounds]
+        self._truncated = stats.truncnorm(*ends) if np.isfinite(ends).any() else None
+
+    def _standardised(self, coordinates: Array) -> Array:
+        return (coordinates - self._axis.centre) / self._axis.guess.spread
 
     def log_density(self, values: Array) -> Array:
-        """The prior's log density at each entry, in the hyperparameter's own units."""
-        if self.is_distribution:
-            return np.ravel(self.prior.logpdf(values.reshape(self.shape)))
-        coordinates = self.coordinates(values)
-        jacobian = coordinates if self.guess.positive else 0 * coordinates
-        if self.prior is not None:
-            return -np.log(self.high - self.low) - jacobian
-        standard = (coordinates - self.centre) / self.guess.spread
-        return -(standard**2) / 2 - math.log(self.guess.spread * math.sqrt(math.tau)) - jacobian
+        """Return the log density of each entry, in the hyperparameter's own units."""
+        coordinates = self._axis.coordinates(values)
+        standard = self._standardised(coordinates)
+        density = self._truncated.logpdf(standard) if self._truncated else -(standard**2 + math.log(math.tau)) / 2
+        return density - math.log(self._axis.guess.spread) - _log_jacobian(self._axis, coordinates)
 
     def from_normal(self, z: Array) -> Array:
-        """The values at the prior's quantiles Phi(z), so that a standard normal z is a draw from the prior."""
-        if self.prior is None:
-            return self.values(self.centre + self.guess.spread * z)
-        if not self.is_distribution:
-            return self.values(self.low + (self.high - self.low) * special.ndtr(z))
-        tail = special.ndtr(-np.abs(z)).reshape(self.shape)
-        values = np.where(z > 0, np.ravel(self.prior.isf(tail)), np.ravel(self.prior.ppf(tail)))
-        return np.clip(values, self.values(self.low), self.values(self.high))
+        """Return the values at the quantiles Phi(z)."""
+        standard = self._truncated.ppf(special.ndtr(z).clip(_INSIDE, 1 - _INSIDE)) if self._truncated else z
+        return self._axis.values(self._axis.centre + self._axis.guess.spread * standard)
 
     def to_normal(self, values: Array) -> Array:
-        if self.prior is None:
-            return (self.coordinates(values) - self.centre) / self.guess.spread
-        if self.is_distribution:
-            return stats.norm.ppf(np.ravel(self.prior.cdf(values.reshape(self.shape))))
-        return stats.norm.ppf(np.clip((self.coordinates(values) - self.low) / (self.high - self.low), 0, 1))
+        """Return the z that `from_normal` would turn into these values."""
+        standard = self._standardised(self._axis.coordinates(values))
+        return special.ndtri(self._truncated.cdf(standard)) if self._truncated else standard
 
-    def describe(self) -> str:
-        def numbers(coordinates: Array) -> str:
-            return ", ".join(f"{value:.3g}" for value in self.values(coordinates)).join(
-                "[]" if self.shape else ("", "")
-            )
-
-        if self.is_distribution:
-            arguments = [*map(repr, self.prior.args), *(f"{key}={value!r}" for key, value in self.prior.kwds.items())]
-            return f"{self.prior.dist.name}({', '.join(arguments)})"
-        family = "log-" if self.guess.positive else ""
-        if self.prior is None:
-            return f"{family}normal(median {numbers(self.centre)}, sigma {self.guess.spread:g})"
-        return f"{family}uniform({numbers(self.low)}, {numbers(self.high)})"
+    def __str__(self) -> str:
+        guess = self._axis.guess
+        family = "log-normal" if guess.positive else "normal"
+        text = f"{family}(median {_listed(self._axis, self._axis.centre)}, sigma {guess.spread:g})"
+        return f"{text} from {guess.bounds[0]:g} to {guess.bounds[1]:g}" if self._truncated else text
 
 
-class Space:
-    """All free hyperparameters as one vector."""
+class UniformPrior:
+    """A uniform distribution of the coordinates between the bounds that the user gave."""
 
-    def __init__(self, given: Mapping[str, Any], guesses: Mapping[str, Guess], priors: Any, fixed: Any) -> None:
-        priors, fixed = priors or {}, [fixed] if isinstance(fixed, str) else fixed or ()
-        if not isinstance(priors, Mapping) or not isinstance(fixed, Collection):
-            raise InputError("priors must be a dictionary, and fixed a list, of hyperparameters' names")
-        held = {name for prefix in fixed for name in _matching(prefix, given)}
-        chosen = {name: prior for key, prior in priors.items() for name in _matching(key, given, whole=True)}
-        self.given, self.free = dict(given), []
-        for name, value in given.items():
-            guess = guesses.get(name)
-            # Zero and infinity switch a part of a model off. They stay, unless a prior asks otherwise.
-            off = guess is None or not np.all((np.asarray(value) != 0) & np.isfinite(value))
-            if name not in held and (name in chosen or not off):
-                if guess is None or (
-                    guess.positive and not np.all(np.isfinite(guess.centre) & (np.asarray(guess.centre) > 0))
-                ):
-                    guess = Guess(1.0)
-                self.free.append(Parameter(name, np.shape(value), guess, chosen.get(name)))
-        self.held_priors = {name: prior for name, prior in chosen.items() if name in held and hasattr(prior, "logpdf")}
-        self.size = sum(free.size for free in self.free)
+    def __init__(self, axis: Axis) -> None:
+        self._axis = axis
 
-    def joined(self, parts: Any) -> Array:
-        """One vector from a part for each free hyperparameter."""
-        return np.concatenate(
-            [np.zeros(0), *(np.broadcast_to(np.ravel(p), f.size) for p, f in zip(parts, self.free, strict=True))]
-        )
+    def log_density(self, values: Array) -> Array:
+        """Return the log density of each entry, in the hyperparameter's own units."""
+        axis = self._axis
+        return -np.log(axis.high - axis.low) - _log_jacobian(axis, axis.coordinates(values))
 
-    def parts(self, vector: Array) -> list[tuple[Parameter, Array]]:
-        pieces = np.split(vector, np.cumsum([free.size for free in self.free])[:-1]) if self.free else []
-        return list(zip(self.free, pieces, strict=True))
+    def from_normal(self, z: Array) -> Array:
+        """Return the values at the quantiles Phi(z)."""
+        axis = self._axis
+        return axis.values(axis.low + (axis.high - axis.low) * special.ndtr(z))
 
-    def named(self, values: Array) -> dict[str, Any]:
-        """Every hyperparameter, with the free ones at these values."""
-        return self.given | {
-            free.name: part.reshape(free.shape) if free.shape else float(part[0]) for free, part in self.parts(values)
-        }
+    def to_normal(self, values: Array) -> Array:
+        """Return the z that `from_normal` would turn into these values."""
+        axis = self._axis
+        return special.ndtri(np.clip((axis.coordinates(values) - axis.low) / (axis.high - axis.low), 0, 1))
 
-    def vector(self, named: Mapping[str, Any]) -> Array:
-        return self.joined(named[free.name] for free in self.free)
-
-    def apply(self, method: str, vector: Array) -> Array:
-        """One of `Parameter`'s methods, on each hyperparameter's part of a vector."""
-        return self.joined(getattr(free, method)(part) for free, part in self.parts(vector))
-
-    def log_prior(self, named: Mapping[str, Any]) -> float:
-        """The log density of the priors that the user gave as distributions."""
-        priors = self.held_priors | {free.name: free.prior for free in self.free if free.is_distribution}
-        return float(sum(np.sum(prior.logpdf(named[name])) for name, prior in priors.items()))
+    def __str__(self) -> str:
+        axis = self._axis
+        family = "log-uniform" if axis.guess.positive else "uniform"
+        return f"{family}({_listed(axis, axis.low)}, {_listed(axis, axis.high)})"
 
 
-def _matching(key: object, names: Collection[str], *, whole: bool = False) -> list[str]:
-    """The hyperparameter with this name or, unless `whole`, all those nested under it."""
-    found = [name for name in names if name == key or (not whole and name.startswith(f"{key}__"))]
-    if not found and (whole or key != "kernel"):
-        near = difflib.get_close_matches(str(key), names, n=1, cutoff=0.5)
-        hint = f" Did you mean {near[0]!r}?" if near else ""
-        raise InputError(f"this model has no hyperparameter {key!r}.{hint} It has: {', '.join(names)}")
-    return found
+class DistributionPrior:
+    """A frozen SciPy distribution that the user gave."""
+
+    def __init__(self, axis: Axis, distribution: Any) -> None:
+        self._axis = axis
+        self._distribution = distribution
+
+    def log_density(self, values: Array) -> Array:
+        """Return the log density of each entry, in the hyperparameter's own units."""
+        return np.ravel(self._distribution.logpdf(values.reshape(self._axis.shape)))
+
+    def from_normal(self, z: Array) -> Array:
+        """Return the values at the quantiles Phi(z)."""
+        axis = self._axis
+        tail = special.ndtr(-np.abs(z)).reshape(axis.shape)
+        values = np.where(z > 0, np.ravel(self._distribution.isf(tail)), np.ravel(self._distribution.ppf(tail)))
+        return np.clip(values, axis.values(axis.low), axis.values(axis.high))
+
+    def to_normal(self, values: Array) -> Array:
+        """Return the z that `from_normal` would turn into these values."""
+        return special.ndtri(np.ravel(self._distribution.cdf(values.reshape(self._axis.shape))))
+
+    def __str__(self) -> str:
+        frozen = self._distribution
+        arguments = [*map(repr, frozen.args), *(f"{key}={value!r}" for key, value in frozen.kwds.items())]
+        return f"{frozen.dist.name}({', '.join(arguments)})"
+
+
+Prior = DefaultPrior | UniformPrior | DistributionPrior
+
+
+def is_distribution(given: Any) -> bool:
+    """Tell whether a prior that the user gave is a frozen SciPy distribution."""
+    return hasattr(given, "dist") and hasattr(given, "logpdf")
+
+
+def ends_of(given: Any, axis: Axis) -> tuple[Array, Array]:
+    """Check a distribution or a pair of bounds, and return the lowest and highest values that it allows."""
+    try:
+        ends = _far_quantiles(given, axis) if is_distribution(given) else given
+        low, high = (np.broadcast_to(np.asarray(end, float), axis.shape).ravel() for end in ends)
+    except InputError:
+        raise
+    except (TypeError, ValueError, AttributeError):
+        raise InputError(
+            f"the prior of {axis.name} must be a frozen continuous SciPy distribution, such as "
+            f'scipy.stats.lognorm(1), or a pair of bounds, or for length scales "pooled"; got {given!r}'
+        ) from None
+    if not np.all(low < high) or (axis.guess.positive and np.any(high <= 0)):
+        raise InputError(f"the prior of {axis.name} leaves it no room: it runs from {low} to {high}")
+    return low, high
+
+
+def _far_quantiles(distribution: Any, axis: Axis) -> tuple[Array, Array]:
+    """Return values just inside the two ends of a distribution's support."""
+    lowest = _TAIL
+    if axis.guess.positive:
+        if np.any(distribution.cdf(0) > 1e-3):
+            raise InputError(f"{axis.name} is positive, but its prior gives weight to negative values")
+        lowest = np.maximum(_TAIL, 2 * distribution.cdf(0))
+    with warnings.catch_warnings(action="ignore"):  # some families cannot reach so far
+        tails = distribution.ppf(lowest), distribution.isf(_TAIL)
+    low, high = np.where(np.isnan(tails), distribution.support(), tails)
+    return low * (1 + _INSIDE * np.sign(low)), high * (1 - _INSIDE * np.sign(high))
