@@ -145,7 +145,7 @@ class KernelModel(ResourceMixin):
     def _problem(self, kernel: Kernel, dtype: str) -> tuple[Problem, str]:
         """Return the training rows' Gram matrix and its precision. In a cache, "auto" means that of the rows."""
         check_choice("dtype", dtype, DTYPES)
-        problem = Problem.of(kernel, self.X_train_, self._resources().less(self.X_train_.nbytes))
+        problem = Problem.of(kernel, self.X_train_, self._resources().less_on_host(self.X_train_.nbytes))
         if problem.resources.cache is not None:
             dtype = self.X_train_.dtype.name if dtype == "auto" else dtype
             checked_diag(kernel, problem.X, dtype)

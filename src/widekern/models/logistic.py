@@ -27,7 +27,7 @@ from widekern.solvers.plan import DIRECT_ROWS
 from widekern.solvers.report import Report
 
 _STATE_VERSION = 1
-_SOLVERS = ("coordinate-ascent", "exponentiated-gradient")
+SOLVERS = ("coordinate-ascent", "exponentiated-gradient")
 _VISITS = 2  # of each example while its block is at hand, which costs less than spreading the change
 
 
@@ -148,7 +148,7 @@ class KernelLogisticClassifier(ScoringClassifier):
 
     def _check_settings(self) -> None:
         check_positive("C", self.C)
-        check_choice("solver", self.solver, _SOLVERS)
+        check_choice("solver", self.solver, SOLVERS)
         if self.tol != "auto":
             check_positive('tol, unless it is "auto",', self.tol)
         check_integer("max_iter", self.max_iter, 1)

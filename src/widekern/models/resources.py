@@ -9,11 +9,14 @@ from widekern._types import Folder, MemoryLimit
 from widekern.gram.resources import Resources
 
 MACHINE_SETTINGS = ("cache", "client", "device")
-"""They belong to one machine, so a model file leaves them out."""
+"""The settings that belong to one machine, and that a model file therefore leaves out."""
 
 
 class ResourceMixin(BaseEstimator):
-    """A Dask client is a live connection: copies and clones share it, and a pickle drops it."""
+    """Gives an estimator the `Resources` that its settings describe.
+
+    A Dask client is a live connection, so copies and clones share it, and a pickle drops it.
+    """
 
     memory_limit: MemoryLimit
     cache: Folder

@@ -115,7 +115,7 @@ class _KernelRidge(KernelExpansion):
     def _solver_and_problem(self, kernel: Kernel, n_outputs: int) -> tuple[Solver, Problem, Settings]:
         """Choose the solver. An exact one gets the model's own copy of the rows, and its matrix from any cache."""
         n, settings = len(self.X_train_), Settings(n_outputs, self.dtype, self.n_landmarks)
-        beside_rows = Problem.of(kernel, self.X_train_, self._resources().less(self.X_train_.nbytes))
+        beside_rows = Problem.of(kernel, self.X_train_, self._resources().less_on_host(self.X_train_.nbytes))
         factorisation_fits = n <= DIRECT_ROWS and CholeskySolver().fits(beside_rows, settings)
         solver = choose_solver(self.solver, self.n_landmarks, n, factorisation_fits)
         if not solver.exact:

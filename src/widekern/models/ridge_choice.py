@@ -105,7 +105,7 @@ def ridge_from_all_rows(problem: Problem, examples: Examples) -> RidgeChoice:
 
 def ridge_from_sample(problem: Problem, examples: Examples) -> RidgeChoice:
     """Choose a ridge for a large job by leave-one-out error on a random sample of its distinct examples."""
-    (n, outputs), groups, budget = examples.targets.shape, examples.groups, problem.resources.budget
+    (n, outputs), groups, budget = examples.targets.shape, examples.groups, problem.resources.host_budget
     count = min(len(groups), _SAMPLE_ROWS, max(math.isqrt(budget // (16 * leave_one_out.MATRICES)), 2))
     require(leave_one_out.bytes_needed(count, outputs), budget, "choosing the ridge", "give `ridge` as a number")
     trial = _Trial(problem, examples, np.random.default_rng(0).permutation(groups)[:count])

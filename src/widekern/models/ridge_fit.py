@@ -114,7 +114,7 @@ def _first_choice(solver: Solver, problem: Problem, examples: Examples, dtype: s
     """Choose the ridge by leave-one-out. Also return the problem, which may now read its matrix from memory."""
     n, outputs = examples.targets.shape
     most_rows = LARGEST_CALL if solver.direct else DIRECT_ROWS
-    if solver.exact and n <= most_rows and leave_one_out.bytes_needed(n, outputs) <= problem.resources.budget:
+    if solver.exact and n <= most_rows and leave_one_out.bytes_needed(n, outputs) <= problem.resources.host_budget:
         problem = problem.in_memory(dtype)  # it is needed twice, and for convolutional kernels it is most of the work
         choice = ridge_from_all_rows(problem, examples)
     else:

@@ -7,9 +7,7 @@ import numpy as np
 from widekern._types import Array
 from widekern.gram import threads
 from widekern.gram.triangle import Triangle
-from widekern.kernels.operations import (
-    checked_diag,
-)
+from widekern.kernels.operations import checked_diag
 from widekern.solvers.plan import Planner
 from widekern.solvers.problem import Problem
 
@@ -25,7 +23,9 @@ class Blockwise:
     def __init__(self, problem: Problem, start: Array, dtype: str) -> None:
         plan = Planner().plan(problem, start.shape[1], dtype, f"learning from {len(start):,} rows")
         self.diagonal = checked_diag(problem.kernel, problem.X, plan.dtype).astype(np.float64)
-        self.dtype, self.scores, self.coefficients = plan.dtype, start, np.zeros_like(start)
+        self.dtype = plan.dtype
+        self.scores = start
+        self.coefficients = np.zeros_like(start)
         job = problem.resources.job(problem.kernel, problem.X, None, plan.dtype, plan.grain)
         self._gram = Triangle(job, plan.edge, plan.room)
 

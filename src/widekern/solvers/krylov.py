@@ -11,17 +11,20 @@ from widekern._types import Array
 
 
 class Step(NamedTuple):
+    """One iteration of conjugate gradients."""
+
     move: Array
     """What to add to the solution."""
     estimate: float
     """The recurrence's residual, relative to the first."""
     length: Array
+    """For each column, the length of the step along the direction."""
     turn: Array
-    """For each column, the two coefficients of the recurrence."""
+    """For each column, the share of the old direction in the next."""
 
 
 def steps(apply: Callable[[Array], tuple[Array, Array]], residual: Array) -> Iterator[Step]:
-    """The iterations from zero, without end. They overwrite `residual`.
+    """Yield the iterations from zero, without end. They overwrite `residual`.
 
     `apply` gives the preconditioned matrix times a direction, and that direction in the solution's own coordinates.
     """
@@ -41,12 +44,12 @@ def steps(apply: Callable[[Array], tuple[Array, Array]], residual: Array) -> Ite
 
 
 def progress(residual: float, tol: float) -> float:
-    """The share of the way from a relative residual of 1 to `tol`, if convergence is geometric."""
+    """Return the share of the way from a relative residual of 1 to `tol`, if convergence is geometric."""
     return max(math.log(max(residual, tol)) / math.log(tol), 0)
 
 
 def log_quadrature(lengths: Array, turns: Array) -> float:
-    """z' log(A) z / z'z, from the coefficients of conjugate gradients on A x = z (Ubaru, Chen and Saad 2017)."""
+    """Estimate z' log(A) z / z'z from conjugate gradients' coefficients on A x = z (Ubaru, Chen and Saad 2017)."""
     lengths, turns = lengths[lengths > 0], turns[lengths > 0][:-1]
     diagonal = 1 / lengths + np.append(0, turns / lengths[:-1])
     values, vectors = eigh_tridiagonal(diagonal, np.sqrt(turns) / lengths[:-1])
@@ -58,5 +61,5 @@ def _dots(first: Array, second: Array) -> Array:
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
-    """top / bottom, and 0 for an output that is already solved."""
+    """Return top / bottom, and 0 for an output that is already solved."""
     return top / np.where(bottom > 0, bottom, np.inf)

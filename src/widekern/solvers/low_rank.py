@@ -40,7 +40,7 @@ def _bytes_needed(n: int, outputs: int, count: int, factors: int) -> int:
 
 
 def landmark_count(wanted: int | str, n: int, outputs: int, budget: int, factors: int = 1) -> int:
-    """The number of landmarks, if it fits beside that many factors. "auto" takes fewer to fit."""
+    """Return the number of landmarks, or refuse one that does not fit beside that many factors. "auto" takes fewer."""
     if wanted == "auto":
         count = min(n, USUAL_LANDMARKS)
         while count > _FEWEST_AUTOMATIC and _bytes_needed(n, outputs, count, factors) > 3 * budget // 4:
@@ -53,7 +53,8 @@ def landmark_count(wanted: int | str, n: int, outputs: int, budget: int, factors
     return count
 
 
-def _pull(block: Array, coefficients: Array, weights: Array, targets: Array | float) -> Array:
+def _weighted_misfit(block: Array, coefficients: Array, weights: Array, targets: Array | float) -> Array:
+    """Return block' W (y - block coefficients) for one chunk of rows."""
     return ((weights[:, None] * (targets - block @ coefficients)).T @ block).T
 
 
@@ -67,15 +68,17 @@ class LowRank:
         resources = resources.less(room)
         self._problem = problem._replace(resources=resources)
         self.choice = landmarks.choose(self._problem, diagonal, count)
-        self.basis, m = self.choice.basis, len(self.choice.rows)
+        self.basis = self.choice.basis
+        m = len(self.choice.rows)
         self._job = cross_job(problem.kernel, problem.X, self.basis.landmarks, np.float64, resources)
         length = max(min(_CHUNK_ENTRIES, 2 * self._job.grain**2) // m, min(_SHORTEST_CHUNK, self._job.grain))
         self._chunks = [(rows, slice(0, m)) for rows in tiles.split(n, tiles.round_edge(length))]
         self._job.keep_if_costly(self._chunks, room)
 
     def estimated_precision(self, weights: Array) -> Array:
-        """The lower triangle of F' W F, from the candidates and as many more rows as cost a few passes."""
-        choice, n, m = self.choice, len(weights), len(self.choice.rows)
+        """Estimate the lower triangle of F' W F from the candidates and as many more rows as cost a few passes."""
+        choice = self.choice
+        n, m = len(weights), len(choice.rows)
         others = np.setdiff1d(np.arange(n), choice.pool, assume_unique=True)
         count = max(min(n * _SAMPLE_COST // m, n) - len(choice.pool), 0)
         more = np.sort(np.random.default_rng(0).choice(others, count, replace=False))
@@ -93,7 +96,7 @@ class LowRank:
         return total
 
     def precision(self, weights: Array) -> Array:
-        """The lower triangle of F' W F, from all rows."""
+        """Compute the lower triangle of F' W F from all rows."""
         if len(self.choice.pool) == len(weights):
             return self.estimated_precision(weights)
         job, m = self._job, len(self.choice.rows)
@@ -112,11 +115,11 @@ class LowRank:
         return job.get(total)
 
     def coefficients(self, solution: Array) -> Array:
-        """The same function, as a sum of kernels on the landmarks."""
+        """Turn weights of the features into coefficients of the kernels at the landmarks."""
         return solve_lower(self.basis.root, solution, "T")
 
     def fitted(self, solution: Array) -> Array:
-        """F w."""
+        """Return F w, the function's values at all rows."""
         parts: list[Array] = []
         placed = self._job.put(self.coefficients(solution))
         self._job.map(
@@ -128,7 +131,7 @@ class LowRank:
         return np.concatenate(parts)
 
     def _residual(self, weights: Array, shift: float, solution: Array, targets: Array | None) -> Array:
-        """F' W (y - F w) - shift w, in one pass."""
+        """Compute F' W (y - F w) - shift w in one pass. No targets stand for y = 0."""
         job = self._job
         coefficients, total = job.put(self.coefficients(solution)), job.put(np.zeros_like(solution))
 
@@ -138,18 +141,19 @@ class LowRank:
         def add(tile: Tile, part: Array) -> None:
             total[...] += part
 
-        job.map(_pull, self._chunks, operands, collect=add)
+        job.map(_weighted_misfit, self._chunks, operands, collect=add)
         return solve_lower(self.basis.root, job.get(total)) - shift * solution
 
     def solve(
         self, targets: Array, weights: Array, shift: float, factor: Array, tol: float, max_iter: int
     ) -> tuple[Array, Report]:
-        """w, given the `factor` of the system or of an estimate of it.
+        """Solve for the features' weights w, given the Cholesky `factor` of the system or of an estimate of it.
 
         The residual is measured between that factor and its transpose, where it is the relative error of F w.
         """
         size = float(np.abs(targets).max()) or 1.0  # squares of extreme targets would leave the range
-        residual_of, targets = partial(self._residual, weights, shift), targets / size
+        targets = targets / size
+        residual_of = partial(self._residual, weights, shift)
 
         def apply(direction: Array) -> tuple[Array, Array]:
             lifted = solve_lower(factor, direction, "T")
@@ -160,7 +164,8 @@ class LowRank:
             residual = solve_lower(factor, residual_of(solution, targets))
             start = float(np.linalg.norm(residual)) or 1.0
             for step in islice(krylov.steps(apply, residual), max_iter):
-                solution, iterations = solution + step.move, iterations + 1
+                solution += step.move
+                iterations += 1
                 update(krylov.progress(step.estimate, tol))
                 if step.estimate <= _MARGIN * tol:
                     break

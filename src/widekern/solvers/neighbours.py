@@ -13,9 +13,7 @@ from widekern._types import Array
 from widekern.gram import threads
 from widekern.gram.memory import require
 from widekern.gram.resources import Resources
-from widekern.kernels.operations import (
-    kernel_tile,
-)
+from widekern.kernels.operations import kernel_tile
 from widekern.solvers import landmarks
 from widekern.solvers.factor import shifted_factor, solve_lower, square
 from widekern.solvers.problem import Problem
@@ -28,7 +26,7 @@ _LARGEST_BATCH = 2**23
 
 
 def sizes(n: int, groups: int, budget: int) -> tuple[int, int]:
-    """How many landmarks and neighbours there is room for."""
+    """Return the numbers of landmarks and of neighbours that there is room for."""
     room = int(_SHARE_OF_BUDGET * budget) // 8
     count = min(LANDMARKS, n, room // (2 * n + groups * min(LANDMARKS, n)))
     near = min(NEIGHBOURS, n - 1, math.isqrt(room // (2 * _COPIES * threads.thread_count())))
@@ -36,7 +34,10 @@ def sizes(n: int, groups: int, budget: int) -> tuple[int, int]:
 
 
 class Neighbours:
-    """`noises` has the variance of each row's noise, above zero, for each of several groups of outputs."""
+    """Estimates of a Gaussian process's posterior variances.
+
+    `noises` has the variance of each row's noise, above zero, for each of several groups of outputs.
+    """
 
     def __init__(self, problem: Problem, diagonal: Array, noises: list[Array], count: int, near: int) -> None:
         self._kernel, self._X, self._noises = problem.kernel, problem.X, noises
@@ -57,13 +58,13 @@ class Neighbours:
         """How many points to ask about at a time."""
 
     def covariances(self, X: Array, resources: Resources) -> Array:
-        """The kernel between these points and all rows."""
+        """Compute the kernel between these points and all rows."""
         return resources.sized_job(self._kernel, X, self._X, np.float64).matrix()
 
     def variances(
         self, X: Array, diagonal: Array, covariances: Array, resources: Resources, left_out: Array | None = None
     ) -> Array:
-        """The function's variance, indexed [point, group]. Points that are training rows may each be `left_out`."""
+        """Estimate the function's variance, indexed [point, group]. Training rows may each be `left_out`."""
         features = self._basis.features(X, resources.without_cache())
         own = diagonal - np.einsum("ij,ij->i", features, features)
         remainders = covariances - features @ self._features.T
@@ -80,10 +81,8 @@ class Neighbours:
                 # `among` is a difference, whose rounding errors go with the size of the kernel.
                 lower = shifted_factor(among, noise[near], self._size)
                 weights = solve_lower(lower, solve_lower(lower, between), "T")
-                out[point, group], directions[group, point] = (
-                    own[point] - weights @ between,
-                    features[point] - weights @ theirs,
-                )
+                out[point, group] = own[point] - weights @ between
+                directions[group, point] = features[point] - weights @ theirs
 
         threads.run(condition, range(len(X)))
         for group, (factor, noise) in enumerate(zip(self._factors, self._noises, strict=True)):

@@ -88,7 +88,7 @@ class Problem(NamedTuple):
         """
         matrix = kernel_matrix(self.kernel, self.X.astype(dtype, copy=False), None, self.resources)
         return Problem(
-            Precomputed(matrix), indices(len(matrix)), self.resources.here().less(matrix.nbytes), self.examples
+            Precomputed(matrix), indices(len(matrix)), self.resources.here().less_on_host(matrix.nbytes), self.examples
         )
 
     def matrix(self) -> Array:

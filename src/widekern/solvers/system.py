@@ -145,7 +145,7 @@ class TriangleSystem(PreparedSystem):
         return size * x[np.argsort(self._order)], report
 
     def _round(self, residual: Array, goal: float, most: int, watch: Callable[[float], None]) -> tuple[Array, int]:
-        """A correction that should shrink this residual by the factor `goal`, and the iterations that it took."""
+        """Return a correction that should shrink this residual by the factor `goal`, and its iterations."""
         estimates: list[float] = []
 
         def enough(estimate: float) -> bool:
@@ -160,7 +160,7 @@ class TriangleSystem(PreparedSystem):
         return self._round(residual, goal, most, watch)
 
     def _residual(self, right: Array, x: Array, tol: float) -> tuple[Array, float]:
-        """The residual of x and its relative size, for the kernel in float64.
+        """Return the residual of x and its relative size, for the kernel in float64.
 
         A float32 matrix stands in for that kernel only while a sample of rows, computed again in float64,
         shows that the difference is well under the tolerance. That difference is then counted in.
