@@ -12,6 +12,7 @@ import pytest
 
 import widekern as wk
 from helpers import DATA, Counted, Laplace, assert_near
+from quick import slow_except
 from widekern import InputError, kernels, layers
 from widekern.gram.resources import Resources
 
@@ -169,7 +170,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, "ridge", "passive-aggressive", "gp"))
 def test_every_model_reads_the_gram_matrix_from_the_cache(name, X, tmp_path):
     y, scores = (X[:, 0] * X[:, 1] > 0).astype(int), "predict" if "gp" in name else "decision_function"
     expected = getattr(MODELS[name](Counted.reset()).fit(X, y), scores)(X[:20])

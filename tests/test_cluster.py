@@ -13,6 +13,7 @@ from sklearn.model_selection import cross_val_score
 
 import widekern as wk
 from helpers import assert_near
+from quick import slow_except
 from widekern import InputError, kernels
 from widekern.gram.cluster import ClusterJob
 from widekern.solvers.iterative import SchurConjugateGradients
@@ -33,7 +34,7 @@ def data(rng):
     return X, (X[:, 0] * X[:, 1] > 0).astype(int)
 
 
-def test_the_workers_compute_the_matrix(client, rng, tmp_path):
+def test_the_workers_compute_the_matrix(client, rng):
     class Signed(kernels.Kernel):
         def tile(self, X, Y):
             return np.full((len(X), len(Y)), float(os.getpid()))
@@ -41,9 +42,14 @@ def test_the_workers_compute_the_matrix(client, rng, tmp_path):
         def diag(self, X):
             return np.ones(len(X))
 
-    X, images = rng.standard_normal((900, 2)), rng.standard_normal((150, 8, 8, 1), np.float32)
+    X = rng.standard_normal((900, 2))
     assert set(np.unique(Signed()(X, client=client))) == set(client.run(os.getpid).values())
     assert np.array_equal(KERNEL(X, X[:70], client=client), KERNEL(X, X[:70]))
+
+
+@pytest.mark.slow
+def test_the_workers_fill_a_cache_with_a_convolutional_kernel(client, rng, tmp_path):
+    images = rng.standard_normal((150, 8, 8, 1), np.float32)
     assert np.array_equal(kernels.myrtle5()(images, client=client, cache=tmp_path), kernels.myrtle5()(images))
 
 
@@ -58,7 +64,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, "float32"))
 def test_the_answers_are_the_same(name, client, data):
     def results(place):
         model = MODELS[name].set_params(client=place).fit(*data)
@@ -67,6 +73,7 @@ def test_the_answers_are_the_same(name, client, data):
     assert_near(results(client), results(None), 1e-5)
 
 
+@pytest.mark.slow
 def test_the_inputs_are_sent_once_and_then_only_vectors(client, rng, monkeypatch):
     X, sent, submit = rng.standard_normal((1600, 200)), [], ClusterJob._submit
 
@@ -92,6 +99,7 @@ def test_the_inputs_are_sent_once_and_then_only_vectors(client, rng, monkeypatch
     assert 0 < sum(moved) / model.n_iter_ < 0.1 * 4 * len(X) ** 2
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_during_a_fit(client, data, monkeypatch):
     model = wk.KernelRidgeRegressor(KERNEL, 10.0, "iterative", tol=1e-3)
     expected, before = model.fit(*data).dual_coef_, set(client.run(os.getpid).values())
@@ -131,6 +139,7 @@ def test_clones_share_the_client_and_files_drop_it(client, data, tmp_path):
         model.set_params(client="tcp://127.0.0.1:1").fit(*data)
 
 
+@pytest.mark.slow
 def test_the_commands(client, data, run, monkeypatch):
     np.savez("data.npz", x_train=data[0], y_train=data[1], x_test=data[0][:50] + 0.5, y_test=data[1][:50])
     expected, address = run("fit", "data.npz", "--json")["test_error"], client.scheduler.address

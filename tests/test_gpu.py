@@ -12,6 +12,7 @@ import pytest
 
 import widekern as wk
 from helpers import Laplace, assert_near, built, reference
+from quick import slow_except
 from strict_arrays import StrictGpu
 from widekern import InputError, MemoryLimitError, kernels, layers
 from widekern.gram import gpu
@@ -35,7 +36,8 @@ def reference_jobs():
     for case in NETWORKS["cases"]:
         pools = SIMULATED and "Pool" in str(case["layers"])
         for kind, dtype in [("nngp", np.float32), ("ntk", np.float64)][pools:]:
-            yield pytest.param(case, kind, dtype, id=f"{case['name']} {kind}")
+            marks = () if case["name"] in ("dense-relu", "conv-1d") else pytest.mark.slow
+            yield pytest.param(case, kind, dtype, id=f"{case['name']} {kind}", marks=marks)
 
 
 @pytest.mark.parametrize(("case", "kind", "dtype"), list(reference_jobs()))
@@ -61,7 +63,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", slow_except(KERNELS, "rbf", "combined"))
 def test_every_tile_agrees_with_the_processors(name, dtype, rng):
     X = rng.standard_normal((7, 4, 1)).astype(dtype)
     X[1], X[2], X[3], X[4] = 2 * X[0], -X[0], X[0] + 1e-3, 0
@@ -91,7 +93,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, "automatic ridge", "iterative", "gp"))
 def test_the_solvers_give_the_same_answers(name, rng):
     X = rng.standard_normal((250, 3))
     y = np.digitize(X[:, 0] * X[:, 1], [-0.3, 0.3])
@@ -145,6 +147,7 @@ def test_a_singular_matrix_gets_its_jitter():
     assert model.predict([[1.0]]) == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_the_commands(rng, run):
     X = rng.standard_normal((12, 3))
     np.savez("data.npz", x_train=X, y_train=X[:, 0], x_test=X + 0.1, y_test=X[:, 0])
@@ -156,17 +159,22 @@ def test_the_commands(rng, run):
     assert_near(np.load("K.npy"), kernels.NNGP()(X), 1e-13)
 
 
+@pytest.mark.slow
 def test_an_absent_gpu_is_one_clear_error(tmp_path):
     command = [sys.executable, "-m", "widekern", "fit", "data.npz", "--device", "cuda"]
     hidden = NO_SIMULATOR | {"CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(command, cwd=tmp_path, env=hidden, capture_output=True, text=True)
     assert result.returncode == 2
     assert re.fullmatch(r"Error: the device 'cuda' needs an NVIDIA GPU, and none can be used: .+\n", result.stderr)
+
+
+def test_an_unknown_device_is_refused():
     with pytest.raises(InputError, match="device must be one of"):
         kernels.RBF()([[1.0]], device="tpu")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the development tools include NVIDIA's compiler only on Linux")
+@pytest.mark.slow
 def test_the_kernels_compile_to_ptx():
     script = Path(__file__).with_name("compile_to_ptx.py")
     sources = json.loads(

@@ -69,6 +69,7 @@ def test_a_kernel_stays_within_its_memory_limit(rng):
         kernel(X, memory_limit="1kB")
 
 
+@pytest.mark.slow
 def test_more_entries_than_32_bits_can_index(monkeypatch):
     n = 46_400
     X, ones = np.ones((n, 1), np.float32), np.ones((n, 1))

@@ -15,6 +15,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from helpers import Laplace, assert_near
+from quick import slow_except
 from widekern import InputError, kernels
 from widekern.kernels.operations import warn_if_collapsed
 
@@ -36,7 +37,7 @@ ROWS = arrays(
 )
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+@pytest.mark.parametrize("kernel", slow_except(KERNELS, KERNELS[0], *KERNELS[-2:]), ids=str)
 @given(X=ROWS)
 def test_gram_matrices_are_covariances(kernel, X):
     K = kernel(X)

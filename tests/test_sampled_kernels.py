@@ -8,6 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widekern as wk
 from helpers import assert_near
+from quick import slow_except
 from widekern import InputError, kernels, layers, plots
 from widekern.gram.jobs import Job
 from widekern.kernels import Bochner, MonteCarlo, RandomLayer, spectra
@@ -28,8 +29,16 @@ def normal(random, n, d):
     return random.standard_normal((n, d))
 
 
+def test_sampled_kernels_are_within_their_errors_of_the_closed_form(rng):
+    X, kernel = unit_rows(rng, 4, 3), Bochner("squared-exponential", length_scale=0.5)
+    errors = kernel.standard_error(X)
+    assert errors.max() < 0.05 * kernel(X).max()
+    assert np.all(np.abs(kernel(X) - kernels.Stochastic(alpha=4.0)(X)) < 4 * errors)
+
+
 @pytest.mark.parametrize(("d", "activation"), [(3, "relu"), (3, "step"), (3, "erf"), (784, "relu")])
 @pytest.mark.parametrize("alpha", [0.25, 100.0])
+@pytest.mark.slow
 def test_the_squared_exponential_converges_and_its_errors_cover(d, activation, alpha, rng):
     X = unit_rows(rng, 4, d)
     exact, errors, inside = kernels.Stochastic(activation, alpha)(X[:2], X[2:]), {64: [], 1024: []}, []
@@ -52,6 +61,7 @@ def test_the_squared_exponential_converges_and_its_errors_cover(d, activation, a
         (Bochner("matern", length_scale=0.8, nu=0.5), lambda gaps: np.exp(-np.linalg.norm(gaps, axis=1) / 0.8)),
     ],
 )
+@pytest.mark.slow
 def test_against_the_direct_double_sum(kernel, covariance, activation, rng):
     X, f = unit_rows(rng, 3, 3) * [[1], [-1.5], [0.7]], ACTIVATIONS[activation]
     first, second = rng.standard_normal((2, 1_500_000, 3))
@@ -105,10 +115,10 @@ def test_theorem_1_for_any_covariance(rng):
 @pytest.mark.parametrize(
     ("distribution", "mean_size"),
     [
-        ("normal", (2 / np.pi) ** 0.5),
+        pytest.param("normal", (2 / np.pi) ** 0.5, marks=pytest.mark.slow),
         ("laplace", 0.5**0.5),
-        ("uniform", 3**0.5 / 2),
-        ("logistic", 2 * np.log(2) * 3**0.5 / np.pi),
+        pytest.param("uniform", 3**0.5 / 2, marks=pytest.mark.slow),
+        pytest.param("logistic", 2 * np.log(2) * 3**0.5 / np.pi, marks=pytest.mark.slow),
     ],
 )
 def test_other_weight_distributions(distribution, mean_size):
@@ -122,7 +132,7 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("method", ["gaussian", "orthogonal"])
+@pytest.mark.parametrize("method", slow_except(["gaussian", "orthogonal"], "gaussian"))
 @pytest.mark.parametrize(
     "kernel",
     [
@@ -154,6 +164,7 @@ def test_orthogonal_features_have_the_smaller_error(rng, tmp_path):
     np.testing.assert_array_equal(wk.load(tmp_path / "features.wk").transform(X), model.transform(X))
 
 
+@pytest.mark.slow
 def test_a_planted_dual_is_recovered(rng):
     X, planted = unit_rows(rng, 250, 4) - 0.3, kernels.Hermite([0, 1.0, 0, 0.5, 0.2])
     Y = wk.GPRegressor(planted).sample_prior(X, 30) + 0.05 * rng.standard_normal((250, 30))
