@@ -87,6 +87,16 @@ def test_names_nest_through_lists(rng):
         kernel.set_params(k2__terms__2__width=1.0)
 
 
+def test_a_subclass_of_a_record_keeps_its_attributes():
+    class Labelled(Weight):
+        def __init__(self, label):
+            super().__init__(1.0)
+            self.label = label
+
+    changed = with_hyperparameters(Mixture([RBF()] * 2, [Labelled("a")] * 2), {"weights__1__value": 4.0})
+    assert [(weight.label, weight.value) for weight in changed.weights] == [("a", 1.0), ("a", 4.0)]
+
+
 def test_only_the_wanted_derivatives_are_computed(rng):
     class Unmoved(Laplace):
         def tile(self, X, Y):
@@ -157,6 +167,9 @@ def test_a_prior_follows_the_range_through_wrappers(kernel, positive, bounds):
     [
         (Tilted(-0.1), -0.5),
         (declared("signed")(0.2), -0.5),
+        (declared("signed")(0), -0.5),
+        (declared((-0.2, 1))(0), -0.2),
+        (declared((-1, 1))(1), -0.5),
     ],
 )
 def test_signed_and_bounded_parameters_are_fitted(start, expected, rng):

@@ -37,10 +37,12 @@ def with_values(holder: Any, values: Mapping[str, Any]) -> Any:
     if isinstance(holder, list | tuple):
         items = [changed.get(str(index), item) for index, item in enumerate(holder)]
         return items if isinstance(holder, list) else tuple(items)
-    if dataclasses.is_dataclass(holder) and not isinstance(holder, type):
-        return dataclasses.replace(holder, **changed)
+    # The constructor is not called: a subclass of a frozen dataclass may have its own, with other arguments.
     result = copy.copy(holder)
-    vars(result).update(changed)
+    for name, value in changed.items():
+        object.__setattr__(result, name, value)
+    if hasattr(result, "__post_init__"):
+        result.__post_init__()
     return result
 
 

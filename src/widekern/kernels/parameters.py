@@ -77,11 +77,15 @@ def with_hyperparameters(kernel: _AnyKernel, values: Mapping[str, Any]) -> _AnyK
     return with_values(changed, plain) if plain else changed
 
 
-def _own_range(kernel: Kernel, name: str) -> tuple[float, float]:
-    """Return the range that a hyperparameter is declared to have. One that is only named is signed if negative."""
-    if not isinstance(kernel.hyperparameters, Mapping):
-        return SIGNED if np.any(np.asarray(value_at(kernel, name)) < 0) else POSITIVE
-    declared: Any = kernel.hyperparameters[name]
+def _own_ranges(kernel: Kernel) -> dict[str, tuple[float, float]]:
+    """Return the ranges of the kernel's own hyperparameters. One that is only named is signed if it is negative."""
+    declarations = kernel.hyperparameters
+    if isinstance(declarations, Mapping):
+        return {name: _declared_range(kernel, name, declared) for name, declared in declarations.items()}
+    return {name: SIGNED if np.any(value < 0) else POSITIVE for name, value in own_values(kernel).items()}
+
+
+def _declared_range(kernel: Kernel, name: str, declared: Any) -> tuple[float, float]:
     try:
         low, high = _NAMED_RANGES[declared] if isinstance(declared, str) else map(float, declared)
     except (KeyError, TypeError, ValueError):
@@ -96,7 +100,7 @@ def _own_range(kernel: Kernel, name: str) -> tuple[float, float]:
 
 def hyperparameter_ranges(kernel: Kernel) -> dict[str, tuple[float, float]]:
     """Return the lowest and highest value of every hyperparameter under its nested name."""
-    ranges = {name: _own_range(kernel, name) for name in kernel.hyperparameters}
+    ranges = _own_ranges(kernel)
     for prefix, part in kernel.named_subkernels().items():
         ranges |= nested(prefix, hyperparameter_ranges(part))
     return ranges
@@ -106,8 +110,9 @@ def check_ranges(kernel: Kernel) -> None:
     """Refuse a hyperparameter that lies outside the range declared for it."""
     if not isinstance(kernel.hyperparameters, Mapping):
         return
-    for name, value in own_values(kernel).items():
-        low, high = _own_range(kernel, name)
+    values = own_values(kernel)
+    for name, (low, high) in _own_ranges(kernel).items():
+        value = values[name]
         if not np.all((low <= value) & (value <= high)):
             raise InputError(f"{type(kernel).__name__}'s {name} must be from {low:g} to {high:g}; got {value}")
 
@@ -125,8 +130,7 @@ def default_guess(value: Any, low: float, high: float) -> Guess:
 def suggested_priors(kernel: Kernel, X: Array, variance: float | None) -> dict[str, Guess]:
     """Return a default prior for each hyperparameter, given the inputs and the variance that the kernel should have."""
     guesses = dict(kernel.suggest_priors(X, variance))
-    for name in guesses.keys() & set(kernel.hyperparameters):
-        declared = _own_range(kernel, name)
-        if declared not in (POSITIVE, SIGNED):
+    for name, declared in _own_ranges(kernel).items():
+        if name in guesses and declared not in (POSITIVE, SIGNED):
             guesses[name] = guesses[name]._replace(bounds=declared)
     return guesses
