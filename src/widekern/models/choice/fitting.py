@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from widekern._errors import InputError
@@ -16,14 +15,17 @@ from widekern.kernels import NNGP, RBF, Constant, Kernel, Matern, Scaled, Stocha
 from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import hyperparameter_values, is_network, with_hyperparameters
 from widekern.models.choice.learners import automatic_model, make_learner, relative_c
+from widekern.models.gp.sampling import sample_rows
+from widekern.models.gp.space import POOLED
 
 SEARCH_ROWS = 1200
 """Unless `search_rows` is set, hyperparameters are fitted on at most this many rows."""
 
+_SCALES = "kernel__k2__length_scale"
 _RANKING_SHARE = 2 / 3  # of SEARCH_ROWS. Ranking kernels takes fewer rows than fitting the best of them.
 _AUTOMATIC_KERNELS = ("matern", "stochastic")
 _SOLVER_SETTINGS = {"solver", "n_landmarks", "search_rows"}
-_MOST_LENGTH_SCALES = 32
+_MOST_INTEGRATED_SCALES = 32  # an integral over more of them would be slow and unreliable
 
 
 class Examples(NamedTuple):
@@ -36,13 +38,13 @@ class Examples(NamedTuple):
     classify: bool
 
     def sample(self, count: int, random_state: Any) -> Examples:
-        """Return about `count` of the examples, with every class among them."""
+        """Return about `count` of the examples, chosen as a search would, with every class among them."""
         if count >= len(self.y):
             return self
-        random = check_random_state(random_state)
-        rows = random.permutation(len(self.y))[:count]
+        _, firsts, codes = np.unique(self.y, return_index=True, return_inverse=True)
+        rows = sample_rows(self.X, codes if self.classify else self.y, count, check_random_state(random_state))
         if self.classify:
-            rows = np.union1d(rows, np.unique(self.y, return_index=True)[1])
+            rows = np.union1d(rows, firsts)
         errors = {name: values[rows] for name, values in self.errors.items()}
         return Examples(self.X[rows], self.y[rows], errors, self.classify)
 
@@ -59,12 +61,11 @@ def usual_kernels() -> dict[str, Kernel]:
     }
 
 
-def _gaussian_process(kernel: Kernel, examples: Examples, settings: Mapping[str, Any]) -> Any:
-    """Return an unfitted Gaussian process that gives the kernel an amplitude and a scale for each feature."""
+def _gaussian_process(kernel: Kernel, examples: Examples, settings: Mapping[str, Any], *, each: bool = True) -> Any:
+    """Return an unfitted Gaussian process that gives the kernel an amplitude, and a scale for `each` feature or all."""
     check_kernel("kernel", kernel)
-    width = examples.X.shape[1]
-    scales = np.ones(width) if width <= _MOST_LENGTH_SCALES else 1.0
-    fixed = settings.get("fixed") or []
+    scales = np.ones(examples.X.shape[1]) if each else 1.0
+    fixed, priors = settings.get("fixed") or [], settings.get("priors") or {}
     fixed = [fixed] if isinstance(fixed, str) else list(fixed)
     if is_network(kernel):
         if getattr(kernel, "activation", None) == "relu":
@@ -72,15 +73,12 @@ def _gaussian_process(kernel: Kernel, examples: Examples, settings: Mapping[str,
             redundant = [name for name in hyperparameter_values(kernel) if name.endswith("weight_variance")]
             fixed += [f"kernel__k2__kernel__{name}" for name in redundant]
         kernel = Scaled(kernel, scales)
+        priors = {_SCALES: POOLED, **priors}
     elif isinstance(kernel, RBF | Matern) and np.ndim(kernel.length_scale) == 0:
         kernel = with_hyperparameters(kernel, {"length_scale": scales * np.asarray(kernel.length_scale)})
-    return make_learner("gp", Constant() * kernel, {**settings, "fixed": fixed}, classify=examples.classify)
-
-
-def _fit(process: Any, examples: Examples) -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* ended on its", ConvergenceWarning)  # as an irrelevant column's scale does
-        return process.fit(examples.X, examples.y, **examples.errors)
+        priors = {_SCALES: POOLED, **priors}
+    settings = {**settings, "fixed": fixed, "priors": priors}
+    return make_learner("gp", Constant() * kernel, settings, classify=examples.classify)
 
 
 class _Trial(NamedTuple):
@@ -91,12 +89,13 @@ class _Trial(NamedTuple):
     warned: list[warnings.WarningMessage]
 
 
-def _try_kernel(kernel: Kernel, examples: Examples, settings: Mapping[str, Any]) -> _Trial:
+def _try_kernel(kernel: Kernel, examples: Examples, settings: Mapping[str, Any], *, each: bool = True) -> _Trial:
     """Fit a kernel to a few rows, which need neither a cache, a cluster nor an approximate solver."""
     unneeded = _SOLVER_SETTINGS | {"cache", "client", "device"}
-    process = _gaussian_process(kernel, examples, {name: settings[name] for name in settings.keys() - unneeded})
+    needed = {name: value for name, value in settings.items() if name not in unneeded}
+    process = _gaussian_process(kernel, examples, needed, each=each)
     with warnings.catch_warnings(record=True, action="always") as warned:
-        return _Trial(kernel, _fit(process, examples), warned or [])
+        return _Trial(kernel, process.fit(examples.X, examples.y, **examples.errors), warned or [])
 
 
 def _best_trial(kernels: list[Kernel], examples: Examples, settings: Mapping[str, Any]) -> _Trial:
@@ -105,9 +104,10 @@ def _best_trial(kernels: list[Kernel], examples: Examples, settings: Mapping[str
 
 
 def fit_on_sample(kernels: Mapping[str, Kernel], examples: Examples, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Fit a Gaussian process with each kernel to the same sample of at most `SEARCH_ROWS` rows."""
+    """Fit a Gaussian process with each kernel to the same sample of at most `SEARCH_ROWS` rows, for their evidence."""
+    each = examples.X.shape[1] <= _MOST_INTEGRATED_SCALES
     sample = examples.sample(SEARCH_ROWS, settings["random_state"])
-    return {name: _try_kernel(kernel, sample, settings).process for name, kernel in kernels.items()}
+    return {name: _try_kernel(kernel, sample, settings, each=each).process for name, kernel in kernels.items()}
 
 
 def _fit_gaussian_process(kernels: list[Kernel], examples: Examples, settings: dict[str, Any]) -> Any:
@@ -122,7 +122,8 @@ def _fit_gaussian_process(kernels: list[Kernel], examples: Examples, settings: d
                 warnings.warn(warning.message, stacklevel=2)
             return process
         del process
-    return _fit(_gaussian_process(kernel, examples, {"search_rows": SEARCH_ROWS} | settings), examples)
+    process = _gaussian_process(kernel, examples, {"search_rows": SEARCH_ROWS} | settings)
+    return process.fit(examples.X, examples.y, **examples.errors)
 
 
 def fit_chosen(

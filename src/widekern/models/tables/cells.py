@@ -219,11 +219,3 @@ class ColumnCells:
             )
 
         return self._converted(lambda text: dates.read_year(text, form, first_year), refusal)
-
-
-class Cells:
-    """Temporary: the command line's old way in."""
-
-    def __init__(self, table: Any, decimal: Any, date_format: Any, missing: Any, first_row: int) -> None:
-        self.table, self.first_row = table, first_row
-        self.notation = {"decimal": decimal, "date_format": date_format, "missing": missing}

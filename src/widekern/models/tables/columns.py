@@ -161,13 +161,3 @@ def _fit_quantity(column: Column, values: Array) -> Column:
         seasonal=bool(column.kind == "date" and np.ptp(known) >= _YEARS_FOR_SEASONS),
         n_blank=len(values) - len(known),
     )
-
-
-def fit_columns(cells, names, logs, categorical, _):  # type: ignore[no-untyped-def]
-    """Temporary: the command line's old way in."""
-    import importlib
-    import types
-
-    encode = importlib.import_module("widekern.models.tables").table_features
-    X = encode({name: cells.table[name] for name in names}, log=logs, categorical=categorical, **cells.notation)
-    return [types.SimpleNamespace(read=lambda _: X, features=lambda _: X, width=X.shape[1])]

@@ -10,14 +10,14 @@ import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.models.copies import Copies, find_copies
+from widekern.models.copies import Copies, are_coincidences, find_copies
 from widekern.models.tables.cells import ColumnCells, label
 from widekern.models.tables.columns import Column
 from widekern.models.tables.frames import Table, as_list, as_table, find, length
 from widekern.models.tables.measurements import ErrorNames, read_errors
 from widekern.models.tables.numbers import MARKS
 
-_CHANCE_COPIES = 2.0
+_FEWEST_DIFFERENT_ROWS = 20
 
 
 class Notation(NamedTuple):
@@ -65,13 +65,14 @@ class Rows:
     def copies(self) -> Copies:
         """Group the rows that were entered more than once.
 
-        Where the columns have so few values that equal rows are to be expected by chance, none counts as a copy.
+        Where the columns have so few values that rows are bound to agree, none counts as a copy.
         """
         codes = np.column_stack([np.unique(values, return_inverse=True)[1] for values in (*self.inputs, self.y)])
-        chance_of_equal_pair = np.prod([np.sum((np.bincount(own) / len(own)) ** 2) for own in codes.T])
-        if len(codes) * chance_of_equal_pair > _CHANCE_COPIES:
+        copies = find_copies(codes)
+        are_few = len(copies.first) < min(_FEWEST_DIFFERENT_ROWS, len(codes) / 2)
+        if are_few or are_coincidences(copies, copies.totals(), codes):
             return Copies(np.arange(len(codes)), np.arange(len(codes)))
-        return find_copies(codes)
+        return copies
 
 
 class Reader:

@@ -51,7 +51,8 @@ class ErrorNames(NamedTuple):
 
 def pairs_among(names: Iterable[str]) -> dict[str, tuple[str, str]]:
     """Return the upper and lower side of each pair of names such as `stat +` and `stat -`, by their stem."""
-    upper, lower = {}, {}
+    upper: dict[str, str] = {}
+    lower: dict[str, str] = {}
     for name in names:
         if match := _SIDE_OF_PAIR.fullmatch(key(name)):
             side = match["sign"] or match["bracketed"] or match["word"]

@@ -216,7 +216,8 @@ class TableModel(ResourceMixin):
     def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int) -> Self:
         layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify)
         settings = predictions.resource_settings(self) | dict(self.settings or {})
-        learner, spread_model = choice.fit_chosen(examples, self.model, self.kernel, settings, self.random_state)
+        with training.warning_in_table_terms(layout, rows):
+            learner, spread_model = choice.fit_chosen(examples, self.model, self.kernel, settings, self.random_state)
         self.layout_ = layout
         self.classes_: Array | None = learner.classes_ if classify else None
         self.n_rows_ = len(rows.y)
@@ -308,19 +309,6 @@ class TableModel(ResourceMixin):
             The probabilities, in the order of `classes_`.
         """
         return predictions.predict_probabilities(self, self._inputs(table))
-
-    # Temporary: the command line's old way in.
-    _classifies = property(lambda self: self.classes_ is not None)
-    _resource_settings = predictions.resource_settings
-
-    def _features(self, cells: Any) -> Any:
-        reader = Reader(self.layout_, Notation.of(**cells.notation))
-        reader.rows_read = cells.first_row - 1
-        inputs = reader.inputs(cells.table)
-        return features(self.columns_, inputs) if self._classifies else inputs
-
-    def _predicted(self, inputs: Any, std: bool) -> Any:
-        return predictions.predict_with_std(self, inputs)
 
     def __save_state__(self) -> State:
         check_is_fitted(self)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from widekern.kernels import RBF, Matern, Scaled
 from widekern.models.tables.advice import counted
 from widekern.models.tables.columns import Column, feature_slices
 from widekern.models.tables.model import TableModel
@@ -70,9 +71,9 @@ def _findings(model: TableModel) -> dict[str, Any]:
     """Return the Gaussian process's hyperparameters that have a meaning in the table's units."""
     process = model.spread_model_ or model.model_
     found: dict[str, Any] = {}
-    scales = getattr(process, "hyperparameters_", {}).get("kernel__k2__length_scale")
-    if np.shape(scales) in ((), (process.n_features_in_,)) and scales is not None:
-        each = np.broadcast_to(scales, process.n_features_in_)
+    scaled = getattr(process.kernel_, "k2", None) if hasattr(process, "hyperparameters_") else None
+    if isinstance(scaled, RBF | Matern | Scaled) and np.size(scaled.length_scale) in (1, process.n_features_in_):
+        each = np.broadcast_to(np.ravel(scaled.length_scale), process.n_features_in_)
         found["length_scales"] = dict(
             _in_own_units(column, float(each[place.start]))
             for column, place in zip(model.columns_, feature_slices(model.columns_), strict=True)
