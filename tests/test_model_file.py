@@ -71,7 +71,7 @@ def test_format_1_still_loads():
 
 
 LARGE_SOLVERS = {
-    "low-rank-ridge": (wk.KernelRidgeRegressor(ridge=0.01, solver="low-rank", n_landmarks=12), X, Y),
+    "low-rank-ridge": (wk.KernelRidgeRegressor(None, 0.01, "low-rank", center_y=False, n_landmarks=12), X, Y),
     "low-rank-gp": (wk.GPRegressor(None, 0.01, optimize=False, solver="low-rank", n_landmarks=12), X[:, :1], Y),
     "iterative-gp": (wk.GPRegressor(None, 0.01, optimize=False, solver="iterative"), X[:, :1], Y),
 }
