@@ -201,6 +201,15 @@ def test_classes_and_kept_columns_stay_text(fit, run, model):
     assert [row[:2] for row in rows] == [["007", "'=High"], ["'@cmd", "low"]]
 
 
+def test_output_survives_an_ascii_locale(fit, run, monkeypatch):
+    fit(CLEAN, "--model", "ridge", target="town")
+    for command, word in (["info", "model.wk"], rb"K\xf6ln"), (["predict", "model.wk", "table.csv"], "Köln".encode()):
+        with monkeypatch.context() as patch:
+            patch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+            run(*command)
+        assert word in stream.buffer.getvalue()
+
+
 @pytest.mark.slow
 def test_prediction_streams_in_order_and_a_late_fault_loses_nothing(fit, run, monkeypatch, expected):
     fit(CLEAN)

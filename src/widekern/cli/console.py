@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import signal
@@ -75,7 +76,10 @@ def _format(name: str, value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(_format(name, item) for item in value)
     if isinstance(value, dict):
-        return "; ".join(f"{_format(name, part)}: {_format(name, item)}" for part, item in value.items())
+        parts_by_text: dict[str, list[Any]] = {}
+        for part, item in value.items():
+            parts_by_text.setdefault(_format(name, item), []).append(part)
+        return "; ".join(f"{_format(name, parts)}: {text}" for text, parts in parts_by_text.items())
     digits = 6 if name == "log_marginal_likelihood" else 3
     text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)
@@ -99,5 +103,7 @@ def show(result: dict[str, Any], *, as_json: bool) -> None:
     for name, value in result.items():
         rows |= value if name == "report" else {name: value}
     width = max(map(len, rows))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name, value in rows.items():
         print(f"{name.replace('_', ' '):<{width}}  {_format(name, value)}")

@@ -43,8 +43,10 @@ def _write(stream: TextIO, batches: Iterable[dict[str, Array]]) -> None:
 
 
 def write_predictions(batches: Iterable[dict[str, Array]], path: Path | None) -> None:
-    """Write batches of rows to a file, atomically, or to standard output."""
+    """Write batches of rows to a file, atomically, or to standard output. Both get UTF-8, whatever the locale."""
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         _write(sys.stdout, batches)
         return
     with atomic_write(path) as file:

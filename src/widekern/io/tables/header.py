@@ -30,6 +30,7 @@ _HEAD_ROWS = 200
 _HEAD_CELLS = 50_000
 _MOST_TITLES_WITH_NUMBERS = 10
 _FEWEST_FRACTIONAL_NAMES = 5
+_NAME_WITH_UNIT = re.compile(r"\S+(?: \(.*?\)| \[.*?\])?,?")
 _UNIT = re.compile(r"[$\u20ac\u00a3%]|\u00b0[CF]?|\[\D+\]")
 
 
@@ -132,6 +133,8 @@ def _find_header(head: list[Row], delimiter: str | None, expected: Expected) -> 
     def fits(row: Row) -> bool:
         return width <= extent(row.cells) <= usual_length
 
+    if delimiter == WHITESPACE:
+        plain = [_as_names(row, usual_length) for row in plain]
     # A name that is a number, such as a year, could be any cell of the data, so only words show the way.
     words = Expected([name for name in expected.names if not is_number(name)])
     ranks = [(words.count_in(row.cells), fits(row), extent(row.cells) >= width) for row in plain]
@@ -157,12 +160,23 @@ def _uncommented(row: Row, delimiter: str | None, expected: Expected, width: int
     first, *others = row.cells
     bare = first.strip().lstrip("#").strip()
     if delimiter in (WHITESPACE, " "):
-        return Row(row.line, [bare, *others] if bare else others)
+        return _as_names(Row(row.line, [bare, *others] if bare else others), width)
     if not others and width > 1:  # as numpy.savetxt writes a header with spaces above any delimiter
-        return Row(row.line, split_line(bare, WHITESPACE))
+        return _as_names(Row(row.line, split_line(bare, WHITESPACE)), width)
     if not bare or bare.lower().startswith("of ") or expected.count_in([first]):
         return Row(row.line, row.cells)
     return Row(row.line, [bare, *others])
+
+
+def _as_names(row: Row, width: int) -> Row:
+    """Join words that were split at blanks into `width` names if possible, as in "columns: t (s), v (m / s)"."""
+    text = " ".join(row.cells)
+    if len(row.cells) > width:
+        text = re.sub(r"^\w+: ", "", text)
+    elif not any(cell.endswith(",") for cell in row.cells):
+        return row
+    names = [name.rstrip(",") for name in _NAME_WITH_UNIT.findall(text)]
+    return Row(row.line, names) if len(names) == width else row
 
 
 def _accept_numbers_as_names(header: Row, expected: Expected, notes: Notes) -> None:

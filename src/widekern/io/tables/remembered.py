@@ -12,6 +12,8 @@ from widekern.io.tables.dialect import Dialect, Expected
 from widekern.io.tables.files import TableFile
 from widekern.io.tables.text import is_utf_8
 
+_SAVED_TYPES = {"delimiter": str, "skip_rows": int, "encoding": str, "header": bool, "sheet": str}
+
 
 def saved_format(file: TableFile) -> dict[str, Any]:
     """Return what a model should remember of the file that it was fitted on, for `open_like`."""
@@ -38,21 +40,10 @@ def open_like(path: Path, saved: Mapping[str, Any], given: Dialect, expected: Ex
     -------
     TableFile
     """
-    types = {"delimiter": str, "skip_rows": int, "encoding": str, "header": bool, "sheet": str}
-    usual = {name: saved[name] for name, kind in types.items() if type(saved.get(name)) is kind}
-    if usual.get("skip_rows", 0) < 0:
-        del usual["skip_rows"]
-    if "encoding" in usual and given.encoding is None and path.is_file() and is_utf_8(path):
-        del usual["encoding"]
-    lasting = {name: usual[name] for name in ("encoding", "header") if name in usual}
-    attempts = [usual, lasting]
-    if usual.get("header") is False and "skip_rows" in usual and given.skip_rows is None:
-        with suppress(InputError):  # without names to go by, only the rows themselves show whether to skip any
-            if TableFile(path, Dialect(**lasting | given.given()), expected).is_first_row_data:
-                attempts = [lasting]
+    attempts = _dialects_to_try(path, saved, given, expected)
 
-    def opened(dialect: dict[str, Any]) -> TableFile:
-        file = TableFile(path, Dialect(**dialect | given.given()), expected)
+    def opened(dialect: Dialect) -> TableFile:
+        file = TableFile(path, dialect, expected)
         if file.dialect.header is False and "width" in saved:
             file.number_like(saved["width"], target)
         return file
@@ -63,3 +54,17 @@ def open_like(path: Path, saved: Mapping[str, Any], given: Dialect, expected: Ex
             if expected.count_in(file.names) == expected.count_in(expected.names):
                 return file
     return opened(attempts[-1])
+
+
+def _dialects_to_try(path: Path, saved: Mapping[str, Any], given: Dialect, expected: Expected) -> list[Dialect]:
+    """Return the training file's dialect, and then one that keeps only what a reader cannot work out."""
+    usual: dict[str, Any] = {name: saved[name] for name, kind in _SAVED_TYPES.items() if type(saved.get(name)) is kind}
+    if "encoding" in usual and given.encoding is None and is_utf_8(path):
+        del usual["encoding"]  # text in another encoding is almost never valid UTF-8, unless it is plain ASCII
+    like_training = Dialect(**usual | given.given())
+    clean = Dialect(encoding=like_training.encoding, header=like_training.header)._replace(**given.given())
+    if like_training.header is False and like_training.skip_rows != clean.skip_rows:
+        with suppress(InputError):  # with no names to go by, only the rows themselves show whether to skip any
+            if TableFile(path, clean, expected).is_first_row_data:
+                return [clean]
+    return [like_training, clean]

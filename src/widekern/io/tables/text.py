@@ -9,6 +9,7 @@ import gzip
 import itertools
 import lzma
 import re
+import sys
 import tempfile
 import zlib
 from collections import Counter
@@ -186,7 +187,7 @@ def _hepdata_tables(rows: Iterator[Row]) -> dict[str, list[Row]]:
 def read_text(path: Path, dialect: Dialect, expected: Expected) -> Source:
     """Open a table whose cells are separated by a delimiter or by whitespace. Every cell is text."""
     csv.field_size_limit(_LONGEST_CELL)
-    skipped = dialect.skip_rows or 0
+    skipped = min(max(dialect.skip_rows or 0, 0), sys.maxsize)
     lines: Iterator[str] = itertools.islice(read_lines(path, dialect.encoding), skipped, None)
     head, size = [], 0
     while size < _HEAD_CHARACTERS and (line := next(lines, None)) is not None:
