@@ -11,6 +11,7 @@ import widekern as wk
 from helpers import assert_near
 from widekern import InputError, kernels
 from widekern.models.gp import fitting
+from widekern.models.gp.sampling import sample_rows
 from widekern.solvers import krylov, neighbours
 
 KERNEL = kernels.Matern(1.5)
@@ -120,7 +121,7 @@ def test_hyperparameters_come_from_a_subset_and_the_posterior_from_all_rows(rng,
         150,
         "hyperparameters",
     )
-    rows = np.random.RandomState(0).permutation(400)[:150]
+    rows = sample_rows(X, y, 150, np.random.RandomState(0))
     alone = wk.GPRegressor(1.0 * KERNEL, normalize_y=False).fit(X[rows], y[rows])
     assert model.hyperparameters_ == pytest.approx(alone.hyperparameters_, rel=0.02)
     given = wk.GPRegressor(model.kernel_, model.noise_variance_, optimize=False, normalize_y=False).fit(X, y)

@@ -24,3 +24,5 @@ class FitWarning(UserWarning):
     """The message with a place for the rows that it names, so that a table's model can number them in its own way."""
     rows: tuple[int, ...] = ()
     """The positions of those rows in the training data, the worst first."""
+    remedies: tuple[str, ...] = ()
+    """The advice that fills the template's other places."""

@@ -23,13 +23,12 @@ FEWEST_ROWS = 15
 _NORMAL_95 = float(special.ndtri(0.975))
 _MEDIAN_SIZE = float(special.ndtri(0.75))  # of a standard normal number
 _POOR_COVERAGE, _POOR_COVERAGE_OF_STATED_ERRORS, _COVERAGE_CHANCE = 0.85, 0.9, 1e-3
-_CORRELATED, _CORRELATION_SIGMAS = 0.25, 4.0
+_CORRELATED, _CORRELATION_SIGMAS, _NOTICEABLE_SHARE = 0.25, 4.0, 1e-3
 _OUTLIER_RATIO, _OUTLIER_SPREADS, _OUTLIER_SHARE = 7.0, 1.5, 1 / 3
 _SKEWED, _HEAVY_TAILS, _GOOD_SKILL = 2.0, 5.0, 0.9
 _NAMED_ROWS = 5
-_LOG_REMEDY = "Fit its logarithm, np.log(y), instead."
 _NEIGHBOUR_QUERIES = 400
-_NUMBERS_AT_A_TIME = 2**17
+_NUMBERS_AT_A_TIME = 2**15
 
 
 class LeftOutErrors(NamedTuple):
@@ -51,6 +50,7 @@ class Remedies(NamedTuple):
 
     missed_structure: str
     narrow_intervals: str = ""
+    skewed_target: str = "Fit its logarithm, np.log(y), instead."
 
 
 class Findings(NamedTuple):
@@ -61,28 +61,37 @@ class Findings(NamedTuple):
 
 
 def fit_warning(
-    template: str, rows: Iterable[int] = (), *, row_numbers: Array | None = None, log_remedy: str = _LOG_REMEDY
+    template: str, rows: Iterable[int] = (), remedies: Remedies | None = None, row_numbers: Array | None = None
 ) -> FitWarning:
-    """Make a warning from a message that may hold the placeholders {rows} and {log}.
+    """Make a warning from a message that may hold the placeholder {rows}, and one for each field of `Remedies`.
 
     The rows are named by their positions in y, or by their entries in `row_numbers`.
     """
-    positions = tuple(map(int, rows))
+    positions, remedies = tuple(map(int, rows)), remedies or Remedies("")
     names = [str(row if row_numbers is None else row_numbers[row]) for row in positions[:_NAMED_ROWS]]
     if len(positions) > _NAMED_ROWS:
         names.append(f"{len(positions) - _NAMED_ROWS} more")
     listed = f"rows {', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else f"row {''.join(names)}"
     if row_numbers is None:
         listed += " (counting from 0)"
-    warning = FitWarning(template.replace("{rows}", listed).replace("{log}", log_remedy))
-    warning.template, warning.rows = template, positions
+    warning = FitWarning(template.format(rows=listed, **remedies._asdict()).strip())
+    warning.template, warning.rows, warning.remedies = template, positions, tuple(remedies)
     return warning
 
 
-def reworded(warning: FitWarning, row_numbers: Array, log_remedy: str) -> FitWarning:
-    """Return the same warning for a caller with its own row numbers, and its own way to take logarithms."""
-    template = warning.template or str(warning)
-    return fit_warning(template, warning.rows, row_numbers=row_numbers, log_remedy=log_remedy)
+def reworded(
+    warning: FitWarning,
+    row_numbers: Array,
+    log_remedy: str,
+    structure_remedy: str | None = None,
+    scatter_remedy: str | None = None,
+) -> FitWarning:
+    """Return the same warning for a caller that has its own row numbers, and its own remedies where they are given."""
+    if not warning.template:
+        return warning
+    own = Remedies(*warning.remedies)
+    remedies = Remedies(structure_remedy or own.missed_structure, scatter_remedy or own.narrow_intervals, log_remedy)
+    return fit_warning(warning.template, warning.rows, remedies, row_numbers)
 
 
 def nearest_neighbours(X: Array, candidates: Array | None = None) -> tuple[Array, Array]:
@@ -93,13 +102,15 @@ def nearest_neighbours(X: Array, candidates: Array | None = None) -> tuple[Array
     candidates = np.arange(len(X)) if candidates is None else candidates
     queries = np.sort(np.random.default_rng(0).permutation(candidates)[:_NEIGHBOUR_QUERIES])
     points = X[queries].reshape(len(queries), -1).astype(np.float64)
-    centre, spread = points.mean(axis=0), np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
-    points = (points - centre) / spread
+    centre, varies = points.mean(axis=0), np.ptp(points, axis=0) > 0
+    points -= centre
+    spread = np.where(varies, np.sqrt(np.einsum("ij,ij->j", points, points)), np.inf)
+    points /= spread
     nearest, least = queries.copy(), np.full(len(queries), np.inf)
     for band in tiles.split(len(candidates), max(_NUMBERS_AT_A_TIME // max(points.shape), 1)):
         rows = candidates[band]
         others = (X[rows].reshape(len(rows), -1) - centre) / spread
-        distances = np.einsum("ij,ij->i", others, others) - 2 * points @ others.T  # each less a constant of its query
+        distances = np.einsum("ij,ij->i", others, others) - points @ (2 * others.T)  # each less a constant of its query
         distances[queries[:, None] == rows] = np.inf
         best, closest = distances.argmin(axis=1), distances.min(axis=1)
         nearest, least = np.where(closest < least, rows[best], nearest), np.minimum(closest, least)
@@ -144,6 +155,12 @@ def _suits_logarithms(y: Array) -> bool:
 def _lacks_skill(skill: float, n: int) -> bool:
     """Tell whether the skill is negligible, or no more than hyperparameters fitted to n rows of noise can show."""
     return skill < np.clip(8 / n, 0.02, 0.1)
+
+
+def _misses_structure(correlation: float, n_pairs: int, skill: float) -> bool:
+    """Tell whether neighbours' errors agree beyond chance, and what they share is a noticeable part of the target."""
+    is_correlated = correlation > max(_CORRELATED, _CORRELATION_SIGMAS / math.sqrt(n_pairs))
+    return is_correlated and correlation * (1 - skill) > _NOTICEABLE_SHARE
 
 
 def _undercovers(inside: int, count: int, least_share: float) -> bool:
@@ -205,8 +222,10 @@ def check_regression(
     poorly_tailed = skill < _GOOD_SKILL and _moment(sample.standardised(), 4) > _HEAVY_TAILS
     if _suits_logarithms(y) and (share > _OUTLIER_SHARE or poorly_tailed or _lacks_skill(skill, n)):
         found = fit_warning(
-            "the target is positive and very skewed, so that its largest values, in {rows}, dominate the fit. {log}",
+            "the target is positive and very skewed, so that its largest values, in {rows}, dominate the fit. "
+            "{skewed_target}",
             rows=np.argsort(-y)[:3],
+            remedies=remedies,
         )
     elif share > _OUTLIER_SHARE:
         found = fit_warning(
@@ -215,15 +234,17 @@ def check_regression(
             "row out.",
             rows=outliers,
         )
-    elif correlation is not None and correlation[0] > max(_CORRELATED, _CORRELATION_SIGMAS / correlation[1] ** 0.5):
+    elif correlation is not None and _misses_structure(*correlation, skill):
         found = fit_warning(
             f"the fit misses structure in the data: the errors at neighbouring rows agree, with a correlation of "
-            f"{correlation[0]:.2f}. {remedies.missed_structure}"
+            f"{correlation[0]:.2f}. {{missed_structure}}",
+            remedies=remedies,
         )
     elif _undercovers(inside, count, _POOR_COVERAGE_OF_STATED_ERRORS if stated_errors else _POOR_COVERAGE):
         found = fit_warning(
             f"the error bars are too narrow: when each training row is left out, only {inside / count:.0%} of them lie "
-            f"inside their 95% intervals. {remedies.narrow_intervals}"
+            f"inside their 95% intervals. {{narrow_intervals}}",
+            remedies=remedies,
         )
     elif _lacks_skill(skill, n) and not stated_errors:
         found = _no_skill("the mean of the target", remedies)
@@ -245,5 +266,6 @@ def check_classification(probabilities: Array, labels: Array, remedies: Remedies
 def _no_skill(baseline: str, remedies: Remedies) -> FitWarning:
     return fit_warning(
         f"when each training row is left out, the model predicts it no better than {baseline} would. Either the inputs "
-        f"say nothing about the target, or the model cannot follow them. {remedies.missed_structure}"
+        f"say nothing about the target, or the model cannot follow them. {{missed_structure}}",
+        remedies=remedies,
     )

@@ -17,25 +17,25 @@ from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array
 from widekern.kernels import Kernel, Scaled
-from widekern.kernels.gradients import nested
 from widekern.kernels.independent import Independent
+from widekern.kernels.nesting import nested
 from widekern.kernels.operations import hyperparameter_values, subkernels
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
 from widekern.models.copies import Copies
 from widekern.models.diagnostics import Findings, Remedies
-from widekern.models.gp import checks, fitting, search
+from widekern.models.gp import checks, fitting
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.low_rank import ROWS_NOT_KEPT
 from widekern.models.gp.marginal import ExactMarginalLikelihood
+from widekern.models.gp.objective import Objective, settings
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import Inference, Likelihood, Posterior, Process, Solution
 from widekern.models.gp.selection import choose_inference, inference_for
 from widekern.solvers.cholesky import CholeskySolver
 from widekern.solvers.registry import get_solver
 
-MOST_LENGTH_SCALES = fitting.MOST_LENGTH_SCALES
 STATE_VERSION = 2
 """Version 1 did not keep the prior mean or the pseudocount apart from the estimator's parameters."""
 
@@ -94,7 +94,7 @@ class GaussianProcess(KernelModel):
         if inference.keeps_rows:  # until now they were the caller's own, and perhaps the mapping of a large file
             self.X_train_ = np.array(self.X_train_, np.float64, order="C")
             data, likelihood = self._data_and_likelihood(t0)
-        settings = fitting.SearchSettings(
+        search = fitting.SearchSettings(
             optimize=self.optimize,
             n_restarts=self.n_restarts,
             random=check_random_state(self.random_state),
@@ -103,8 +103,8 @@ class GaussianProcess(KernelModel):
         )
         marginal = inference.objective(data, likelihood, resources)
         start = None if previous is None else previous.hyperparameters.values
-        chosen = fitting.fit_hyperparameters(marginal, kernel, self.given_, settings, start)
-        process = Process(data, likelihood, *search.settings(kernel, chosen.values))
+        chosen = fitting.fit_hyperparameters(marginal, kernel, self.given_, search, start)
+        process = Process(data, likelihood, *settings(kernel, chosen.values))
         return Fit(inference, chosen, inference.condition(process, resources))
 
     def _remedies(self, fit: Fit) -> Remedies:
@@ -151,7 +151,7 @@ class GaussianProcess(KernelModel):
         marginal.check_size()
         return marginal
 
-    def _hyperparameter_objective(self, t0: Array | None) -> search.Objective:
+    def _hyperparameter_objective(self, t0: Array | None) -> Objective:
         """Return the objective that `fit` maximised. Its default priors depend on the kernel as it was given."""
         marginal, kernel = self._marginal_likelihood(t0), self._posterior.process.kernel
         if not self._precomputed:
@@ -187,8 +187,8 @@ class GaussianProcess(KernelModel):
             raise InputError(
                 f"this model has no hyperparameter {min(unknown)!r}. It has: {', '.join(self.hyperparameters_)}"
             )
-        settings = search.settings(self._posterior.process.kernel, values)
-        return marginal.value_and_gradient(*settings) if eval_gradient else marginal.value(*settings)
+        chosen = settings(self._posterior.process.kernel, values)
+        return marginal.value_and_gradient(*chosen) if eval_gradient else marginal.value(*chosen)
 
     def _saved_state(self, **own_entries: Any) -> State:
         """Return the state that all Gaussian processes have, together with a subclass's own entries."""
@@ -219,7 +219,7 @@ class GaussianProcess(KernelModel):
         inference = inference_for(get_solver(self.report_.solver), self.n_landmarks)
         if inference.keeps_rows == hasattr(self, "landmarks_"):
             raise InputError("the landmarks do not match the solver")
-        process = Process(*self._data_and_likelihood(t0), kernel, search.settings(kernel, self.hyperparameters_)[1])
+        process = Process(*self._data_and_likelihood(t0), kernel, settings(kernel, self.hyperparameters_)[1])
         if self.dual_coef_.shape[1:] != (sum(len(noise.outputs) for noise in process.noises),):
             raise InputError("the coefficients do not match the outputs")
         weights = self.dual_coef_ if self._merged is None else self.dual_coef_[self._merged.first]

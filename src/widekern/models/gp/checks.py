@@ -5,7 +5,7 @@ import numpy as np
 from widekern._errors import FitWarning
 from widekern._types import Array
 from widekern.models import diagnostics
-from widekern.models.copies import Copies, find_copies
+from widekern.models.copies import Copies
 from widekern.models.diagnostics import Findings, LeftOutErrors, Remedies
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import Solution
@@ -13,37 +13,19 @@ from widekern.models.gp.protocols import Solution
 _ALL_ROWS = 1200  # up to here, leaving out every row costs less than one step of the search
 _SAMPLED_ROWS, _SUSPECTS = 400, 32
 _CHECKED_OUTPUTS = 20
-_BEYOND_CHANCE = 4.0
-
-
-def are_accidental(copies: Copies, X: Array, y: Array) -> bool:
-    """Tell whether rows with the same inputs and targets are one measurement entered several times.
-
-    Repeated measurements of a count, or of a coarsely rounded quantity, can agree by chance, and those are real data.
-    Copies are taken as accidental if repeated inputs agree far more often than their scatter and rounding explain.
-    """
-    inputs = find_copies(X)
-    if inputs.count == copies.count:  # no repeated input ever has another target
-        return True
-    values, groups = y[copies.first, 0], inputs.group[copies.first]
-    group_means = np.bincount(groups, values) / np.bincount(groups)
-    scatter = np.sqrt(np.sum((values - group_means[groups]) ** 2) / (len(values) - len(inputs.first)))
-    levels, counts = np.unique(values, return_counts=True)
-    if len(levels) < 2 or scatter == 0:
-        return False
-    by_rounding = np.median(np.diff(levels)) / (2 * np.sqrt(np.pi) * scatter)
-    chance = max(by_rounding, counts.max() / len(values))
-    agreeing, repeated = (np.sum(sizes * (sizes - 1)) for sizes in (copies.totals(), inputs.totals()))
-    return bool(agreeing > _BEYOND_CHANCE * chance * repeated)
+_NEGLIGIBLE_TRACE = 1e-3  # if landmarks miss less of the kernel than this, they are not to blame
 
 
 def remedies_for(solution: Solution, *, was_fitted: bool, kernel_was_given: bool) -> Remedies:
     """Return the advice that suits how the model was set up."""
     process = solution.posterior.process
-    if not was_fitted:
+    if solution.report.get("unexplained", 0) > _NEGLIGIBLE_TRACE:
+        structure = (
+            f"The landmarks miss {solution.report.unexplained:.1%} of the kernel's trace: raise `n_landmarks`, or "
+            'use `solver="iterative"`.'
+        )
+    elif not was_fitted:
         structure = "Its hyperparameters were not all free: let the fit choose them."
-    elif solution.support_rows is not None:
-        structure = 'The kernel was approximated: raise `n_landmarks`, or use `solver="iterative"`.'
     elif kernel_was_given:
         structure = "Try leaving out `kernel`, since the default one fits an amplitude and a scale for each input."
     else:
@@ -95,7 +77,7 @@ def check_fit(solution: Solution, X: Array, copies: Copies | None, remedies: Rem
     if copies is not None and copies.count:
         figures |= {"n_copies": copies.count, "copies_merged": merged}
         if merged:
-            found = [diagnostics.fit_warning(one.template, copies.first[list(one.rows)]) for one in found]
+            found = [diagnostics.fit_warning(one.template, copies.first[list(one.rows)], remedies) for one in found]
     return Findings(figures, found)
 
 

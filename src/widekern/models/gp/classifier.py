@@ -44,7 +44,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         The extra scatter of the log-rates, which allows for wrong labels. A number is a starting value unless it is
         `fixed`.
     priors : dict, default=None
-        For any hyperparameter's name, a frozen SciPy distribution or a pair of bounds.
+        For any hyperparameter's name, a frozen SciPy distribution or a pair of bounds. A vector of length scales may
+        instead be "pooled", which draws them towards each other as the default kernel's are.
     fixed : sequence of str, default=()
         The names of hyperparameters to leave as they are. "kernel" stands for all of the kernel's.
     optimize : bool, default=True
@@ -61,7 +62,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         The rank of the low-rank solver, which a number selects. "auto" is 2,000, or what memory allows.
     search_rows : int or "auto", default="auto"
         How many rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or if `solver` is
-        "cholesky", and otherwise 2,500.
+        "cholesky", and otherwise 2,500, of which half are random and half lie in neighbourhoods.
     cache : str, path or None, default=None
         A folder in which the kernel's tiles survive an interruption, and serve later fits.
     client : dask.distributed.Client, default=None

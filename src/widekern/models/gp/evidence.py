@@ -17,10 +17,10 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.dense import DensePosterior
-from widekern.models.gp.integration import METHODS, Integral
+from widekern.models.gp.integration import METHODS, Integral, resampled
+from widekern.models.gp.objective import Objective
 from widekern.models.gp.protocols import Process
 from widekern.models.gp.regressor import GPRegressor
-from widekern.models.gp.search import Objective
 
 _NEGLIGIBLE_MODEL = 1e-6
 
@@ -34,11 +34,6 @@ def _mixture(parts: Iterable[tuple[float, tuple[Array, Array]]], return_std: boo
         mean = mean + weight / total * change
         squares = squares + weight * (part_std**2 + change**2 * (1 - weight / total))
     return (mean, np.sqrt(squares / total)) if return_std else mean
-
-
-def _resampled(weights: Array, count: int) -> Array:
-    """Return indices that carry these weights as evenly as `count` of them can."""
-    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count).clip(max=len(weights) - 1)
 
 
 class Evidence:
@@ -67,11 +62,11 @@ class Evidence:
         self.log_evidence, self.error, self.method = integral.log_value, integral.error, method
         draws = [
             objective.space.named(point)
-            for point in integral.points[_resampled(integral.weights, len(integral.weights))]
+            for point in integral.points[resampled(integral.weights, len(integral.weights))]
         ]
         order = np.random.default_rng(0).permutation(len(draws))
         self.samples = {free.name: np.array([draws[k][free.name] for k in order]) for free in objective.space.free}
-        self.effective_sample_size = float(1 / np.sum(integral.weights**2))
+        self.effective_sample_size = integral.effective_sample_size
         self.positive = {free.name: free.guess.positive for free in objective.space.free}
         self.priors = {free.name: free.describe() for free in objective.space.free}
 
@@ -115,7 +110,7 @@ class Evidence:
             result = fitted._replace(posterior=posterior).predict(rows, return_std, False, include_noise)
             return result if return_std else (result, np.zeros(()))
 
-        indices, counts = np.unique(_resampled(self._integral.weights, n_draws), return_counts=True)
+        indices, counts = np.unique(resampled(self._integral.weights, n_draws), return_counts=True)
         return _mixture(zip(counts, map(predicted, indices), strict=True), return_std)
 
 

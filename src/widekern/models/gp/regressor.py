@@ -20,7 +20,7 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
 from widekern.kernels.base import as_rows, check_kernel
 from widekern.kernels.independent import Independent
-from widekern.models.copies import Copies, find_copies
+from widekern.models.copies import Copies, are_coincidences, find_copies
 from widekern.models.gp import checks, measurements
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.data import TrainingData
@@ -53,7 +53,8 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         The prior mean: a number, or a function of X as an array. None is the mean of y, except that it is 0 without
         `normalize_y`, under an operator, with correlated errors, and with an `Envelope` or `Brownian` kernel.
     priors : dict, default=None
-        For any hyperparameter's name, a frozen SciPy distribution or a pair of bounds.
+        For any hyperparameter's name, a frozen SciPy distribution or a pair of bounds. A vector of length scales may
+        instead be "pooled", which draws them towards each other as the default kernel's are.
     fixed : sequence of str, default=()
         The names of hyperparameters to leave as they are. "kernel" stands for all of the kernel's.
     optimize : bool, default=True
@@ -74,7 +75,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         The rank of the low-rank solver, which a number selects. "auto" is 2,000, or what memory allows.
     search_rows : int or "auto", default="auto"
         How many rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or if `solver` is
-        "cholesky", and otherwise 2,500.
+        "cholesky", and otherwise 2,500, of which half are random and half lie in neighbourhoods.
     cache : str, path or None, default=None
         A folder in which the kernel's tiles survive an interruption, and serve later fits.
     client : dask.distributed.Client, default=None
@@ -310,7 +311,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         fits_in_memory = 8 * self.X_train_.size < _SHARE_FOR_DISTINCT_ROWS * self._resources().budget
         if not (copies.count and fits_noise and is_plain and fits_in_memory):
             return False
-        return checks.are_accidental(copies, self.X_train_, observations.columns)
+        return not are_coincidences(copies, copies.totals(), self.X_train_, observations.y)
 
     @property
     def _prior_mean(self) -> PriorMean:
