@@ -13,6 +13,7 @@ import widekern as wk
 from helpers import assert_near, built, reference
 from widekern import InputError, MemoryLimitError, kernels, layers
 from widekern.layers import AvgPool, Conv, Coupled, Dense, Flatten, GlobalAvgPool, Relu, Residual
+from widekern.layers.architecture import Architecture
 
 NETWORKS = reference("networks")
 
@@ -240,7 +241,7 @@ def test_only_needed_pairs_are_carried():
     X = np.zeros((1, 16, 16, 1))
 
     def cost(*middle):
-        return kernels.Network([Conv(3), Relu(), *middle, Dense()])._limit(X).cost
+        return Architecture([Conv(3), Relu(), *middle, Dense()]).cost(X.shape[1:])
 
     assert cost(Flatten()) == 2 * 16**2 + 2
     assert cost(Flatten()) < cost(AvgPool(2), Flatten()) < 20 * 16**2

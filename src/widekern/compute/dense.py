@@ -23,7 +23,7 @@ from widekern.compute.stages import (
 
 
 def near_threshold(dtype: np.dtype[Any]) -> float:
-    """The correlation above which a singular stage would lose more than about a digit of this precision."""
+    """Return the correlation above which a singular stage would lose more than about a digit of this precision."""
     return 1 - (2.0**-10 if dtype == np.float32 else 2.0**-16)
 
 
@@ -42,7 +42,7 @@ def _squared_norms(X: Array, out: Array) -> None:
 
 
 def squared_norms(X: Array) -> Array:
-    """|x|^2 of each row, in float64."""
+    """Return |x|^2 for each row, in float64."""
     out = np.empty(len(X))
     _squared_norms(X, out)
     return out
@@ -50,12 +50,13 @@ def squared_norms(X: Array) -> Array:
 
 @inline
 def tangent_step(t: Any, slope: Any, r: Any, trainable: Any) -> Any:
-    """The NTK after a stage, from the NTK before it and the stage's slope and result."""
+    """Return the NTK after a stage, from the NTK before it and the stage's slope and result."""
     return trainable * r + slope * t
 
 
 @subroutine
 def careful_value(path: Array, stages: Array, fx: Array, fy: Array, i: int, j: int, ntk: bool) -> tuple[float, float]:
+    """Return the NNGP and NTK of a nearly parallel pair, from the path that `trace_pair` found for it."""
     r = t = 0.0
     for s in range(len(stages)):
         kind, scale = stages[s, KIND], fx[s, SCALE, i] * fy[s, SCALE, j]
@@ -93,16 +94,17 @@ def _activate(
     threshold: Any,
     rounding: float,
 ) -> None:
+    """Take a tile of inner products through all stages in place, one strip at a time."""
     real = type(threshold)
     t, slope, marks = address(work, (2, 0)), address(work, (3, 0)), address(work, (4, 0))
-    watchful = ntk
+    needs_marks = ntk
     for s in range(len(stages)):
-        watchful |= stages[s, SINGULAR] != 0
+        needs_marks |= stages[s, SINGULAR] != 0
     for i in range(out.shape[0]):
         for start in range(0, out.shape[1], STRIP):
             n = min(STRIP, out.shape[1] - start)
             r = result = address(out, (i, start))
-            if watchful:
+            if needs_marks:
                 for j in range(n):
                     t[j] = marks[j] = 0
             near = 0
@@ -152,14 +154,16 @@ def fill(
 
 
 def rounding_of(dtype: np.dtype[Any]) -> float:
+    """Return the largest relative error of one rounding in this precision."""
     return float(np.finfo(dtype).eps) / 2
 
 
 def working_precision(dtype: np.dtype[Any], fx: Array, fy: Array) -> np.dtype[Any]:
+    """Return `dtype`, or float64 if the inputs are too large or too small for float32."""
     return dtype if dtype == np.float32 and _suits_float32(fx) and _suits_float32(fy) else np.dtype(np.float64)
 
 
 def _suits_float32(factors: Array) -> bool:
-    """Whether the inner products, and the factors that undo their size, are well inside float32's range."""
+    """Tell whether the inner products, and the factors that undo their size, are well inside float32's range."""
     scales, own = factors[0, SCALE], factors[0, OWN]
     return bool(np.all((scales == 0) | ((scales > 1e-15) & (scales < 1e15) & (own < 1e3))))

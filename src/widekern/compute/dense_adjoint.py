@@ -71,6 +71,7 @@ def _record(
 
 @subroutine
 def _record_tangents(tape: Array, stages: Array, fx: Array, fy: Array, i: int, start: int, n: int) -> None:
+    """Add to the tape the NTK that enters each stage."""
     for s in range(len(stages) - 1):
         p, q = fx[s, SCALE, i], address(fy, (s, SCALE, start))
         u, v = fx[s, OFFSET, i], address(fy, (s, OFFSET, start))
@@ -143,6 +144,7 @@ def _differentiate(
     path: Array,
     ntk: bool,
 ) -> None:
+    """Replace the inner products with the derivatives by them, and add those by the factors to dx and dy."""
     r, marks = address(work, (_R, 0)), address(work, (_MARKS, 0))
     by_r, by_t = address(work, (_BY_R, 0)), address(work, (_BY_T, 0))
     seeded, unseeded = (by_t, by_r) if ntk else (by_r, by_t)
@@ -172,7 +174,7 @@ def _differentiate(
 
 
 def adjoint(weights: Array, stages: Array, X: Array, Y: Array, fx: Array, fy: Array, *, ntk: bool) -> Adjoint:
-    """Derivatives of sum(weights * K), for the kernel that `widekern.compute.dense.fill` computes."""
+    """Differentiate sum(weights * K), for the kernel that `widekern.compute.dense.fill` computes."""
     depth = len(stages)
     products, dx, dy = X @ Y.T, np.zeros((depth, 2, len(X))), np.zeros((depth, 2, len(Y)))
     tape, work, path = np.zeros((depth, 4, STRIP)), np.ones((6, STRIP)), np.empty((depth, 2))

@@ -37,7 +37,7 @@ def _step(r: Float, gap: Float) -> Float:
 
 @inline
 def shape(kind: int, r: Float, gap: Float) -> Float:
-    """One shape at r. The caller supplies gap = 1 - |r|, which it may know more accurately than r."""
+    """Evaluate one shape at r. The caller supplies gap = 1 - |r|, which it may know more accurately than r."""
     real = type(r)
     if kind == RELU:  # (sin t + (pi - t) r) / (2 pi), with t = arccos r
         return real(0.5) * max(r, real(0)) + gap * math.sqrt(gap) * relu_remainder(gap)
@@ -61,12 +61,13 @@ def shape(kind: int, r: Float, gap: Float) -> Float:
 
 @subroutine
 def shape_at(kind: int, r: float, gap: float) -> float:
-    """`shape` as an ordinary call, for code that handles one pair at a time."""
+    """Evaluate `shape` by an ordinary call, for code that handles one pair at a time."""
     return shape(kind, r, gap)
 
 
 @inline
 def gap_of(r: Float) -> Float:
+    """Return 1 - |r|, or 0 if rounding has taken r beyond 1."""
     real = type(r)
     return max(real(1) - abs(r), real(0))
 
@@ -79,7 +80,7 @@ def _sweep(kind: int, r: Pointer, out: Pointer, n: int, p: Float, q: Pointer, u:
 
 @subroutine
 def sweep(kind: int, r: Pointer, out: Pointer, n: int, p: Float, q: Pointer, u: Float, v: Pointer) -> None:
-    """out[j] = p q[j] shape(r[j]) + u v[j]. Each branch compiles to a vector loop of its own."""
+    """Set out[j] = p q[j] shape(r[j]) + u v[j]. Each branch compiles to a vector loop of its own."""
     if kind == RELU:
         _sweep(RELU, r, out, n, p, q, u, v)
     elif kind == IDENTITY:
@@ -107,7 +108,7 @@ def _evaluate(out: Array, kind: int, r: Array) -> None:
 
 
 def evaluate(kind: int, r: Array) -> Array:
-    """One shape at each entry of r, in float64."""
+    """Evaluate one shape at each entry of r, in float64."""
     out = np.empty(np.shape(r))
     _evaluate(out.reshape(-1), kind, np.ravel(r).astype(np.float64))
     return out

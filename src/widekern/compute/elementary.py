@@ -16,7 +16,7 @@ _LN2_LOW = -2.1219444005469058e-4
 
 @inline
 def arcsin(r: Float, gap: Float) -> Float:
-    """arcsin r, given gap = 1 - |r|. It keeps its relative accuracy near r = 0."""
+    """Return arcsin r, given gap = 1 - |r|. It keeps its relative accuracy near r = 0."""
     real = type(r)
     central = gap > real(0.5)
     square = select(central, r * r, real(0.5) * gap)
@@ -27,7 +27,7 @@ def arcsin(r: Float, gap: Float) -> Float:
 
 @inline
 def exp_negative(x: Float) -> Float:
-    """exp(-x) for x >= 0. A result too small to be a normal number is 0."""
+    """Return exp(-x) for x >= 0. A result too small to be a normal number is 0."""
     real = type(x)
     limit = real(87) if isinstance(real(0), np.float32) else real(708)
     bounded = min(x, limit)

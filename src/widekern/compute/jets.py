@@ -1,57 +1,90 @@
-"""Forward-mode derivatives for quantities that cost one evaluation per row."""
+"""Reverse-mode derivatives for quantities that cost one evaluation per row.
+
+The compiled loops differentiate what costs one evaluation per pair of rows. The derivatives by each row's factors then
+come back through this module to the layers' parameters, at a cost that does not depend on how many there are.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import heapq
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widekern.compute import duals
 
+_CLOCK = itertools.count()
+
+
+class _Link(NamedTuple):
+    """A value's derivative by one of its operands, as a ratio, since tiny variances would make it overflow."""
+
+    operand: Jet
+    numerator: Any = 1.0
+    denominator: Any = 1.0
+
 
 class Jet:
-    """A value, scalar or one per row, and its derivatives by named scalars. Missing names count as zero."""
+    """A value, scalar or one per row, that remembers its derivatives by the variables that it was computed from."""
 
-    __slots__ = ("tangents", "value")
+    __slots__ = ("_links", "_time", "is_tracked", "value")
 
-    def __init__(self, value: Any, tangents: dict[str, Any] | None = None) -> None:
+    def __init__(self, value: Any, *links: _Link, is_variable: bool = False) -> None:
         self.value = value
-        self.tangents = tangents or {}
+        self._links = [link for link in links if link.operand.is_tracked]
+        self._time = next(_CLOCK)
+        self.is_tracked = is_variable or bool(self._links)
 
     @staticmethod
     def of(value: Jet | float) -> Jet:
+        """Return a jet as it is, and a number as a constant."""
         return value if isinstance(value, Jet) else Jet(np.float64(value))
-
-    def _scaled_tangents(self, factor: Any) -> dict[str, Any]:
-        return {name: factor * tangent for name, tangent in self.tangents.items()}
 
     def __add__(self, other: Jet | float) -> Jet:
         other = Jet.of(other)
-        return Jet(self.value + other.value, _merged(self.tangents, other.tangents))
+        return Jet(self.value + other.value, _Link(self), _Link(other))
 
     def __mul__(self, other: Jet | float) -> Jet:
         other = Jet.of(other)
-        tangents = _merged(self._scaled_tangents(other.value), other._scaled_tangents(self.value))
-        return Jet(self.value * other.value, tangents)
+        return Jet(self.value * other.value, _Link(self, other.value), _Link(other, self.value))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __pow__(self, exponent: float) -> Jet:
-        """A power of a non-negative value. At zero, the power and its derivatives are taken as zero."""
-        if exponent == -0.5 and not self.tangents and np.min(self.value) > 0:  # once for each pixel and layer
+        """Raise a non-negative value to a power. At zero, the power and its derivative are taken as zero."""
+        if exponent == -0.5 and not self.is_tracked and np.min(self.value) > 0:  # This runs for each pixel and layer.
             return Jet(1 / np.sqrt(self.value))
         positive = self.value > 0
         base = np.where(positive, self.value, 1.0)
         power = base**exponent * positive
-        # Dividing the tangents by the base first keeps tiny variances from overflowing.
-        return Jet(power, {name: exponent * power * (d / base) for name, d in self.tangents.items()})
+        return Jet(power, _Link(self, exponent * power, base))
 
     def through(self, kind: int) -> Jet:
-        """One of the shapes in `widekern.compute.duals`, at this value."""
-        slope = duals.evaluate(duals.DERIVATIVE[kind], self.value) if self.tangents else 0.0
-        return Jet(duals.evaluate(kind, self.value), self._scaled_tangents(slope))
+        """Evaluate one of the shapes in `widekern.compute.duals` at this value."""
+        slope = duals.evaluate(duals.DERIVATIVE[kind], self.value) if self.is_tracked else 0.0
+        return Jet(duals.evaluate(kind, self.value), _Link(self, slope))
 
 
-def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    return first | {name: first[name] + d if name in first else d for name, d in second.items()}
+def pull_back(derivatives: Iterable[tuple[Jet, Any]]) -> dict[Jet, Any]:
+    """Turn a result's derivatives by some jets into its derivatives by the variables behind them, row by row."""
+    totals: dict[Jet, Any] = {}
+    waiting: list[tuple[int, Jet]] = []
+
+    def add(jet: Jet, derivative: Any) -> None:
+        if jet not in totals:
+            heapq.heappush(waiting, (-jet._time, jet))
+        totals[jet] = totals.get(jet, 0.0) + derivative
+
+    for jet, derivative in derivatives:
+        if jet.is_tracked:
+            add(jet, derivative)
+    while waiting:  # The newest jet has received everything that it will receive.
+        jet = heapq.heappop(waiting)[1]
+        if jet._links:
+            derivative = totals.pop(jet)
+            for link in jet._links:
+                add(link.operand, derivative * link.numerator / link.denominator)
+    return totals

@@ -39,17 +39,17 @@ def subroutine(function: _Function) -> _Function:
 
 
 def summation(function: _Function) -> _Function:
-    """A subroutine whose additions may be reordered, which lets a sum vectorise."""
+    """Compile a subroutine whose additions may be reordered, which lets a sum vectorise."""
     return cast(_Function, numba.njit(**{**_INTERNAL, "fastmath": True})(function))
 
 
 def read(dtype: Any, ndim: int) -> Any:
-    """The type of an array argument that is only read. It accepts any strides."""
+    """Return the type of an array argument that is only read. It accepts any strides."""
     return types.Array(dtype, ndim, "A", readonly=True)
 
 
 def write(dtype: Any, ndim: int) -> Any:
-    """The type of an array argument that is written. It accepts any strides."""
+    """Return the type of an array argument that is written. It accepts any strides."""
     return types.Array(dtype, ndim, "A")
 
 

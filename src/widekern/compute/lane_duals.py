@@ -18,27 +18,30 @@ from widekern.compute.jit import Float, Pointer, address, inline, loop, read, su
 from widekern.compute.polynomials import exp_remainder
 from widekern.compute.vectors import Lanes, lane_count, load, select, splat, store
 
-LEAKY, GELU, SINE, SERIES = range(16, 20)
+LEAKY, GELU, SINE, SERIES, EXPONENTIAL = range(16, 21)
 INNER, OUTER, EXTRA = range(3)
 
-_SNAP = 8  # roundings within which r counts as +-1 where a dual is singular there
+_PARALLEL_ROUNDINGS = 8  # Within this many roundings, r counts as +-1 for a dual that is singular there.
 
 
 @inline
 def first_factor(factors: Pointer, index: int, paired: bool) -> Lanes:
+    """Read one of the first input's factors as a vector."""
     return load(factors, index) if paired else splat(factors[index])
 
 
 @inline
 def _snapped_gap(r: Lanes) -> Lanes:
+    """Return 1 - |r|, or 0 where that is no more than rounding error."""
     real = type(r)
     rounding = real(2.0**-23) if isinstance(real(0), np.float32) else real(2.0**-52)
     gap = real(1) - abs(r)
-    return select(gap > real(_SNAP) * rounding, gap, real(0))
+    return select(gap > real(_PARALLEL_ROUNDINGS) * rounding, gap, real(0))
 
 
 @inline
 def relu_and_slope(r: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the shape of the ReLU's dual and its derivative."""
     gap = _snapped_gap(r)
     return shape(RELU, r, gap), shape(STEP, r, gap)
 
@@ -52,9 +55,12 @@ def _shape(kind: int, r: Lanes, gap: Lanes) -> Lanes:
 def dual_and_slope(
     kind: int, r: Lanes, fx: Pointer, x: int, fy: Pointer, y: int, count: int, parameter: Float, paired: bool, ntk: bool
 ) -> tuple[Lanes, Lanes]:
-    """A dual, and if `ntk` its derivative by r. The pixels' `count` factors start at fx[x] and fy[y]."""
+    """Return a dual and, with `ntk`, its derivative by r. Each pixel has `count` factors, from fx[x] and fy[y]."""
     real = type(r)
     outer = first_factor(fx, x + OUTER, paired) * load(fy, y + OUTER)
+    if kind == EXPONENTIAL:  # exp(parameter (r - 1))
+        value = outer * exp_negative(parameter * max(real(1) - r, real(0)))
+        return value, value * parameter
     if kind == SERIES:  # sum_k c_k(a) c_k(b) r^k, with the Hermite coefficients from OUTER on
         value = slope = splat(real(0))
         r = select(_snapped_gap(r) > real(0), r, math.copysign(real(1), r))  # or a chaotic network magnifies rounding
@@ -87,7 +93,7 @@ def dual_and_slope(
 
 
 @loop(lambda real: (write(real, 3), types.intp, read(real, 3), real))
-def _own(r: Array, kind: int, factors: Array, parameter: float) -> None:
+def _dual_of_equal_factors(r: Array, kind: int, factors: Array, parameter: float) -> None:
     count = factors.shape[1]
     for i in range(len(r)):
         place, own = address(r, (i, 0, 0)), address(factors, (i, 0, 0))
@@ -97,10 +103,10 @@ def _own(r: Array, kind: int, factors: Array, parameter: float) -> None:
 
 
 def equal_variance_dual(kind: int, r: Array, factors: list[Any], parameter: float) -> tuple[Array, Array]:
-    """A dual and its derivative by r, in float64, for two inputs with the same factors, each broadcast to r."""
+    """Return a dual and its derivative by r, in float64, for two inputs that have the same factors."""
     lanes = lane_count(np.dtype(np.float64))
     padded = [np.resize(np.broadcast_to(part, r.shape), (-(-r.size // lanes), lanes)) for part in (r, *factors)]
     results = np.stack([padded[0]] * 2, axis=1, dtype=np.float64)
-    _own(results, kind, np.stack(padded[1:], axis=1, dtype=np.float64), parameter)
+    _dual_of_equal_factors(results, kind, np.stack(padded[1:], axis=1, dtype=np.float64), parameter)
     values, slopes = (results[:, k].ravel()[: r.size].reshape(r.shape) for k in range(2))
     return values, slopes

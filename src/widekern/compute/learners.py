@@ -18,7 +18,7 @@ _GROWTH = 1.05
 
 
 def _block_types(real: Any) -> tuple[Any, ...]:
-    """Types of (Gram block, scores, coefficients, labels, each example's C, order)."""
+    """Return the types of the Gram block, the scores, the coefficients, the labels, the costs and the order."""
     return (
         read(real, 2),
         *[write(types.float64, 2)] * 2,
@@ -93,7 +93,7 @@ def _best_distribution(free: Array, stiffness: float, logs: Array) -> None:
 
 @subroutine
 def _dual_value(logs: Array, free: Array, stiffness: float) -> float:
-    """The part of the dual objective that depends on one example's distribution."""
+    """Return the part of the dual objective that depends on one example's distribution."""
     total = 0.0
     for k in range(len(logs)):
         share = math.exp(logs[k])

@@ -19,7 +19,7 @@ _FAR = 1e6  # every profile is 0 beyond this squared distance; stopping here kee
 
 @inline
 def profile(kind: int, square: Float) -> tuple[Float, Float]:
-    """A profile at a squared distance, and its derivative by that square."""
+    """Return a profile at a squared distance, and its derivative by that square."""
     real = type(square)
     if kind == GAUSSIAN:
         value = exp_negative(real(0.5) * square)
@@ -99,13 +99,13 @@ def _apply(
 
 
 def centred(X: Array, Y: Array, length_scale: Array) -> tuple[Array, Array]:
-    """Both sets in units of the length scale, about a common centre that keeps inner products small."""
+    """Return both sets in units of the length scale, about a common centre that keeps inner products small."""
     centre, inverse = Y.mean(axis=0), (1 / length_scale).astype(X.dtype)
     return (X - centre) * inverse, (Y - centre) * inverse
 
 
 def operands(X: Array, Y: Array, length_scale: Array) -> tuple[Array, Array, Array, Array, Array, Float]:
-    """The two factors of the product, their rows' squared lengths, the inverse scales, and `expand`'s threshold."""
+    """Return the product's two factors, their squared row lengths, the inverse scales and `expand`'s threshold."""
     with np.errstate(over="ignore", invalid="ignore"):
         U, V = centred(X, Y, length_scale)
     a, b = squared_norms(U), squared_norms(V)

@@ -11,7 +11,7 @@ steps of such a segment run on one group of rows and one group of columns at a t
 `widekern.layers.program` builds the tables.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba import types
 
@@ -23,10 +23,10 @@ from widekern.compute.vectors import Lanes, advanced, load, splat, store
 
 FIRST_STEP, LAST_STEP, ROW_GROUPS, COLUMN_GROUPS, CLEAR_FROM, CLEAR_TO = range(6)
 """Columns of `segments`. The last two bound the node that the segment adds into."""
-ROW_SPANS, COLUMN_SPANS, SOURCE, SOURCE_PITCH, TARGET, TARGET_PITCH, ADDS, TRAINABLE, KIND, ACTIVATION, WIDTH = range(
-    11
-)
-"""Columns of `steps`. WIDTH is that of the target's images. The first step of all reads the images themselves."""
+ROW_SPANS, COLUMN_SPANS, SOURCE, SOURCE_PITCH, TARGET, TARGET_PITCH = range(6)
+ADDS, TRAINABLE, KIND, ACTIVATION, WIDTH, WEIGHTED = range(6, 12)
+"""Columns of `steps`. WIDTH is that of the target's images. A WEIGHTED step multiplies each term by its entry in
+`tap_weights`, and has no bias or activation. The first step of all reads the images themselves."""
 FIRST_ENTRY, LAST_ENTRY, LOW, HIGH, SLIDING, PADDING = range(6)
 """Columns of `spans`: one step's entries for one group on one axis, and the source positions that they read.
 If they are one window that slides a pixel at a time, SLIDING is its size, and PADDING how far it starts outside."""
@@ -35,15 +35,6 @@ POSITION, FIRST_TAP, LAST_TAP, PIXEL, OTHER_PIXEL = range(5)
 WEIGHT, BIAS, PARAMETER = range(3)
 """Columns of `numbers`, one row for each step."""
 NO_ACTIVATION = -1
-
-
-class Tables(NamedTuple):
-    segments: Array
-    steps: Array
-    spans: Array
-    entries: Array
-    taps: Array
-    numbers: Array
 
 
 @inline
@@ -59,7 +50,7 @@ def _products(
     weight: Any,
     paired: bool,
 ) -> None:
-    """The first node: inner products over channels."""
+    """Write the first node, which holds the inner products of pixels over their channels."""
     for row in range(rows[FIRST_ENTRY], rows[LAST_ENTRY]):
         target = advanced(work, step[TARGET] + entries[row, POSITION] * step[TARGET_PITCH])
         own, other = entries[row, PIXEL] * step[WIDTH], entries[row, OTHER_PIXEL] * step[WIDTH]
@@ -74,7 +65,7 @@ def _products(
 
 @inline
 def _add_rows(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, high: int, out: Pointer) -> None:
-    """For up to seven rows. With a constant count, their addresses stay in registers."""
+    """Add up to seven rows of the source into `out`. With a constant count, their addresses stay in registers."""
     last = count - 1
     a, b, c = taps[0] * pitch, taps[min(1, last)] * pitch, taps[min(2, last)] * pitch
     d, e = taps[min(3, last)] * pitch, taps[min(4, last)] * pitch
@@ -92,7 +83,7 @@ def _add_rows(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, 
 
 @subroutine
 def _row_sum(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, high: int, out: Pointer) -> None:
-    """out[low:high] = the sum of `count` rows of the source."""
+    """Write the sum of `count` rows of the source into out[low:high]."""
     if count == 3:
         _add_rows(source, pitch, taps, 3, low, high, out)
     elif count == 7:
@@ -139,7 +130,7 @@ def activated(
     paired: bool,
     ntk: bool,
 ) -> tuple[Lanes, Lanes]:
-    """The NNGP and NTK after an activation, at the pixels whose factors start at fx[i] and fy[j]."""
+    """Return the NNGP and NTK after an activation, at the pixels whose factors start at fx[i] and fy[j]."""
     p, q = first_factor(fx, i + INNER, paired), load(fy, j + INNER)
     r = k * p * q
     if kind != RELU:
@@ -167,7 +158,7 @@ def _slide(
     j: int,
     ntk: bool,
 ) -> None:
-    """A row of a convolution and ReLU whose window slides one pixel at a time: the loop that takes the time."""
+    """Compute a row of a convolution and ReLU whose window slides one pixel at a time. Most time is spent here."""
     weight, bias, parameter = numbers[WEIGHT], numbers[BIAS], numbers[PARAMETER]
     for column in range(n):
         k = t = weight * _window_sum(sums, column, size) + bias
@@ -194,6 +185,7 @@ def _slide_any(
     j: int,
     ntk: bool,
 ) -> None:
+    """Call `_slide` with the usual sizes as constants, so that its sums are unrolled."""
     if ntk and size == 3:
         _slide(sums, target, plane, n, 3, numbers, trainable, fx, i, fy, j, True)
     elif ntk:
@@ -222,7 +214,7 @@ def _step(
     paired: bool,
     ntk: bool,
 ) -> None:
-    """One step on one group. The NTK lies `plane` vectors beyond the NNGP; each plane starts with a spare row."""
+    """Run one step on one group. The NTK lies `plane` vectors beyond the NNGP. A plane starts with a spare row."""
     weight, bias, all_taps = numbers[WEIGHT], numbers[BIAS], address(taps, (0,))
     source, pitch, adds, kind = advanced(work, step[SOURCE]), step[SOURCE_PITCH], step[ADDS], step[KIND]
     trainable, start, count = type(weight)(step[TRAINABLE]), layout[0], layout[1]
@@ -276,13 +268,37 @@ def _step(
 
 
 @subroutine
-def _entry(
+def _weighted_step(
+    work: Pointer, step: Pointer, rows: Pointer, columns: Pointer, entries: Array, taps: Array, tap_weights: Array
+) -> None:
+    """Run a pooling whose taps have unequal weights on one group, in one plane of the work space."""
+    zero = splat(type(work[0])(0))
+    source = advanced(work, step[SOURCE])
+    sums = advanced(work, -columns[LOW])
+    for row in range(rows[FIRST_ENTRY], rows[LAST_ENTRY]):
+        for j in range(columns[LOW], columns[HIGH]):
+            total = zero
+            for t in range(entries[row, FIRST_TAP], entries[row, LAST_TAP]):
+                total += tap_weights[t] * load(source, taps[t] * step[SOURCE_PITCH] + j)
+            store(sums, j, total)
+        target = advanced(work, step[TARGET] + entries[row, POSITION] * step[TARGET_PITCH])
+        for column in range(columns[FIRST_ENTRY], columns[LAST_ENTRY]):
+            position = entries[column, POSITION]
+            total = load(target, position) if step[ADDS] else zero
+            for t in range(entries[column, FIRST_TAP], entries[column, LAST_TAP]):
+                total += tap_weights[t] * load(sums, taps[t])
+            store(target, position, total)
+
+
+@subroutine
+def _all_steps(
     work: Array,
     segments: Array,
     steps: Array,
     spans: Array,
     entries: Array,
     taps: Array,
+    tap_weights: Array,
     numbers: Array,
     layouts: Array,
     x: Pointer,
@@ -292,7 +308,7 @@ def _entry(
     channels: int,
     paired: bool,
 ) -> None:
-    """All steps, for one vector of image pairs. With no channels, y holds the inner products already."""
+    """Run all steps for one vector of image pairs. With no channels, y holds the inner products already."""
     base, plane, ntk = address(work, (0, 0, 0)), work.shape[1], len(work) == 2
     for segment in range(len(segments)):
         bounds = address(segments, (segment, 0))
@@ -310,6 +326,9 @@ def _entry(
                         store(base, step[TARGET], own[WEIGHT] * load(y, 0))
                     elif s == 0:
                         _products(base, step, rows, columns, entries, x, y, channels, own[WEIGHT], paired)
+                    elif step[WEIGHTED]:
+                        for offset in range(0, len(work) * plane, plane):
+                            _weighted_step(advanced(base, offset), step, rows, columns, entries, taps, tap_weights)
                     elif ntk:
                         _step(base, plane, step, rows, columns, entries, taps, own, fx, fy, layout, paired, True)
                     else:
@@ -322,6 +341,7 @@ def _entry(
         write(real, 3),
         *[read(types.int64, 2)] * 4,
         read(types.int64, 1),
+        read(real, 1),
         read(real, 2),
         read(types.int64, 2),
         *[read(real, 2)] * 4,
@@ -337,6 +357,7 @@ def run(
     spans: Array,
     entries: Array,
     taps: Array,
+    tap_weights: Array,
     numbers: Array,
     layouts: Array,
     X: Array,
@@ -356,7 +377,23 @@ def run(
     for i in range(out.shape[1]):
         x, y = address(X, (i, 0)), address(Y, (0 if channels else i, 0))
         own, other = address(fx, (i, 0)), address(fy, (0, 0))
-        _entry(work, segments, steps, spans, entries, taps, numbers, layouts, x, y, own, other, channels, paired)
+        _all_steps(
+            work,
+            segments,
+            steps,
+            spans,
+            entries,
+            taps,
+            tap_weights,
+            numbers,
+            layouts,
+            x,
+            y,
+            own,
+            other,
+            channels,
+            paired,
+        )
         for plane in range(len(work)):
             for j in range(out.shape[2]):
                 store(address(out, (plane, i, 0, 0)), j, load(address(work, (plane, result, 0)), j))

@@ -31,19 +31,19 @@ _ROUNDING_64 = float(np.finfo(np.float64).eps)
 
 
 def operand_types(real: Any) -> tuple[Any, ...]:
-    """Types of (stage table, X, Y, factors of X, factors of Y)."""
+    """Return the types of the stage table, X, Y, the factors of X and the factors of Y."""
     return read(types.int64, 2), read(real, 2), read(real, 2), read(types.float64, 3), read(types.float64, 3)
 
 
 @inline
 def nearness(r: Any, own: Any, other: Any, threshold: Any) -> Any:
-    """Positive where r is nearly as far from 0 as the two rows' own r allow."""
+    """Return a number that is positive where r is nearly as far from 0 as the two rows' own r allow."""
     return r * r - threshold * threshold * own * other
 
 
 @summation
 def count_parallel(r: Pointer, own: Any, others: Pointer, marks: Pointer, n: int, threshold: Any) -> int:
-    """Make marks[j] positive where the `nearness` is. Returns how many are."""
+    """Make marks[j] positive where the `nearness` is, and return how many marks are positive."""
     count = 0
     for j in range(n):
         marks[j] = max(marks[j], nearness(r[j], own, others[j], threshold))
@@ -53,6 +53,7 @@ def count_parallel(r: Pointer, own: Any, others: Pointer, marks: Pointer, n: int
 
 @summation
 def _distances(x: Pointer, y: Pointer, n: int, p: float, q: float) -> tuple[float, float, float]:
+    """Return |p x - q y|^2, |p x + q y|^2 and x.y, in float64."""
     apart = together = product = 0.0
     for k in range(n):
         apart += (p * x[k] - q * y[k]) ** 2
@@ -62,8 +63,8 @@ def _distances(x: Pointer, y: Pointer, n: int, p: float, q: float) -> tuple[floa
 
 
 @inline
-def _drop(kind: int, own_x: float, own_y: float, r: float, gap: float) -> tuple[float, float, float]:
-    """The square roots of the shape at each row's own r, and how far below their product it is at r."""
+def _shortfall(kind: int, own_x: float, own_y: float, r: float, gap: float) -> tuple[float, float, float]:
+    """Return the square roots of the shape at each row's own r, and how far below their product it is at r."""
     at_x, at_y = shape_at(kind, own_x, gap_of(own_x)), shape_at(kind, own_y, gap_of(own_y))
     if own_x == 1 and own_y == 1 and r > 0 and kind == STEP:
         drop = shape_at(STEP, -r, gap)
@@ -99,7 +100,7 @@ def trace_pair(
         if distance > own:
             gap = gap_of(r)
         path[s, 0], path[s, 1] = r, gap
-        root_x, root_y, drop = _drop(stages[s, KIND], own_x, own_y, r, gap)
+        root_x, root_y, drop = _shortfall(stages[s, KIND], own_x, own_y, r, gap)
         p, q, u, v = fx[s, SCALE, i], fy[s, SCALE, j], fx[s, OFFSET, i], fy[s, OFFSET, j]
         distance = 0.5 * ((p * root_x - q * root_y) ** 2 + (u - v) ** 2) + p * q * drop
         sign, rounding = 1.0, _ROUNDING_64

@@ -23,6 +23,7 @@ VECTOR_BYTES = 128
 
 
 def lane_count(dtype: np.dtype[Any]) -> int:
+    """Return how many numbers of this precision a vector holds."""
     return VECTOR_BYTES // dtype.itemsize
 
 
@@ -42,13 +43,13 @@ def _vector_of(real: Any) -> _Vector:
     return _Vector(real, 8 * VECTOR_BYTES // real.bitwidth)
 
 
-def _shared(*kinds: Any) -> Any:
-    """The vector type among the arguments, if there is one."""
+def _vector_among(*kinds: Any) -> Any:
+    """Return the vector type among the arguments, if there is one."""
     return next((kind for kind in kinds if isinstance(kind, _Vector)), None)
 
 
 def _widened(context: Any, builder: Any, value: Any, kind: Any, target: Any) -> Any:
-    """`value` as `target`; a scalar is copied to every lane."""
+    """Convert `value` to the type `target`. A scalar is copied to every lane."""
     if not isinstance(target, _Vector) or isinstance(kind, _Vector):
         return context.cast(builder, value, kind, target)
     empty, index = context.get_value_type(target)(None), ir.IntType(32)
@@ -57,7 +58,7 @@ def _widened(context: Any, builder: Any, value: Any, kind: Any, target: Any) -> 
 
 
 def _call(builder: Any, name: str, *values: Any) -> Any:
-    """One of LLVM's floating-point functions."""
+    """Call one of LLVM's floating-point functions."""
     kind = values[0].type
     suffix = f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
     signature = ir.FunctionType(kind, [kind] * len(values))
@@ -69,17 +70,17 @@ def _call(builder: Any, name: str, *values: Any) -> Any:
 
 
 def _unary(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda context: lambda a: _shared(a))
+    type_callable(function)(lambda context: lambda a: _vector_among(a))
     lower_builtin(function, _Vector)(lambda context, builder, signature, values: emit(builder, *values))
 
 
 def _binary(function: Callable[..., Any], emit: Callable[..., Any], *, compares: bool = False) -> None:
     def result(a: Any, b: Any) -> Any:
-        kind = _shared(a, b)
+        kind = _vector_among(a, b)
         return _Vector(types.boolean, kind.count) if compares and kind is not None else kind
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        target = _shared(*signature.args)
+        target = _vector_among(*signature.args)
         return emit(
             builder, *(_widened(context, builder, *pair, target) for pair in zip(values, signature.args, strict=True))
         )
@@ -117,7 +118,7 @@ def _primitive(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Call
     return decorate
 
 
-@_primitive(lambda condition, a, b: _shared(a, b) or (_vector_of(a) if _shared(condition) else a))
+@_primitive(lambda condition, a, b: _vector_among(a, b) or (_vector_of(a) if _vector_among(condition) else a))
 def select(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """select(condition, a, b) is a where the condition holds, and b elsewhere."""
     a, b = (_widened(context, builder, values[k], signature.args[k], signature.return_type) for k in (1, 2))
@@ -136,7 +137,9 @@ def halved(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     x, count = values
     kind = signature.return_type
     bits = getattr(kind, "dtype", kind).bitwidth
-    short, whole = (ir.VectorType(ir.IntType(n), kind.count) if _shared(kind) else ir.IntType(n) for n in (32, bits))
+    short, whole = (
+        ir.VectorType(ir.IntType(n), kind.count) if _vector_among(kind) else ir.IntType(n) for n in (32, bits)
+    )
     bias, mantissa = (127, 23) if bits == 32 else (1023, 52)
     exponent = builder.sub(whole(bias), builder.sext(builder.fptosi(count, short), whole))
     return builder.fmul(x, builder.bitcast(builder.shl(exponent, whole(mantissa)), x.type))
@@ -174,7 +177,7 @@ def splat(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """Zeros whose vectors do not straddle cache lines."""
+    """Return an array of zeros whose vectors do not straddle cache lines."""
     size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + VECTOR_BYTES, np.uint8)
     start = -raw.ctypes.data % VECTOR_BYTES

@@ -1,11 +1,13 @@
 """Ready-made convolutional networks. Each takes images of shape (n, height, width) or (n, height, width, channels)."""
 
+from __future__ import annotations
+
 from widekern._checks import check_integer
 from widekern.kernels.dense import MAX_DEPTH
 from widekern.kernels.network import Network
 from widekern.layers import AvgPool, Conv, Coupled, Dense, Flatten, GlobalAvgPool, Relu, Residual
-from widekern.layers.activations import as_activation
 from widekern.layers.base import Layer
+from widekern.layers.channelwise import as_activation
 
 
 def _myrtle(stages: tuple[int, int, int], kind: str, weight_variance: float, bias_variance: float) -> Network:
@@ -16,27 +18,100 @@ def _myrtle(stages: tuple[int, int, int], kind: str, weight_variance: float, bia
 
 
 def myrtle5(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
-    """Myrtle-5 (Shankar et al. 2020): stages of 2, 1 and 1 conv-ReLU layers with 2 x 2 pooling between."""
+    """Make Myrtle-5 (Shankar et al. 2020): stages of 2, 1 and 1 convolutions, with 2 x 2 pooling between them.
+
+    Parameters
+    ----------
+    kind : {"nngp", "ntk"}, default="nngp"
+        The covariance of the random network, or its neural tangent kernel.
+    weight_variance : float, default=2.0
+        The variance of the weights, times the fan-in.
+    bias_variance : float, default=0.0
+        The variance of the biases.
+
+    Returns
+    -------
+    Network
+        The kernel, for images of shape (n, height, width) or (n, height, width, channels).
+    """
     return _myrtle((2, 1, 1), kind, weight_variance, bias_variance)
 
 
 def myrtle7(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
-    """Myrtle-7: as `myrtle5`, with 2 layers in each stage."""
+    """Make Myrtle-7 (Shankar et al. 2020): three stages of 2 convolutions, with 2 x 2 pooling between them.
+
+    Parameters
+    ----------
+    kind : {"nngp", "ntk"}, default="nngp"
+        The covariance of the random network, or its neural tangent kernel.
+    weight_variance : float, default=2.0
+        The variance of the weights, times the fan-in.
+    bias_variance : float, default=0.0
+        The variance of the biases.
+
+    Returns
+    -------
+    Network
+        The kernel, for images of shape (n, height, width) or (n, height, width, channels).
+    """
     return _myrtle((2, 2, 2), kind, weight_variance, bias_variance)
 
 
 def myrtle10(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
-    """Myrtle-10: as `myrtle5`, with 3 layers in each stage."""
+    """Make Myrtle-10 (Shankar et al. 2020): three stages of 3 convolutions, with 2 x 2 pooling between them.
+
+    Parameters
+    ----------
+    kind : {"nngp", "ntk"}, default="nngp"
+        The covariance of the random network, or its neural tangent kernel.
+    weight_variance : float, default=2.0
+        The variance of the weights, times the fan-in.
+    bias_variance : float, default=0.0
+        The variance of the biases.
+
+    Returns
+    -------
+    Network
+        The kernel, for images of shape (n, height, width) or (n, height, width, channels).
+    """
     return _myrtle((3, 3, 3), kind, weight_variance, bias_variance)
 
 
 def convnet(kind: str = "nngp") -> Network:
-    """The ConvNet GP of Garriga-Alonso et al. (2019), tuned for MNIST's pixels divided by 255."""
+    """Make the ConvNet GP of Garriga-Alonso et al. (2019), which is tuned for MNIST's pixels divided by 255.
+
+    Parameters
+    ----------
+    kind : {"nngp", "ntk"}, default="nngp"
+        The covariance of the random network, or its neural tangent kernel.
+
+    Returns
+    -------
+    Network
+        The kernel, for images of shape (n, height, width) or (n, height, width, channels).
+    """
     return Network([*[Conv((7, 7), 2.79 * 49, 7.86), Relu()] * 7, Flatten(), Dense(2.79, 7.86)], kind)
 
 
 def resnet32(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: float = 0.0) -> Network:
-    """A pre-activation ResNet-32 without pooling: three stages of five blocks, the later two starting with stride 2."""
+    """Make a pre-activation ResNet-32 without pooling.
+
+    It has three stages of five blocks, and the later two stages start with a stride of 2.
+
+    Parameters
+    ----------
+    kind : {"nngp", "ntk"}, default="nngp"
+        The covariance of the random network, or its neural tangent kernel.
+    weight_variance : float, default=2.0
+        The variance of the weights, times the fan-in.
+    bias_variance : float, default=0.0
+        The variance of the biases.
+
+    Returns
+    -------
+    Network
+        The kernel, for images of shape (n, height, width) or (n, height, width, channels).
+    """
 
     def block(stride: int) -> Layer:
         first, second = (Conv((3, 3), weight_variance, bias_variance, step) for step in (stride, 1))
@@ -57,10 +132,32 @@ def conv_stochastic(
     bias_variance: float = 0.0,
     kind: str = "nngp",
 ) -> Network:
-    """The convolutional stochastic kernel (Hazan and Jaakkola 2015, section 5), with patches in every layer.
+    """Make the convolutional stochastic kernel (Hazan and Jaakkola 2015, section 5), with patches in every layer.
 
     Each patch in a later layer's window has its own Gaussian process of weights, so the layers are convolution,
-    coupled activation, convolution and activation. `size` is the side of a patch.
+    coupled activation, convolution and activation.
+
+    Parameters
+    ----------
+    activation : str, Activation or callable, default="relu"
+        A function of each unit, as `layers.Coupled` takes it.
+    alpha : float, default=10.0
+        The inverse squared length scale of the weights' process. Infinity gives independent weights.
+    depth : int, default=2
+        The number of convolutions.
+    size : int, default=5
+        The side of a patch.
+    weight_variance : float, default=2.0
+        The variance of the weights, times the fan-in.
+    bias_variance : float, default=0.0
+        The variance of the biases.
+    kind : {"nngp", "ntk"}, default="nngp"
+        The covariance of the random network, or its neural tangent kernel.
+
+    Returns
+    -------
+    Network
+        The kernel, for images of shape (n, height, width) or (n, height, width, channels).
     """
     check_integer("depth", depth, 1, MAX_DEPTH)
     conv = Conv((size, size), weight_variance, bias_variance)

@@ -1,34 +1,59 @@
-"""Layers for `kernels.Network`. Each holds its infinite-width limit beside its finite form."""
+"""Layers for `kernels.Network`. Each holds its infinite-width limit beside its finite form.
 
-from widekern.layers.activations import (
+To write a layer of your own, subclass `Layer`, or `Activation` for a function of each unit.
+"""
+
+from widekern.layers.activation import Activation
+from widekern.layers.activations import Abs, Elementwise, Erf, Gelu, LeakyRelu, Relu, Sin, Step, Tanh
+from widekern.layers.base import Layer, LayerState, Weights
+from widekern.layers.channelwise import Coupled, Exp, LayerNorm
+from widekern.layers.covariance import Covariance
+from widekern.layers.pooling import AvgPool, Flatten, GaussianPool, GlobalAvgPool, MaxPool
+from widekern.layers.residual import Residual
+from widekern.layers.weights import Conv, Dense
+
+BUILT_IN: tuple[type[Layer], ...] = (
     Abs,
+    AvgPool,
+    Conv,
     Coupled,
+    Dense,
     Elementwise,
     Erf,
+    Exp,
+    Flatten,
+    GaussianPool,
     Gelu,
+    GlobalAvgPool,
     LayerNorm,
     LeakyRelu,
+    MaxPool,
     Relu,
+    Residual,
     Sin,
     Step,
     Tanh,
 )
-from widekern.layers.pooling import AvgPool, Flatten, GlobalAvgPool, MaxPool
-from widekern.layers.residual import Residual
-from widekern.layers.weights import Conv, Dense
+"""The layers that model files and kernel files can name."""
 
 __all__ = [
     "Abs",
+    "Activation",
     "AvgPool",
     "Conv",
     "Coupled",
+    "Covariance",
     "Dense",
     "Elementwise",
     "Erf",
+    "Exp",
     "Flatten",
+    "GaussianPool",
     "Gelu",
     "GlobalAvgPool",
+    "Layer",
     "LayerNorm",
+    "LayerState",
     "LeakyRelu",
     "MaxPool",
     "Relu",
@@ -36,4 +61,5 @@ __all__ = [
     "Sin",
     "Step",
     "Tanh",
+    "Weights",
 ]

@@ -1,21 +1,26 @@
 """Random networks of finite width."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from widekern._checks import finite_array
+from widekern._errors import InputError
 from widekern._types import Array
-from widekern.layers.base import Layer, finite_all
+from widekern.layers.architecture import Architecture
+from widekern.layers.base import finite_all
 
 _NUDGE = 1e-6
 
 
-class _Weights:
+class _SeededWeights:
     """Standard normal parameters, drawn in the order that the layers ask, and nudged along a random direction."""
 
     def __init__(self, width: int, axes: int, seed: int, nudge: float) -> None:
-        self.width, self.axes, self._nudge = width, axes, nudge
+        self.width = width
+        self.axes = axes
+        self._nudge = nudge
         self._values, self._directions = np.random.default_rng(seed).spawn(2)
 
     def normal(self, *shape: int) -> Array:
@@ -24,24 +29,47 @@ class _Weights:
 
 
 class FiniteNetwork:
-    """One random network. Every layer has `width` channels, the read-out included; `Network.finite` makes it."""
+    """One random network, as the `finite` method of a network's kernel makes it.
 
-    def __init__(
-        self,
-        layers: Sequence[Layer],
-        arrange: Callable[[ArrayLike], tuple[Array, int]],
-        ntk: bool,
-        width: int,
-        seed: int,
-    ) -> None:
-        self._layers, self._arrange, self._ntk, self._width, self._seed = layers, arrange, ntk, width, seed
+    Parameters
+    ----------
+    architecture : Architecture
+        The layers.
+    ntk : bool
+        Whether `kernel` estimates the tangent kernel rather than the NNGP.
+    width : int
+        The number of channels in every layer, the read-out included.
+    seed : int
+        The seed of the weights.
+    """
+
+    def __init__(self, architecture: Architecture, ntk: bool, width: int, seed: int) -> None:
+        self._architecture = architecture
+        self._ntk = ntk
+        self._width = width
+        self._seed = seed
 
     def _outputs(self, X: ArrayLike, nudge: float) -> Array:
-        images, axes = self._arrange(X)
-        return finite_all(self._layers, images, _Weights(self._width, axes, self._seed, nudge)).reshape(len(images), -1)
+        rows = finite_array("X", X)
+        if rows.ndim < 2:
+            raise InputError(f"X must have one row per example, but its shape is {rows.shape}")
+        shape, axes = self._architecture.image_shape(rows.shape[1:])
+        weights = _SeededWeights(self._width, axes, self._seed, nudge)
+        return finite_all(self._architecture.layers, rows.reshape(len(rows), *shape), weights).reshape(len(rows), -1)
 
     def __call__(self, X: ArrayLike) -> Array:
-        """The outputs, of shape (n, width). As the width grows, each column becomes a draw from the NNGP."""
+        """Apply the network.
+
+        Parameters
+        ----------
+        X : array-like
+            The examples, along the first axis.
+
+        Returns
+        -------
+        ndarray of shape (n_examples, width)
+            The outputs. As the width grows, each column becomes a draw from the NNGP.
+        """
         return self._outputs(X, 0.0)
 
     def _features(self, X: ArrayLike) -> Array:
@@ -51,6 +79,19 @@ class FiniteNetwork:
         return (self._outputs(X, _NUDGE) - self._outputs(X, -_NUDGE)) / (2 * _NUDGE)
 
     def kernel(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
-        """The Monte Carlo estimate of the network's kernel, whose error falls as width^-1/2."""
+        """Estimate the network's kernel by Monte Carlo. The error falls as width^-1/2.
+
+        Parameters
+        ----------
+        X : array-like
+            The examples, along the first axis.
+        Y : array-like, optional
+            Other examples. By default they are those of X.
+
+        Returns
+        -------
+        ndarray of shape (len(X), len(Y))
+            The estimate of the NNGP or of the NTK, whichever the network was made from.
+        """
         features = self._features(X)
         return features @ (features if Y is None else self._features(Y)).T / self._width

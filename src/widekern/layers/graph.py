@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from widekern._types import Array
 
-Activation = Any
-"""One of `widekern.layers.activations`, which themselves build on this module."""
+if TYPE_CHECKING:
+    from widekern.layers.activation import Activation
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,18 +27,33 @@ class Operation:
     weight: float = 1.0
     bias: float = 0.0
     trainable: bool = False
-    pooled: bool = False
+    matrices: tuple[Array, Array] | None = None
+    """For a pooling, the weight of each source pixel in each target pixel, for rows and for columns."""
+    weighted: bool = False
+    """Whether a pooling's taps have the weights in `matrices`. If those are all equal, `weight` stands for them."""
     adds: bool = False
     ends_segment: bool = False
     activation: Activation | None = None
 
+    @property
+    def pooled(self) -> bool:
+        """Whether each tap in one image meets every tap in the other."""
+        return self.matrices is not None
+
     def without_activation(self) -> Operation:
+        """Return the operation up to the input of its activation."""
         return replace(self, activation=None)
+
+
+def _nonzero_taps(matrix: Array) -> Array:
+    """Return the columns at which each row of a matrix is not zero, padded with -1."""
+    columns = np.argsort(matrix == 0, axis=1, kind="stable")[:, : max(np.count_nonzero(matrix, axis=1).max(), 1)]
+    return np.where(np.take_along_axis(matrix, columns, axis=1) != 0, columns, -1)
 
 
 @dataclass
 class Graph:
-    """Node 0 is the inputs' inner products over channels. Signals are images of height 1."""
+    """A list of operations. Node 0 is the inputs' inner products over channels. Signals are images of height 1."""
 
     shapes: list[tuple[int, int]]
     axes: int
@@ -50,10 +65,17 @@ class Graph:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The height and width of the current node."""
         return self.shapes[self.node]
 
     def _unchanged(self) -> tuple[Array, Array]:
         return np.arange(self.shape[0])[:, None], np.arange(self.shape[1])[:, None]
+
+    def _append(self, operation: Operation) -> None:
+        """Add an operation whose target is a new node, which becomes current."""
+        self.operations.append(operation)
+        self.node = operation.target
+        self.shapes.append((len(operation.windows[0]), len(operation.windows[1])))
 
     def average(
         self,
@@ -62,24 +84,34 @@ class Graph:
         bias: float = 0.0,
         *,
         trainable: bool = False,
-        pooled: bool = False,
     ) -> None:
-        """Add a node: weight times the mean over windows, plus bias. Padding counts in the mean's divisor."""
-        rows, columns = windows = windows or self._unchanged()
-        weight /= (rows.shape[1] * columns.shape[1]) ** (2 if pooled else 1)
-        ends = pooled and not self.open_blocks
-        self.operations.append(
-            Operation(
-                self.node, len(self.shapes), windows, weight, bias, trainable, pooled, adds=ends, ends_segment=ends
-            )
+        """Add a node that is weight times the mean over windows, plus bias. Padding counts in the mean's divisor."""
+        rows, columns = windows or self._unchanged()
+        weight /= rows.shape[1] * columns.shape[1]
+        self._append(Operation(self.node, len(self.shapes), (rows, columns), weight, bias, trainable))
+
+    def pool(self, rows: Array, columns: Array) -> None:
+        """Add a node in which each channel x has become rows @ x @ columns.T."""
+        row_weights, column_weights = np.unique(rows[rows != 0]), np.unique(columns[columns != 0])
+        is_uniform = len(row_weights) == len(column_weights) == 1
+        ends_segment = not self.open_blocks
+        operation = Operation(
+            self.node,
+            len(self.shapes),
+            (_nonzero_taps(rows), _nonzero_taps(columns)),
+            weight=float(row_weights[0] * column_weights[0]) ** 2 if is_uniform else 1.0,
+            matrices=(rows, columns),
+            weighted=not is_uniform,
+            adds=ends_segment,
+            ends_segment=ends_segment,
         )
-        self.node = len(self.shapes)
-        self.shapes.append((len(rows), len(columns)))
+        self._append(operation)
 
     def activate(self, activation: Activation) -> None:
         """Apply an activation, in the same pass as the last operation if nothing else needs its result."""
         last = self.operations[-1] if self.operations else None
-        if last is None or last.target != self.node or last.adds or last.activation or self.node in self.open_blocks:
+        can_share_a_pass = last and last.target == self.node and not (last.adds or last.weighted or last.activation)
+        if not can_share_a_pass or self.node in self.open_blocks:
             self.average()
         self.operations[-1] = replace(self.operations[-1], activation=activation)
 

@@ -19,7 +19,7 @@ _ROWS_AT_A_TIME = 64
 
 @cache
 def _rule() -> tuple[Array, Array, Array]:
-    """Nodes and weights of the midpoint rule for a standard normal, and the weights times each polynomial.
+    """Return the nodes and weights of the midpoint rule for a standard normal, and the weights times each polynomial.
 
     On a smooth function this rule converges geometrically, and unlike Gauss's it has no trouble with a kink.
     """
@@ -33,7 +33,7 @@ def _rule() -> tuple[Array, Array, Array]:
 
 
 def applied(function: Callable[[Array], Array], z: Array) -> Array:
-    """function(z), whether the function takes arrays or only numbers."""
+    """Return function(z), whether the function takes arrays or only numbers."""
     with np.errstate(all="ignore"):
         try:
             values = np.asarray(function(z), dtype=np.float64)
@@ -45,7 +45,7 @@ def applied(function: Callable[[Array], Array], z: Array) -> Array:
 
 
 def expected(function: Callable[[Array], Array], mean: Array, spread: Array) -> Array:
-    """E function(mean + spread e), for a standard normal e."""
+    """Return the mean of function(mean + spread e) over a standard normal e."""
     nodes, weights, _ = _rule()
     flat_mean, flat_spread = (part.reshape(-1, 1) for part in np.broadcast_arrays(mean, spread))
     parts = [
@@ -56,27 +56,45 @@ def expected(function: Callable[[Array], Array], mean: Array, spread: Array) -> 
     return np.concatenate(parts).reshape(mean.shape)
 
 
+def series(function: Callable[[Array], Array], a: Array, b: Array, r: Array, *, slope: bool = False) -> Array:
+    """Sum the series at the variances a and b and the correlation r, or with `slope` its derivative by r."""
+    distinct, inverse = np.unique(np.append(a, b), return_inverse=True)
+    first, second = inverse[: np.size(a)].reshape(np.shape(a)), inverse[np.size(a) :].reshape(np.shape(b))
+    terms = _distinct_coefficients(function, distinct)
+    total = np.zeros(np.shape(r))
+    for power in reversed(range(int(slope), len(terms))):
+        total *= r
+        total += (power if slope else 1) * terms[power][first] * terms[power][second]
+    return total
+
+
 def coefficients(function: Callable[[Array], Array], variance: Array) -> list[Array]:
-    """c_0, c_1, ... at each variance, as far as they matter to the dual and its derivative.
+    """Return the coefficients c_0, c_1, ... of the series, each in the shape of `variance`."""
+    distinct, inverse = np.unique(variance, return_inverse=True)
+    return [term[inverse].reshape(variance.shape) for term in _distinct_coefficients(function, distinct)]
+
+
+def _distinct_coefficients(function: Callable[[Array], Array], distinct: Array) -> Array:
+    """Return a row for each coefficient that matters to the dual or its derivative, and a column for each variance.
 
     If the series has not converged by then, its last two terms carry all that is left of the function's even
     and odd parts. That keeps the kernel positive semi-definite and its diagonal exact.
     """
     nodes, weights, table = _rule()
-    distinct, inverse = np.unique(variance, return_inverse=True)
-    series, masses = np.empty((len(distinct), MOST_TERMS)), np.empty((len(distinct), 2))
+    terms = np.empty((len(distinct), MOST_TERMS))
+    masses = np.empty((len(distinct), 2))  # The mean squares of the function's even and odd parts.
     for start in range(0, len(distinct), _ROWS_AT_A_TIME):
         rows = slice(start, start + _ROWS_AT_A_TIME)
         values = applied(function, np.sqrt(distinct[rows, None]) * nodes)
-        series[rows] = values @ table
+        terms[rows] = values @ table
         masses[rows] = np.column_stack([((values + sign * values[:, ::-1]) / 2) ** 2 @ weights for sign in (1, -1)])
-    power = series**2 * np.arange(1, MOST_TERMS + 1)
+    power = terms**2 * np.arange(1, MOST_TERMS + 1)
     tails = np.cumsum(power[:, ::-1], axis=1)[:, ::-1]
     count = max(int(np.sum(np.any(tails > _NEGLIGIBLE * tails[:, :1], axis=0))), 1)
     if count > MOST_TERMS - 2:
         count = MOST_TERMS
-        left = np.maximum(masses - (series[:, :-2] ** 2).reshape(len(series), -1, 2).sum(axis=1), 0)
-        series[:, -2:] = np.sqrt(left)
+        left = np.maximum(masses - (terms[:, :-2] ** 2).reshape(len(terms), -1, 2).sum(axis=1), 0)
+        terms[:, -2:] = np.sqrt(left)
         if np.any(left.sum(axis=1) > _POOR * masses.sum(axis=1)):
             warnings.warn(
                 f"the activation {function!r} is too sharp, at these variances, for a series of {MOST_TERMS} terms: "
@@ -84,4 +102,4 @@ def coefficients(function: Callable[[Array], Array], variance: Array) -> list[Ar
                 RuntimeWarning,
                 stacklevel=2,
             )
-    return [column[inverse].reshape(variance.shape) for column in series[:, :count].T]
+    return terms[:, :count].T

@@ -10,7 +10,9 @@ from widekern.compute import spatial
 from widekern.compute.jets import Jet
 from widekern.compute.vectors import VECTOR_BYTES, aligned, lane_count
 from widekern.layers.graph import Graph, Operation
+from widekern.layers.precision import check_range
 from widekern.layers.program import Program, compile_program
+from widekern.layers.windows import tap_counts
 
 _PAIRS_PER_CALL = 2**26  # pixel pairs, or tens of milliseconds, between chances to be interrupted
 
@@ -38,26 +40,30 @@ class Limit:
         }
         self._means = {
             operation: [
-                _counts(window, n) for window, n in zip(operation.windows, graph.shapes[operation.source], strict=True)
+                tap_counts(window, n)
+                for window, n in zip(operation.windows, graph.shapes[operation.source], strict=True)
             ]
             for operation in graph.operations
             if not operation.pooled
         }
         self.cost, self.positions = self._program.cost, self._program.vectors
         self.factors_per_row = sum(
-            np.prod(graph.shapes[op.target]).item() * op.activation.most_factors
+            np.prod(graph.shapes[op.target]).item() * op.activation.family.most_factors
             for op in graph.operations
             if op.activation
         )
 
     def work_bytes(self, planes: int) -> int:
-        """The work space, and the temporaries of one vector of inputs."""
+        """Return the size of the work space and of the temporaries of one vector of inputs."""
         vectors = max(program.vectors for program in (self._program, *self._poolings.values()))
         pixels = max(height * width for height, width in self._graph.shapes)
         return VECTOR_BYTES * (planes * vectors + 2 * self.factors_per_row + (24 + 3 * self.channels) * pixels)
 
-    def _batch(self, rows: Array) -> _Batch:
-        """Follow the variances of up to one vector of inputs through the graph, to find their factors."""
+    def _batch(self, rows: Array, *, to_the_end: bool = False) -> _Batch:
+        """Follow the variances of up to one vector of inputs through the graph, to find their factors.
+
+        With `to_the_end`, the range of the variances is also checked beyond the last activation.
+        """
         lanes = lane_count(rows.dtype)
         batch = _Batch(aligned((rows.shape[1], lanes), rows.dtype), [])
         batch.pixels[...] = rows[np.arange(lanes) % len(rows)].T
@@ -66,15 +72,14 @@ class Limit:
         remaining = sum(operation.activation is not None for operation in self._graph.operations)
         last_use = {operation.source: operation for operation in self._graph.operations}
         for operation in self._graph.operations:
-            if len(batch.factors) == remaining:
+            if len(batch.factors) == remaining and not to_the_end:
                 break
             variance = self._variance(operation, variances[operation.source], batch)
             if operation.target in variances:
                 variance += variances[operation.target]
-            if not variance.max() < np.finfo(rows.dtype).max / 2**16:
-                raise OverflowError
+            check_range(variance, rows.dtype)
             if operation.activation:
-                dual = operation.activation.dual(Jet(variance))
+                dual = operation.activation.factorised(Jet(variance))
                 factors = dual.factors(variance)
                 table = np.empty((variance.size // lanes, len(factors), lanes), rows.dtype)
                 for k, factor in enumerate(factors):
@@ -87,9 +92,14 @@ class Limit:
         return batch
 
     def _variance(self, operation: Operation, before: Array, batch: _Batch) -> Array:
-        if operation.pooled:
+        """Return the variances of an operation's sums, or after the last activation an upper bound on them."""
+        if operation in self._poolings:
             own = self._paired(self._poolings[operation], batch, self._graph.shapes[operation.target], planes=1)
             return own[0].astype(np.float64)
+        if operation.pooled:
+            return np.broadcast_to(
+                before.max(axis=(0, 1)), (*self._graph.shapes[operation.target], before.shape[2])
+            ).copy()
         rows, columns = self._means[operation]
         summed = columns @ (rows @ before.reshape(len(before), -1)).reshape(len(rows), *before.shape[1:])
         summed *= operation.weight
@@ -97,24 +107,26 @@ class Limit:
         return summed
 
     def _tables(self, program: Program, dtype: np.dtype, counts: Sequence[int]) -> list[Array]:
-        """A program's tables in this precision, and then the layouts of factors with these counts."""
-        numbers = program.tables.numbers.astype(dtype)
-        numbers[0, spatial.WEIGHT] = 1 / self.channels
+        """Return a program's tables in this precision, and then the layouts of factors with these counts."""
+        numbers = [(1 / self.channels, 0.0, 0.0)]
+        for index in program.order:
+            operation = self._graph.operations[index]
+            parameter = operation.activation.family.parameter if operation.activation else 0.0
+            numbers.append((operation.weight, operation.bias, parameter))
         pixels = [np.prod(self._graph.shapes[op.target]) for op in self._graph.operations if op.activation]
         starts = np.cumsum([0, *(n * count for n, count in zip(pixels, counts, strict=False))])
-        return [*program.tables[:-1], numbers, np.column_stack([starts, [*counts, 0]]).astype(np.int64)]
+        layouts = np.column_stack([starts, [*counts, 0]]).astype(np.int64)
+        return [*program.tables, program.tap_weights.astype(dtype), np.array(numbers, dtype), layouts]
 
     def _runner(self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int]) -> Callable[..., None]:
-        """`spatial.run`, with a work space and everything that does not depend on the inputs."""
-        work, tables = (
-            aligned((planes, program.vectors, lane_count(dtype)), dtype),
-            self._tables(program, dtype, counts),
-        )
+        """Bind `spatial.run` to a work space and to everything that does not depend on the inputs."""
+        work = aligned((planes, program.vectors, lane_count(dtype)), dtype)
+        tables = self._tables(program, dtype, counts)
         run: Callable[..., None] = spatial.run
         return lambda out, *inputs: run(out, work, *tables, *inputs)
 
     def _paired(self, program: Program, batch: _Batch, shape: tuple[int, int], planes: int) -> Array:
-        """A program's result between each input and itself, indexed [plane, row, column, lane]."""
+        """Return a program's result between each input and itself, indexed [plane, row, column, lane]."""
         counts = [table.shape[1] for table in batch.factors]
         pixels, factors = batch.pixels.reshape(1, -1), _joined(batch, counts).reshape(1, -1)
         out = np.empty((planes, 1, shape[0] * shape[1], batch.pixels.shape[1]), pixels.dtype)
@@ -122,14 +134,14 @@ class Limit:
         return out.reshape(planes, *shape, -1)
 
     def diagonal(self, X: Array, planes: int) -> Array:
-        """The NNGP, and with two planes the NTK, of each row with itself. Raises OverflowError."""
+        """Return the NNGP, and with two planes the NTK, of each row with itself. It may raise as `check_range` does."""
         lanes = lane_count(X.dtype)
-        batches = (self._batch(X[start : start + lanes]) for start in range(0, len(X), lanes))
+        batches = (self._batch(X[start : start + lanes], to_the_end=True) for start in range(0, len(X), lanes))
         parts = [self._paired(self._program, batch, (1, 1), planes).reshape(planes, -1) for batch in batches]
         return np.concatenate(parts, axis=1)[:, : len(X)]
 
     def factors_and_tables(self, X: Array, run: Callable[..., None]) -> tuple[Array, list[Array]]:
-        """Each row's factors, and the tables that go with them. `run` shares the rows out among threads."""
+        """Return each row's factors, and the tables that go with them. `run` shares the rows out among threads."""
         lanes, batches = lane_count(X.dtype), list[_Batch]()
         run(
             lambda start: self._batch(X[start : start + lanes]),
@@ -140,7 +152,7 @@ class Limit:
         return _by_row(batches, len(X), counts), self._tables(self._program, X.dtype, counts)
 
     def tile(self, X: Array, Y: Array, planes: int, checkpoint: Callable[[], None]) -> Array:
-        """The NNGP, and with two planes the NTK, between the rows of X and Y, indexed [plane, x, y]."""
+        """Return the NNGP, and with two planes the NTK, between the rows of X and Y, indexed [plane, x, y]."""
         lanes = lane_count(X.dtype)
         if len(Y) * (-len(X) % lanes) < len(X) * (-len(Y) % lanes):  # fewer idle lanes the other way round
             return self.tile(Y, X, planes, checkpoint).transpose(0, 2, 1)
@@ -166,19 +178,13 @@ class Limit:
         return out.reshape(planes, len(X), -1)[:, :, : len(Y)]
 
 
-def _counts(window: Array, length: int) -> Array:
-    """How often each target pixel reads each source pixel."""
-    counts = np.zeros((len(window), length + 1))
-    np.add.at(counts, (np.arange(len(window))[:, None], window), 1)
-    return counts[:, :length].copy()
-
-
 def _most_factors(batches: list[_Batch]) -> list[int]:
+    """Return, for each activation, the most factors that a pixel has in any batch."""
     return [max(table.shape[1] for table in tables) for tables in zip(*(b.factors for b in batches), strict=True)]
 
 
 def _by_row(batches: list[_Batch], n: int, counts: Sequence[int]) -> Array:
-    """The factors of the first n rows, indexed [row, place]. Their batches leave the list."""
+    """Return the factors of the first n rows, indexed [row, place]. Their batches leave the list."""
     places, lanes = _joined(batches[0], counts).shape
     out = np.empty((n + lanes, places), batches[0].pixels.dtype)
     for start in range(0, n, lanes):
@@ -187,7 +193,7 @@ def _by_row(batches: list[_Batch], n: int, counts: Sequence[int]) -> Array:
 
 
 def _joined(batch: _Batch, counts: Sequence[int]) -> Array:
-    """All of a batch's factors, indexed [place, lane]. A series shorter than its count is padded with zeros."""
+    """Return all of a batch's factors, indexed [place, lane]. A series shorter than its count is padded with zeros."""
     sizes = [len(table) * count for table, count in zip(batch.factors, counts, strict=True)]
     out, start = aligned((max(sum(sizes), 1), batch.pixels.shape[1]), batch.pixels.dtype), 0
     for table, size in zip(batch.factors, sizes, strict=True):

@@ -6,7 +6,9 @@ between two poolings then form separate groups.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -17,10 +19,17 @@ from widekern.compute import spatial
 from widekern.layers.graph import Operation
 
 _SMALLEST_GROUP = 4  # pairs; smaller groups are merged, since each costs a fixed overhead
+_REMEMBERED_PROGRAMS = 32
 
 
 class Program(NamedTuple):
-    tables: spatial.Tables
+    """The part of the engine's tables that depends only on a graph's structure, and not on its variances."""
+
+    tables: tuple[Array, ...]
+    """The tables that hold integers: segments, steps, spans, entries and taps."""
+    tap_weights: Array
+    order: list[int]
+    """For each step after the first, the position of its operation in the graph."""
     vectors: int
     """The size of one plane of the work space."""
     cost: int
@@ -32,6 +41,7 @@ class _Links(NamedTuple):
 
     targets: Array
     sources: Array
+    weights: Array
 
 
 class _Axis:
@@ -42,24 +52,30 @@ class _Axis:
         self.needs = {result: np.arange(lengths[result]) * (lengths[result] + 1)}
         terms = []
         for operation in reversed(operations):
-            targets, codes = self._terms(operation, operation.windows[axis])
+            targets, codes, weights = self._terms(operation, axis)
             self.needs[operation.source] = np.union1d(self.needs.get(operation.source, codes), codes)
-            terms.append((targets, codes))
+            terms.append((targets, codes, weights))
         self.links = [
-            _Links(targets, np.searchsorted(self.needs[operation.source], codes))
-            for operation, (targets, codes) in zip(operations, reversed(terms), strict=True)
+            _Links(targets, np.searchsorted(self.needs[operation.source], codes), weights)
+            for operation, (targets, codes, weights) in zip(operations, reversed(terms), strict=True)
         ]
         self.groups: dict[int, Array] = {}
         self.positions = {result: np.arange(lengths[result])}
 
-    def _terms(self, operation: Operation, window: Array) -> tuple[Array, Array]:
-        first, second = (window[pixels] for pixels in np.divmod(self.needs[operation.target], len(window)))
+    def _terms(self, operation: Operation, axis: int) -> tuple[Array, Array, Array]:
+        """Return the target pair, the code of the source pair, and the weight of each term of an operation."""
+        window = operation.windows[axis]
+        own_pixels, other_pixels = np.divmod(self.needs[operation.target], len(window))
+        first, second = window[own_pixels], window[other_pixels]
         if operation.pooled:
-            first, second = (
-                part.reshape(len(part), -1) for part in np.broadcast_arrays(first[:, :, None], second[:, None])
-            )
+            first, second = np.repeat(first, window.shape[1], axis=1), np.tile(second, window.shape[1])
         targets, taps = np.nonzero((first >= 0) & (second >= 0))
-        return targets, first[targets, taps] * self.lengths[operation.source] + second[targets, taps]
+        first, second = first[targets, taps], second[targets, taps]
+        weights = np.ones(len(targets))
+        if operation.matrices and operation.weighted:
+            matrix = operation.matrices[axis]
+            weights = matrix[own_pixels[targets], first] * matrix[other_pixels[targets], second]
+        return targets, first * self.lengths[operation.source] + second, weights
 
     def group(self, segment: list[tuple[Operation, _Links]], whole: set[int]) -> int:
         """Sort the pairs of a segment's nodes into groups and give them positions. Returns the number of groups."""
@@ -79,11 +95,12 @@ class _Axis:
         return int(merged.max()) + 1
 
     def extent(self, node: int) -> int:
+        """Return the number of positions that a node takes on this axis."""
         return int(self.positions[node].max(initial=0)) + 1
 
 
 def _sliding(entries: Array, taps: Array) -> tuple[int, int]:
-    """The size and leading padding of a window that slides one pixel at a time over these entries, else zeros."""
+    """Return the size and leading padding of a window that slides one pixel at a time over entries, or zeros."""
     counts = entries[:, spatial.LAST_TAP] - entries[:, spatial.FIRST_TAP]
     if taps.size and np.all(np.diff(entries[:, [spatial.POSITION, spatial.PIXEL, spatial.OTHER_PIXEL]], axis=0) == 1):
         size, padding = counts.max(), counts.max() - counts[0]
@@ -95,10 +112,13 @@ def _sliding(entries: Array, taps: Array) -> tuple[int, int]:
 
 
 class _TableWriter:
+    """Collects the spans, entries and taps of all steps."""
+
     def __init__(self) -> None:
         self.spans: list[tuple[int, ...]] = []
         self.entries: list[Array] = []
         self.taps: list[Array] = []
+        self.tap_weights: list[Array] = []
         self._n_entries = self._n_taps = 0
 
     def add(self, axis: _Axis, target: int, operation: Operation | None, links: _Links, n_groups: int) -> int:
@@ -114,6 +134,7 @@ class _TableWriter:
             pixels = np.divmod(axis.needs[target][pairs], axis.lengths[target])
             self.entries.append(np.column_stack([axis.positions[target][pairs], first, last, *pixels]))
             self.taps.append(taps)
+            self.tap_weights.append(links.weights[chosen])
             low, high = (taps.min(), taps.max() + 1) if taps.size else (0, 0)
             sliding = _sliding(self.entries[-1], taps)
             self.spans.append((self._n_entries, self._n_entries + len(pairs), low, high, *sliding))
@@ -122,6 +143,7 @@ class _TableWriter:
 
 
 def _segments(operations: Sequence[Operation]) -> Iterator[range]:
+    """Yield the runs of operations between poolings."""
     start = 0
     for index, operation in enumerate(operations, start=1):
         if operation.ends_segment or index == len(operations):
@@ -132,7 +154,7 @@ def _segments(operations: Sequence[Operation]) -> Iterator[range]:
 def _allocate(
     sizes: dict[int, int], operations: Sequence[Operation], whole: set[int], start: int
 ) -> tuple[dict[int, int], int]:
-    """Where each node lies in the work space, and its total size. Nodes held a group at a time share slots."""
+    """Place each node in the work space, and return its total size. Nodes held a group at a time share slots."""
     slot = max(size for node, size in sizes.items() if node not in whole)
     last_use = {operation.source: index for index, operation in enumerate(operations)}
     free: list[int] = []
@@ -149,35 +171,73 @@ def _allocate(
     return offsets, end
 
 
+@dataclass(frozen=True)
+class _Structure:
+    """A graph that equals another if they differ at most in their numbers, and so have the same program."""
+
+    description: tuple[Any, ...]
+    shapes: Sequence[tuple[int, int]] = field(compare=False)
+    operations: Sequence[Operation] = field(compare=False)
+
+
+def _describe(operation: Operation) -> tuple[Any, ...]:
+    arrays = [*operation.windows, *(operation.matrices or ())]
+    kind = operation.activation.family.kind if operation.activation else spatial.NO_ACTIVATION
+    flags = operation.trainable, operation.adds, operation.ends_segment
+    return operation.source, operation.target, kind, *flags, *((array.shape, array.tobytes()) for array in arrays)
+
+
 def compile_program(shapes: Sequence[tuple[int, int]], operations: Sequence[Operation]) -> Program:
-    """The tables that compute the last operation's target, between equal pixels of two images."""
-    layer_of = {id(op): index for index, op in enumerate(op for op in operations if op.activation)}
-    needed = {operations[-1].target}
-    for operation in reversed(operations):  # a target inside a residual block does not need the other branch
-        needed |= {operation.source} if operation.target in needed else set()
-    operations = [operation for operation in operations if operation.target in needed]
+    """Return the tables that compute the last operation's target, between equal pixels of two images.
+
+    They take milliseconds to make, so the last few are remembered.
+    """
+    return _compiled(_Structure((*shapes, *map(_describe, operations)), shapes, operations))
+
+
+def _needed_positions(operations: Sequence[Operation]) -> list[int]:
+    """List the operations that the last one depends on. Inside a residual block, the other branch is not needed."""
+    nodes = {operations[-1].target}
+    for operation in reversed(operations):
+        if operation.target in nodes:
+            nodes.add(operation.source)
+    return [index for index, operation in enumerate(operations) if operation.target in nodes]
+
+
+@lru_cache(_REMEMBERED_PROGRAMS)
+def _compiled(structure: _Structure) -> Program:
+    shapes = structure.shapes
+    activated = [operation for operation in structure.operations if operation.activation]
+    activation_number = {operation: index for index, operation in enumerate(activated)}
+    order = _needed_positions(structure.operations)
+    operations = [structure.operations[index] for index in order]
+    nodes = {0, *(operation.target for operation in operations)}
     whole = {operations[-1].target, *(operation.target for operation in operations if operation.ends_segment)}
+
     axes = [_Axis([shape[k] for shape in shapes], operations, k) for k in (0, 1)]
     segments = list(_segments(operations))
     counts = [[axis.group([(operations[i], axis.links[i]) for i in span], whole) for axis in axes] for span in segments]
-    pitch = {node: axes[1].extent(node) | (node not in whole) for node in needed}  # odd, to spread over cache sets
-    sizes = {node: axes[0].extent(node) * pitch[node] for node in needed}
+    pitch = {node: axes[1].extent(node) | (node not in whole) for node in nodes}  # odd, to spread over cache sets
+    sizes = {node: axes[0].extent(node) * pitch[node] for node in nodes}
     offsets, vectors = _allocate(sizes, operations, whole, start=3 * max(pitch.values()))
 
-    writer, nothing = _TableWriter(), _Links(np.zeros(0, int), np.zeros(0, int))
+    writer = _TableWriter()
+    nothing = _Links(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
     first_spans = [writer.add(axis, 0, None, nothing, count) for axis, count in zip(axes, counts[0], strict=True)]
-    steps = [(*first_spans, 0, 0, offsets[0], pitch[0], 0, 0, spatial.NO_ACTIVATION, 0, shapes[0][1])]
-    numbers, bounds = [(1.0, 0.0, 0.0)], []
+    steps = [(*first_spans, 0, 0, offsets[0], pitch[0], 0, 0, spatial.NO_ACTIVATION, 0, shapes[0][1], 0)]
+    bounds = []
     for span, groups in zip(segments, counts, strict=True):
         for index in span:
             op = operations[index]
             first_spans = [writer.add(a, op.target, op, a.links[index], n) for a, n in zip(axes, groups, strict=True)]
             places = offsets[op.source], pitch[op.source], offsets[op.target], pitch[op.target]
-            activation = (op.activation.kind, layer_of[id(op)]) if op.activation else (spatial.NO_ACTIVATION, 0)
-            steps.append((*first_spans, *places, op.adds, op.trainable, *activation, shapes[op.target][1]))
-            numbers.append((op.weight, op.bias, op.activation.parameter if op.activation else 0.0))
+            kind = op.activation.family.kind if op.activation else spatial.NO_ACTIVATION
+            activation = kind, activation_number.get(op, 0)
+            steps.append((*first_spans, *places, op.adds, op.trainable, *activation, shapes[op.target][1], op.weighted))
         cleared = (offsets[op.target], offsets[op.target] + sizes[op.target]) if op.ends_segment else (0, 0)
         bounds.append((span.start + (span.start > 0), span.stop + 1, *groups, *cleared))
-    integers = (bounds, steps, writer.spans, np.concatenate(writer.entries), np.concatenate([*writer.taps, [0]]))
-    tables = spatial.Tables._make([*(np.array(table, np.int64) for table in integers), np.array(numbers)])
-    return Program(tables, vectors, sum(len(axes[0].needs[node]) * len(axes[1].needs[node]) for node in needed))
+
+    integers = bounds, steps, writer.spans, np.concatenate(writer.entries), np.concatenate([*writer.taps, [0]])
+    tables = tuple(np.array(table, np.int64) for table in integers)
+    cost = sum(len(axes[0].needs[node]) * len(axes[1].needs[node]) for node in nodes)
+    return Program(tables, np.concatenate([*writer.tap_weights, [0.0]]), order, vectors, cost)

@@ -31,7 +31,7 @@ def network(
     threshold: Float,
     rounding: float,
 ) -> None:
-    """All of a dense network's stages. `rows` and `columns` are the factors fx and fy in the tile's precision."""
+    """Run a dense network's stages. `rows` and `columns` are the factors fx and fy in the tile's precision."""
     real, thread, width = type(threshold), cuda.grid(1), out.shape[1]
     for index in range(thread, out.size, cuda.gridsize(1)):
         a, b = index // width, index % width
@@ -56,7 +56,7 @@ def network(
 def radial(
     out: Array, top: int, left: int, X: Array, Y: Array, a: Array, b: Array, inverse: Array, kind: int, threshold: Float
 ) -> None:
-    """A profile of the distance. a and b are the rows' squared lengths."""
+    """Turn inner products into a profile of the distance. a and b are the rows' squared lengths."""
     width = out.shape[1]
     for index in range(cuda.grid(1), out.size, cuda.gridsize(1)):
         entry, i, j = out[index // width, index % width :], top + index // width, left + index % width

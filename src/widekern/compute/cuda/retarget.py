@@ -59,7 +59,7 @@ def _translated(value: Any) -> Any:
 
 
 def _rebound(function: Any) -> Any:
-    """The same code, calling the GPU's version of whatever compiled function it names."""
+    """Copy a function so that it calls the GPU's version of each compiled function that it names."""
     known = function.__globals__
     names = {name: _translated(known[name]) for name in ("__name__", *function.__code__.co_names) if name in known}
     return FunctionType(function.__code__, names)
@@ -72,5 +72,5 @@ def device_function(function: Callable[..., Any]) -> Any:
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """A function that the host launches. It is compiled at its first launch in each precision."""
+    """Make a function that the host can launch. It is compiled at its first launch in each precision."""
     return cuda.jit(_rebound(function))

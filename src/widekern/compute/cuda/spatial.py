@@ -13,12 +13,14 @@ from widekern.compute.spatial import activated
 
 
 @inline
-def _window(plane: Array, step: Array, row: Array, column: Array, taps: Array) -> Float:
+def _window(plane: Array, step: Array, row: Array, column: Array, taps: Array, tap_weights: Array) -> Float:
+    """Sum the entries of the source that one pair of pixels reads."""
     total = type(plane[0])(0)
     for down in range(row[at.FIRST_TAP], row[at.LAST_TAP]):
         start = step[at.SOURCE] + taps[down] * step[at.SOURCE_PITCH]
         for across in range(column[at.FIRST_TAP], column[at.LAST_TAP]):
-            total += plane[start + taps[across]]
+            term = plane[start + taps[across]]
+            total += tap_weights[down] * tap_weights[across] * term if step[at.WEIGHTED] else term
     return total
 
 
@@ -49,16 +51,17 @@ def _advance(
     row: Array,
     column: Array,
     taps: Array,
+    tap_weights: Array,
     numbers: Array,
     layout: Array,
     fx: Array,
     fy: Array,
 ) -> None:
-    """One step for one pair of pixels."""
+    """Run one step for one pair of pixels."""
     weight, place, ntk = numbers[at.WEIGHT], _place(step, row, column), len(work) == 2
-    k = t = weight * _window(work[0], step, row, column, taps) + numbers[at.BIAS]
+    k = t = weight * _window(work[0], step, row, column, taps, tap_weights) + numbers[at.BIAS]
     if ntk:
-        t = weight * _window(work[1], step, row, column, taps) + type(k)(step[at.TRAINABLE]) * k
+        t = weight * _window(work[1], step, row, column, taps, tap_weights) + type(k)(step[at.TRAINABLE]) * k
     if step[at.KIND] != at.NO_ACTIVATION:
         (i, j), start, count = _pixels(step, row, column), layout[0], layout[1]
         i, j = start + i * count, start + j * count
@@ -81,6 +84,7 @@ def network(
     spans: Array,
     entries: Array,
     taps: Array,
+    tap_weights: Array,
     numbers: Array,
     layouts: Array,
     X: Array,
@@ -120,9 +124,8 @@ def network(
                             product = _product(step, row, column, x, y, channels) if channels else out[a, b]
                             work[0, _place(step, row, column)] = numbers[0, at.WEIGHT] * product
                         else:
-                            _advance(
-                                work, step, row, column, taps, numbers[s], layouts[step[at.ACTIVATION]], own, other
-                            )
+                            layout = layouts[step[at.ACTIVATION]]
+                            _advance(work, step, row, column, taps, tap_weights, numbers[s], layout, own, other)
                     if channels:
                         cuda.syncthreads()
         if member == 0:
