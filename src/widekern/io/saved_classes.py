@@ -27,7 +27,7 @@ def _public_subclasses(module: Any, base: type) -> list[type]:
 
 
 KERNELS = (*_public_subclasses(kernels, kernels.Kernel), Sum, Product)
-RECORDS = (*(getattr(layers, name) for name in layers.__all__), Column, Observations)
+RECORDS = (*layers.BUILT_IN, Column, Observations)
 """Dataclasses. Like kernels, they are wholly described by their constructor's arguments."""
 MODELS = (
     GPClassifier,

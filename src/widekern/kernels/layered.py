@@ -18,7 +18,7 @@ from widekern._progress import track
 from widekern._types import Array, MemoryLimit
 from widekern.compute.dense import squared_norms
 from widekern.gram import threads, tiles
-from widekern.gram.gpu import from_processor, gpu_tiles
+from widekern.gram.gpu import from_processor, gpu_bytes_per_row, gpu_tiles
 from widekern.gram.jobs import TileMaker
 from widekern.gram.sources import footprint_of
 from widekern.kernels.base import BuiltIn
@@ -115,7 +115,8 @@ class Layered(BuiltIn):
         if 0 < size < USUAL_SIZE[0] or squares > USUAL_SIZE[1]:
             warnings.warn(
                 f"{type(self).__name__}'s inputs have a mean square of {squares:.3g}, but one weight variance serves "
-                "all its layers, so it needs inputs of size near 1. Standardise them, or fit 1.0 * Scaled(kernel).",
+                "all its layers, so it needs inputs of size near 1. Centre and standardise them, for example with "
+                "StandardScaler.",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -224,6 +225,17 @@ def mean_square(X: Array) -> float:
 @footprint_of.register
 def _footprint_of_layers(kernel: Layered, X: Array) -> tiles.Footprint:
     return kernel._engine(X).footprint(X)
+
+
+@gpu_bytes_per_row.register
+def _gpu_bytes_of_layers(kernel: Layered, X: Array) -> int:
+    engine = kernel._engine(X)
+    if isinstance(engine, DenseEngine):  # Each row has three factors for each stage, in two precisions.
+        n_stages = len(engine.operands(X[:1], X[:1])[0])
+        return 2 * (X[0].nbytes + 3 * n_stages * (8 + X.itemsize))
+    if isinstance(engine, GeneralEngine):
+        return X[0].nbytes + engine.limit.factors_per_row * X.itemsize
+    return 0
 
 
 @gpu_tiles.register
