@@ -29,8 +29,9 @@ check() {
     fi
     PYENV_VERSION=$python uv venv --quiet --clear --no-project --python "$python" "$scratch/environment"
     local interpreter=$scratch/environment/bin/python
-    uv pip compile --quiet --python "$interpreter" --only-binary :all: --resolution "$resolution" "${extras[@]}" \
-        pyproject.toml >"$scratch/versions.txt"
+    # No dependency may need a compiler. liac-arff has no wheel, but is plain Python.
+    uv pip compile --quiet --python "$interpreter" --only-binary :all: --no-binary liac-arff \
+        --resolution "$resolution" "${extras[@]}" pyproject.toml >"$scratch/versions.txt"
     uv pip install --quiet --python "$interpreter" --constraint "$scratch/versions.txt" "${packages[@]}"
     "$interpreter" -m widekern fit --help >/dev/null
     # Old releases call what their own, newer, dependencies have deprecated.
