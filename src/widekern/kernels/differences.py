@@ -18,14 +18,14 @@ _LARGEST_FACTOR = 1e4  # by which a step changes from one attempt to the next
 _ATTEMPTS = 7
 
 
-def slopes(
+def _adaptive_slopes(
     function: Callable[[Array, Array], Array],
     points: Array,
     values: Array,
     scale: float,
     bounds: tuple[float, float] = (-math.inf, math.inf),
-) -> Array:
-    """Differentiate several vector-valued functions, each of one number, to second order.
+) -> tuple[Array, Array]:
+    """Differentiate several vector-valued functions, each of one number. Return the slopes and the steps taken.
 
     `function(chosen, moved)` evaluates the functions whose positions are `chosen` at the numbers `moved`, and returns
     a row for each. `values` holds those rows at `points`. No step is longer than a small share of `scale`, and next to
@@ -34,7 +34,7 @@ def slopes(
     longest = _LONGEST_STEP * min(scale, bounds[1] - bounds[0])
     shortest = 4 * np.spacing(np.abs(points))
     steps = np.clip(_FIRST_STEP * np.where(points != 0, np.abs(points), scale), shortest, longest)
-    result = np.empty(values.shape)
+    result, taken = np.empty(values.shape), steps.copy()
     chosen = np.arange(len(points))
     for attempt in range(_ATTEMPTS):
         try:
@@ -43,13 +43,14 @@ def slopes(
             if attempt == 0:
                 raise
             break  # a longer step has left the function's domain, so the shorter one stands
+        taken[chosen] = steps[chosen]
         better = np.clip(steps[chosen] * factors, shortest[chosen], longest)
         moved = better != steps[chosen]
         steps[chosen] = better
         chosen = chosen[moved]
         if not len(chosen):
             break
-    return result
+    return result, taken
 
 
 def _attempt(
@@ -81,6 +82,25 @@ def _largest(rows: Array) -> Array:
     return np.maximum(rows.max(axis=1), -rows.min(axis=1))
 
 
+def derivative(
+    function: Callable[[float], float],
+    sample: Callable[[float], Array],
+    point: float,
+    scale: float,
+    bounds: tuple[float, float],
+) -> float:
+    """Differentiate a costly sum by one number, with the step that suits a cheap `sample` of its terms."""
+    terms = sample(point).reshape(1, -1)
+    _, (step,) = _adaptive_slopes(
+        lambda chosen, moved: sample(moved[0]).reshape(1, -1), np.array([point]), terms, scale, bounds
+    )
+    below, above = point - step, point + step
+    if bounds[0] <= below and above <= bounds[1]:
+        return float((function(above) - function(below)) / (above - below))
+    step = step if below < bounds[0] else -step
+    return float((4 * function(point + step) - function(point + 2 * step) - 3 * function(point)) / (2 * step))
+
+
 def row_differences(function: Callable[[Array], Array], X: Array, weights: Array) -> Array:
     """Differentiate sum(weights * function(X)) by every entry of X. Row i of the function depends on X[i] alone."""
     values, result = function(X), np.empty_like(X)
@@ -93,5 +113,6 @@ def row_differences(function: Callable[[Array], Array], X: Array, weights: Array
             rows[column] = moved
             return function(rows)
 
-        result[column] = np.einsum("ij,ij->i", weights, slopes(with_feature, X[column], values, scale))
+        slopes, _ = _adaptive_slopes(with_feature, X[column], values, scale)
+        result[column] = np.einsum("ij,ij->i", weights, slopes)
     return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from widekern._types import Array
 from widekern.gram import threads, tiles
-from widekern.kernels.differences import row_differences, slopes
+from widekern.kernels.differences import derivative, row_differences
 from widekern.kernels.evaluation import kernel_tile
 from widekern.kernels.nesting import nested, within
 from widekern.kernels.parameters import (
@@ -35,6 +35,8 @@ __all__ = [
     "tile_gradient",
     "within",
 ]
+
+_SAMPLED_ROWS = 12  # of a tile, on which the step of a finite difference is chosen
 
 
 @dataclass
@@ -111,20 +113,26 @@ def _parameter_differences(
     kernel: Kernel, values: Mapping[str, Any], X: Array, Y: Array, weights: Array
 ) -> dict[str, Any]:
     """Differentiate sum(weights * tile) numerically by these hyperparameters. An infinite one gets the slope 0."""
-    ranges, unmoved = hyperparameter_ranges(kernel), kernel_tile(kernel, X, Y).reshape(1, -1)
+    ranges = hyperparameter_ranges(kernel)
+    few_rows, few_columns = (rows[:: -(-len(rows) // _SAMPLED_ROWS)] for rows in (X, Y))
 
     def by_entry(name: str, index: int) -> float:
-        entries = np.array(values[name], float)
-        point = entries.flat[index]
+        point = float(np.ravel(values[name])[index])
         if not np.isfinite(point):
             return 0.0
 
-        def moved_tile(chosen: Array, moved: Array) -> Array:
-            entries.flat[index] = moved[0]
-            return kernel_tile(with_hyperparameters(kernel, {name: entries.copy()}), X, Y).reshape(1, -1)
+        def moved(entry: float) -> Kernel:
+            entries = np.array(values[name], float)
+            entries.flat[index] = entry
+            return with_hyperparameters(kernel, {name: entries})
 
-        scale = point if ranges[name] == POSITIVE and point > 0 else max(abs(point), 1.0)
-        return float(np.vdot(weights, slopes(moved_tile, np.array([point]), unmoved, scale, ranges[name])))
+        return derivative(
+            function=lambda entry: float(np.vdot(weights, kernel_tile(moved(entry), X, Y))),
+            sample=lambda entry: kernel_tile(moved(entry), few_rows, few_columns),
+            point=point,
+            scale=point if ranges[name] == POSITIVE and point > 0 else max(abs(point), 1.0),
+            bounds=ranges[name],
+        )
 
     return {
         name: np.reshape([by_entry(name, index) for index in range(np.size(value))], np.shape(value))[()]
