@@ -1,12 +1,12 @@
 """A symmetric Gram matrix of any size, as the row panels of its lower triangle."""
 
 from collections.abc import Iterator
-from operator import matmul
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from widekern._types import Array
+from widekern.compute import skinny
 from widekern.gram import tiles
 from widekern.gram.jobs import Job
 from widekern.gram.tiles import Tile
@@ -17,10 +17,6 @@ _PIECE_ENTRIES = 2**22
 def panel_sizes(n: int, edge: int) -> Iterator[int]:
     """Yield the number of entries in each panel."""
     return ((block.stop - block.start) * block.stop for block in tiles.split(n, edge))
-
-
-def _times_from_left(block: Array, vectors: Array) -> Array:
-    return vectors @ block
 
 
 def _times_sparse(block: Array, change: Array, chosen: Array | slice, transposed: bool) -> Array:
@@ -77,7 +73,7 @@ class Triangle:
         def add(tile: Tile, part: Array) -> None:
             total[...] += part
 
-        self.job.map(matmul, self._left_of_diagonal(rows, start), lambda tile: (vectors[tile[1]],), collect=add)
+        self.job.map(skinny.times, self._left_of_diagonal(rows, start), lambda tile: (vectors[tile[1]],), collect=add)
         return total
 
     def add_from_left(self, rows: slice, start: int, vectors: Array, sums: Array) -> None:
@@ -86,7 +82,7 @@ class Triangle:
         def add(tile: Tile, part: Array) -> None:
             sums[:, tile[1]] += part
 
-        self.job.map(_times_from_left, self._left_of_diagonal(rows, start), lambda tile: (vectors,), collect=add)
+        self.job.map(skinny.times_from_left, self._left_of_diagonal(rows, start), lambda tile: (vectors,), collect=add)
 
     def spread(self, rows: slice, chosen: Array | slice, change: Array, scores: Array) -> None:
         """Add K[:, rows][:, chosen] @ change to `scores`, outside this block. The arrays are on the host."""

@@ -19,6 +19,7 @@ import numpy as np
 
 from widekern._progress import track
 from widekern._types import Array
+from widekern.compute import skinny
 from widekern.gram import threads, tiles
 from widekern.gram.triangle import Triangle
 from widekern.solvers import krylov
@@ -38,9 +39,9 @@ from widekern.solvers.system import TriangleSolver
 LANDMARK_BLOCKS = 2
 _FEWEST_BLOCKS = 16
 _PROBES, _MOST_PROBE_STEPS = 12, 500  # random vectors for the log determinant, and iterations on them
-_OMEGA = 0.6
-_LEADING = 128
-_SHARED_ENTRIES = 2**21
+_OMEGA = 0.6  # the relaxation of the sweeps
+_LEADING = 128  # features whose products need float64
+_SHARED_ENTRIES = 2**20 + 2**18  # in one thread's share of a product, so that the longest blocks split evenly
 _QUADRATURE_RESIDUAL = 5e-3  # the quadrature's error goes as its square
 
 
@@ -50,7 +51,7 @@ class SchurConjugateGradients:
     def __init__(self, gram: Triangle, diagonal: Array, shift: Array) -> None:
         self._gram, self._job = gram, gram.job
         landmarks, self._blocks = gram.blocks[:LANDMARK_BLOCKS], gram.blocks[LANDMARK_BLOCKS:]
-        self._m = m = landmarks[-1].stop
+        self._n_landmarks = m = landmarks[-1].stop
         rounding, shift = pivot_rounding(diagonal + shift, gram.dtype), gram.job.put(shift)
         with track("Preconditioner") as update:
             corner = gram.job.put(np.zeros((m, m)))
@@ -70,73 +71,100 @@ class SchurConjugateGradients:
                 update(rows.stop / len(shift))
 
     def _parts(self) -> list[tuple[slice, Array, Array]]:
+        """List each block's rows, its rows of E, and the inverse Cholesky factor of its diagonal block of S."""
         return list(zip(self._blocks, self._features, self._whiteners, strict=True))
 
     def _times(self, matrix: Array, vectors: Array) -> Array:
-        """matrix @ vectors, on the threads that share a sweep."""
+        """Compute matrix @ vectors on the threads that share a sweep."""
         parts: list[Array] = []
-        bands = tiles.split(len(matrix), max(_SHARED_ENTRIES // matrix.shape[1], 1))
-        self._job.run(lambda band: matrix[band] @ vectors, bands, lambda band, part: parts.append(part))
+        self._job.run(
+            lambda band: skinny.times(matrix[band], vectors), _shares(matrix), lambda _, part: parts.append(part)
+        )
         return np.concatenate(parts)
 
-    def _down(self, right: Array) -> Array:
-        """(I / omega + L)^-1 right. Vectors have a row for every example, with zeros for the landmarks."""
-        m, out, unscaled = self._m, np.zeros_like(right), np.zeros_like(right)
+    def _transposed_times(self, matrix: Array, vectors: Array) -> Array:
+        """Compute matrix' @ vectors on the threads that share a sweep."""
+        parts: list[Array] = []
+
+        def multiply(band: slice) -> Array:
+            return skinny.times_from_left(matrix[band], vectors[band].T)
+
+        self._job.run(multiply, _shares(matrix), lambda _, part: parts.append(part))
+        return sum(parts[1:], parts[0]).T
+
+    def _sweep_down(self, right: Array) -> Array:
+        """Solve with I / omega + L. Vectors have a row for every example, with zeros for the landmarks."""
+        m = self._n_landmarks
+        out = np.zeros_like(right)
+        unscaled = np.zeros_like(right)  # the landmarks' rows gather E' times the others
         with threads.team():
-            for rows, features, whitener in self._parts():  # the landmarks' rows gather E' times the others
+            for rows, features, whitener in self._parts():
                 left = self._gram.left_times(rows, m, unscaled) - self._times(features, unscaled[:m])
-                out[rows] = _OMEGA * (right[rows] - whitener @ left)
-                part = out[rows].T @ whitener
-                unscaled[rows] = part.T
-                unscaled[:m] += (part @ features).T
+                out[rows] = _OMEGA * (right[rows] - self._times(whitener, left))
+                unscaled[rows] = self._transposed_times(whitener, out[rows])
+                unscaled[:m] += self._transposed_times(features, unscaled[rows])
         return out
 
-    def _up(self, right: Array) -> tuple[Array, Array]:
-        """(I / omega + L')^-1 right, and the same in the system's own scale."""
-        m, out, unscaled = self._m, np.zeros_like(right), np.zeros_like(right)
+    def _sweep_up(self, right: Array) -> tuple[Array, Array]:
+        """Solve with I / omega + L'. Return the solution, and the same vector in the system's own scale."""
+        m = self._n_landmarks
+        out, unscaled = np.zeros_like(right), np.zeros_like(right)
         sums = np.zeros_like(right.T, order="C")
         with threads.team():
             for rows, features, whitener in reversed(self._parts()):
                 below = sums[:, rows].T - self._times(features, sums[:, :m].T)
-                out[rows] = _OMEGA * (right[rows] - whitener @ below)
-                part = out[rows].T @ whitener
-                unscaled[rows] = part.T
-                sums[:, :m] += part @ features
-                self._gram.add_from_left(rows, m, part, sums)
+                out[rows] = _OMEGA * (right[rows] - self._times(whitener, below))
+                unscaled[rows] = self._transposed_times(whitener, out[rows])
+                sums[:, :m] += self._transposed_times(features, unscaled[rows]).T
+                self._gram.add_from_left(rows, m, unscaled[rows].T, sums)
         return out, unscaled
 
     def _apply(self, direction: Array) -> tuple[Array, Array]:
-        lifted, unscaled = self._up(direction.astype(self._gram.dtype))
-        return lifted + self._down((direction + (1 - 2 / _OMEGA) * lifted).astype(self._gram.dtype)), unscaled
+        """Return the preconditioned matrix times a direction, and that direction in the system's own scale."""
+        lifted, unscaled = self._sweep_up(direction.astype(self._gram.dtype))
+        remainder = (direction + (1 - 2 / _OMEGA) * lifted).astype(self._gram.dtype)
+        return lifted + self._sweep_down(remainder), unscaled
 
     def solve(self, right: Array, enough: Callable[[float], bool]) -> Array:
         """Iterate until `enough` accepts the estimate of the relative residual."""
-        m, dtype, right = self._m, self._gram.dtype, self._job.put(right)
+        m, dtype = self._n_landmarks, self._gram.dtype
+        right = self._job.put(right)
         head = solve_lower(self._root, right[:m])
         reduced, solution = np.zeros_like(right, dtype), np.zeros_like(right)
-        for rows, features, whitener in self._parts():
-            reduced[rows] = whitener @ (right[rows] - features @ head.astype(dtype)).astype(dtype)
-        for step in krylov.steps(self._apply, self._down(reduced).astype(np.float64)):
+        with threads.team():
+            for rows, features, whitener in self._parts():
+                left_over = right[rows] - self._times(features, head.astype(dtype))
+                reduced[rows] = self._times(whitener, left_over.astype(dtype))
+        for step in krylov.steps(self._apply, self._sweep_down(reduced).astype(np.float64)):
             solution += step.move
             if enough(step.estimate):
                 break
-        for rows, features, _ in self._parts():  # in float64: the largest eigenvalues magnify any error here
-            head -= features.T @ solution[rows]
+
+        def landmarks_share(part: tuple[slice, Array, Array]) -> Array:
+            """Return one block's term of E' x, in float64: the largest eigenvalues magnify any error here."""
+            rows, features, _ = part
+            bands = tiles.bands(features)
+            return sum(features[band].astype(np.float64, copy=False).T @ solution[rows][band] for band in bands)
+
+        def subtract(part: tuple[slice, Array, Array], share: Array) -> None:
+            head[...] -= share
+
+        self._job.run(landmarks_share, self._parts(), subtract)
         solution[:m] = solve_lower(self._root, head, "T")
         return self._job.get(solution)
 
     def logdet(self) -> tuple[float, float]:
-        """An estimate, and its standard error.
+        """Estimate the log determinant, and return it with its standard error.
 
         The landmarks, the diagonal blocks and the sweeps have determinants that are known. What is left is that of the
         preconditioned matrix, whose logarithm's trace is the mean of z' log(A) z over random signs z.
         """
-        rest = self._gram.blocks[-1].stop - self._m
+        rest = self._gram.blocks[-1].stop - self._n_landmarks
         known = log_determinant(self._root) - sum(map(log_determinant, self._whiteners)) - 2 * rest * math.log(_OMEGA)
         if not rest:
             return known, 0.0
-        signs = np.zeros((self._m + rest, _PROBES))
-        signs[self._m :] = np.random.default_rng(0).choice([-1.0, 1.0], (rest, _PROBES))
+        signs = np.zeros((self._n_landmarks + rest, _PROBES))
+        signs[self._n_landmarks :] = np.random.default_rng(0).choice([-1.0, 1.0], (rest, _PROBES))
         coefficients = []
         for step in islice(krylov.steps(self._apply, self._job.put(signs)), _MOST_PROBE_STEPS):
             coefficients.append((self._job.get(step.length), self._job.get(step.turn)))
@@ -146,15 +174,22 @@ class SchurConjugateGradients:
         return known + float(np.mean(traces)), float(np.std(traces, ddof=1)) / math.sqrt(_PROBES)
 
 
+def _shares(matrix: Array) -> list[slice]:
+    """Cut a matrix's rows into bands for the threads to share. A GPU takes them all at once."""
+    length = max(_SHARED_ENTRIES // matrix.shape[1], 1) if isinstance(matrix, np.ndarray) else len(matrix)
+    return tiles.split(len(matrix), tiles.round_edge(length))
+
+
 def _less_square(block: Array, features: Array) -> Array:
-    """The lower triangle of block - features features', in float64.
+    """Return the lower triangle of block - features features', in float64.
 
     The first features nearly cancel the block, so only their products need float64.
     """
     leading, rest = features[:, :_LEADING].astype(np.float64), features[:, _LEADING:]
-    for part in (leading, rest) if rest.size else (leading,):
-        block = block - square(part)
-    return block
+    remainder = block - square(leading)
+    if rest.size:
+        remainder -= square(rest)
+    return remainder
 
 
 class IterativeSolver(TriangleSolver):
