@@ -243,8 +243,8 @@ def test_pairs_and_percentages_of_errors(error):
 
 
 def test_pairs_that_are_not_named_are_not_inputs():
-    with pytest.warns(UserWarning, match="'model \\+', 'model -' are the two sides of errors.*`error`"):
-        layout, _ = parse(MEASURED | {"CD4+": [5, 9, 7], "CD4-": [3, 2, 6]}, error="stat")
+    with pytest.warns(UserWarning, match="leaves out 'model \\+', 'model -', 'stat -'.*`error`"):
+        layout, _ = parse(MEASURED | {"CD4+": [5, 9, 7], "CD4-": [3, 2, 6]}, error="stat +")
     assert [column.name for column in layout.inputs] == ["x", "CD4+", "CD4-"]
 
 

@@ -27,7 +27,7 @@ def describe_table(model: TableModel) -> dict[str, Any]:
     Returns
     -------
     dict
-        Always "target", "inputs", "n_rows" and "n_dropped". Where they apply, there are also "dropped" and
+        Always "target", "inputs", "kernel_units", "n_rows" and "n_dropped". Where they apply, there are also "dropped" and
         "task_reason" (sentences), "left_out" (the reason for each column), "n_copies", "errors" (their columns),
         "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
     """
@@ -36,6 +36,7 @@ def describe_table(model: TableModel) -> dict[str, Any]:
     always = {
         "target": layout.target.name,
         "inputs": [_input_text(column) for column in layout.inputs],
+        "kernel_units": "standardised inputs",
         "n_rows": model.n_rows_,
         "n_dropped": model.n_dropped_,
     }

@@ -59,16 +59,22 @@ class _Survey:
     def _leave_out_error_pairs(self, names: Sequence[str]) -> None:
         """Leave out pairs such as `stat +` and `stat -`, which are errors although `error` does not name them."""
         found = []
-        for stem, (upper, lower) in pairs_among(names).items():
-            if all(self.cells[name].numeric_share() >= 0.5 for name in (upper, lower)):
-                are_signed = lower.endswith("-") and _are_opposed(self.cells[upper], self.cells[lower])
-                found += [upper, lower] if are_signed or advice.has_error_name(stem) else []
+        for stem, sides in pairs_among([*names, *self.errors.columns]).items():
+            unnamed = [name for name in sides if name not in self.errors.columns]
+            if len(unnamed) < len(sides) or self._are_errors(stem, *sides):
+                found += unnamed
         self.left_out |= dict.fromkeys(found, "one side of an error")
         if found:
             advice.warn(
-                f"the columns {advice.listing([repr(name) for name in self.left_out])} are the two sides of errors, so "
-                "they are not inputs. To use them as errors, name them in `error`, which takes wildcards."
+                f"a side of an error is not used as an input, which leaves out {advice.listing(list(map(repr, found)))}. "
+                "To count such columns as errors, name them in `error`, which takes wildcards."
             )
+
+    def _are_errors(self, stem: str, upper: str, lower: str) -> bool:
+        """Tell whether a pair of columns holds numbers, and either has an error's name or has opposite signs."""
+        if any(self.cells[name].numeric_share() < 0.5 for name in (upper, lower)):
+            return False
+        return advice.has_error_name(stem) or ("-" in lower[-2:] and _are_opposed(self.cells[upper], self.cells[lower]))
 
     def _input(self, name: str) -> Column | None:
         """Decide on the kind of an input. The decimal mark of a number is settled later."""
