@@ -39,6 +39,7 @@ def test_several_currencies_are_noticed():
     ("other", "options"),
     [
         (["1,2", "3,4", "5"], {"ignore": "note"}),
+        (np.ones((3, 2)), {"ignore": "note"}),
         (["1,2", "3,4", "5"], {"categorical": "note"}),
         (["1,2", "red", "blue"], {}),
         (["1,2", "1,2", "1,2"], {}),
@@ -108,6 +109,12 @@ def test_two_digit_years_stay_together(years):
     assert tuple(rows.inputs[0].astype(int)) == years
     around = years[0] - 8, years[-1] + 8
     assert tuple(Reader(layout).inputs({"x": [f"01/02/{year % 100:02}" for year in around]})[0].astype(int)) == around
+
+
+def test_day_and_month_keep_their_training_order():
+    layout, _ = parse(with_target(x=["01/13/2020", "02/20/2020", "03/05/2020"]))
+    for text in "02/01/2021", "02/01/21", "02-01-2021 00:00", "2021-02-01":
+        assert Reader(layout).inputs({"x": [text]})[0] == pytest.approx([2021 + 31 / 365], abs=1e-9)
 
 
 def test_firsts_of_months_over_several_years_are_not_ambiguous():

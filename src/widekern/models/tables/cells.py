@@ -185,7 +185,7 @@ class ColumnCells:
     def date_format(self, given: str | None = None, usual: str | None = None) -> str | None:
         """Return the one format of the column's dates, or None if most of its cells are not dates.
 
-        The `given` format is taken if it reads the cells. The `usual` one wins where others read them no better.
+        The `given` format is taken if it reads the cells. The `usual` one, or its order of day and month, settles ties.
         """
         is_numeric = self.numeric_share() >= 0.5
         may_be_given = not is_numeric or (given or "").replace("%", "").isalpha()  # as %Y%m%d is all digits
@@ -200,6 +200,7 @@ class ColumnCells:
         best = dates.likely_formats(self.distinct)
         if usual in best:
             return usual
+        best = [form for form in best if usual and dates.order_of(form) == dates.order_of(usual)] or best
         for other in best[1:]:
             for text in self.distinct:
                 if dates.read_year(text, other) != dates.read_year(text, best[0]):

@@ -56,6 +56,11 @@ def is_compact_date(text: str) -> bool:
     return bool(_COMPACT_DATE.fullmatch(text) and _moment(text, ISO))
 
 
+def order_of(form: str) -> list[str]:
+    """Return the letters of a format's day, month and year, in order."""
+    return re.findall("%([dmy])", form.replace("%Y", "%y"))
+
+
 def reads_some(texts: Sequence[str], form: str) -> bool:
     """Tell whether any of the first few texts is a date in this format."""
     return any(_moment(text, form) for text in texts[:_PROBES] if not text.isalpha())

@@ -53,7 +53,9 @@ def as_table(frame: Any) -> Table:
 
 
 def _as_column(values: Any) -> Array:
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    array = values if isinstance(values, list | tuple) else np.asarray(values)
+    if isinstance(array, list | tuple) or array.ndim > 1:  # a cell may itself be a list, in a column that is not used
+        return np.fromiter(array, object, len(array))
     if array.dtype.kind == "M":
         return array.astype("datetime64[us]").astype(object)
     return array if array.dtype.kind in "iufO" else array.astype(object)

@@ -134,7 +134,7 @@ class Novelties:
             else f"{count:,} with an unseen category in {name!r}, such as {self._examples[name][:40]!r}"
             for (name, kind), count in self._cells.most_common()
         ]
-        effect = "Their intervals are wider" if self._model.classes_ is None else "Their classes are less certain"
+        effect = "The intervals there are wider" if self._model.classes_ is None else "Trust those classes less"
         advice.warn(
             f"in {advice.counted(self._n_rows, 'row')}, an input is unlike any in training ({advice.listing(parts)}). "
             f"{effect}."
