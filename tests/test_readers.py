@@ -107,6 +107,9 @@ def test_ways_of_saving_give_the_same_table(opened, text, skipped, names):
         ("Mean price\nx price\n1 2\n3 4\n", {"x": ["1", "3"], "price": ["2", "4"]}),
         ("t (s)  price\n1 2\n3 4\n", {"t (s)": ["1", "3"], "price": ["2", "4"]}),
         ("# columns: v [m / s], price\n1 2\n3 4\n", {"v [m / s]": ["1", "3"], "price": ["2", "4"]}),
+        ("% x price\n1 2\n3 4\n", {"x": ["1", "3"], "price": ["2", "4"]}),
+        ("price,0.5,0.3\nlow,1,2\n", {"price": ["low"], "0.5": ["1"], "0.3": ["2"]}),
+        ("price,x\nlow,1\nSource: me,\n", {"price": ["low"], "x": ["1"]}),
         ("# x, price\n1 2\n3 4\n", {"x": ["1", "3"], "price": ["2", "4"]}),
         (",price\n0,2\n1,4\n", {"column0": ["0", "1"], "price": ["2", "4"]}),
         ("T,t,price\n1,2,3\n", {"T": ["1"], "t": ["2"], "price": ["3"]}),
@@ -127,6 +130,8 @@ def test_what_could_be_taken_for_something_else(opened, text, columns):
         ("x,y\n" + "1,2\n" * 100 + "x,y,z\n" + "1,2,3\n" * 20, ["y"], r"line 102 \('x y z'\) has 3 cells"),
         ("x,y\n" + "1,2\n" * 9 + "x,y,z\n" + "1,2,3\n" * 20, ["z"], "line 2 .* looks like data.* --skip-rows 10"),
         ("x,y\n" + "1,2\n" * 300 + "1,2,3\n", ["y"], "line 302 .* has 3 cells, but the header on line 1 has 2"),
+        ("town,y\nOslo,1\nRome,2\nNice, sud,3\n", ["y"], "line 4 .* has 3 cells"),
+        ("x,y,z\n" + "1,2,3\n" * 9 + "town,z\n" + "Oslo,1\n" * 3, ["y"], "line 11 .* has 2 cells"),
         ("x,y\n1,5,2\n2,5,3\n", ["y"], "line 2 .* has 3 cells"),
         (CLEAN + "4,Nice, sud,5\n", ["price"], "line 5 .* has 4 cells"),
         (CLEAN + "4\n", ["price"], "line 5 .* has 1 cell,"),
@@ -146,7 +151,7 @@ def test_what_could_be_taken_for_something_else(opened, text, columns):
             "20,000 columns, and the limit",
         ),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_what_is_wrong_or_ambiguous_is_named(opened, contents, names, message):
     with pytest.raises(InputError, match=f"table.csv.*{message}"):
@@ -253,8 +258,9 @@ def test_parquet_keeps_names_that_differ_in_case(opened):
     [("price,x\n1,2\n,\n\n3,4\n,\n", ["1", None, "3", None]), ('price\n1\n\n""\n3\n\n', ["1", None, None, "3"])],
 )
 def test_batches_keep_rows_of_blank_cells(opened, text, cells):
-    (batch,) = opened(text).batches()
-    assert batch["price"].tolist() == cells
+    for delimiter in None, ",":
+        (batch,) = opened(text, delimiter=delimiter).batches()
+        assert batch["price"].tolist() == cells
 
 
 def test_a_later_file_is_read_like_the_first_or_as_a_clean_one(opened, tmp_path):

@@ -11,7 +11,7 @@ from widekern.cli.options import TableOptions
 from widekern.io.tables.dialect import Dialect, Expected
 from widekern.io.tables.files import TableFile
 from widekern.io.tables.remembered import open_like, saved_format
-from widekern.models.tables.frames import Table, as_list, find_all
+from widekern.models.tables.frames import Table, as_list, find_all, key
 from widekern.models.tables.model import TableModel
 
 
@@ -51,7 +51,8 @@ def open_for_model(path: Path, model: TableModel, options: TableOptions) -> Tabl
 
 def _opened_like(path: Path, saved: dict[str, Any], given: Dialect, expected: Expected, target: str) -> TableFile:
     file = open_like(path, saved, given, expected, target)
-    file.check_distinct(name for name in file.names if expected.count_in([name]))
+    needed = set(map(key, expected.names))
+    file.check_distinct(name for name in file.names if key(name) in needed)
     return file
 
 

@@ -11,10 +11,11 @@ from typing import Any
 from widekern._errors import InputError
 from widekern.io.tables.dialect import Row, cell_text
 from widekern.io.tables.header import Start
-from widekern.io.tables.rows import Notes, extent, filled, is_mostly_numbers, name_lines
-from widekern.io.tables.text import ONE_COLUMN, WHITESPACE
+from widekern.io.tables.rows import Notes, extent, filled, is_mostly_numbers, is_number, name_lines
+from widekern.io.tables.text import WHITESPACE
 
 _FOOTER_ROWS = 50
+_MOST_FOOTER_FIGURES = 2
 _TOTALS = frozenset({"total", "totals", "total:", "grand total"})
 _COMMENT_MARK = re.compile(r"\s*#[\s:#]")
 
@@ -37,6 +38,8 @@ def data_rows(start: Start, delimiter: str | None, notes: Notes) -> Iterator[lis
 
     with_text = [row for row in recent if filled(row.cells)]
     footer = list(itertools.takewhile(is_footer, reversed(with_text)))[::-1]
+    if sum(2 * sum(map(is_number, row.cells)) >= len(filled(row.cells)) for row in footer) > _MOST_FOOTER_FIGURES:
+        footer = []  # these are the rows of another table
     while footer and recent and (recent[-1].line >= footer[0].line or not filled(recent[-1].cells)):
         recent.pop()
     for row in recent:
@@ -55,7 +58,7 @@ def _without_comments(start: Start, delimiter: str | None, notes: Notes) -> Iter
                 commented_out.append(row)
         elif row.cells == header:
             copies.append(row)
-        elif row.cells or delimiter == ONE_COLUMN:
+        elif row.cells or len(start.names) == 1:
             yield row
     notes.skip(commented_out, "commented out")
     notes.skip(copies, "a copy of the header")

@@ -48,7 +48,7 @@ class TableFile:
     categorical : list of str
         The columns that the file declares to hold categories.
     dialect : Dialect
-        The dialect that was given, with the delimiter that was found.
+        What was given and applies to the format. Without a header, it also has the delimiter that was found.
     notes : Notes
         What was left out or assumed. It is complete once the rows have been read.
     is_first_row_data : bool
@@ -70,7 +70,7 @@ class TableFile:
                 start = find_start(source.rows, source.delimiter, dialect.header, expected, self.notes)
                 names = start.names
                 self._rows = data_rows(start, source.delimiter, self.notes)
-                self.dialect = dialect._replace(delimiter=source.delimiter)
+                self.dialect = dialect._replace(delimiter=source.delimiter) if dialect.header is False else dialect
                 self.is_first_row_data = start.is_first_row_data
             else:
                 names = [name.strip() for name in source.names]

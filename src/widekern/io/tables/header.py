@@ -29,7 +29,7 @@ from widekern.io.tables.text import WHITESPACE, split_line
 _HEAD_ROWS = 200
 _HEAD_CELLS = 50_000
 _MOST_TITLES_WITH_NUMBERS = 10
-_FEWEST_FRACTIONAL_NAMES = 5
+_FEWEST_TELLING_NUMBERS = 5  # fewer could match the expected names, or be in order, by chance
 _NAME_WITH_UNIT = re.compile(r"\S+(?: \(.*?\)| \[.*?\])?,?")
 _UNIT = re.compile(r"[$\u20ac\u00a3%]|\u00b0[CF]?|\[\D+\]")
 
@@ -97,7 +97,7 @@ def _take_head(rows: Iterator[Row]) -> list[Row]:
     while n_rows < _HEAD_ROWS and n_cells < _HEAD_CELLS and (row := next(rows, None)) is not None:
         head.append(row)
         n_rows += has_content(row)
-        n_cells += len(row.cells)
+        n_cells += 1 if row.is_comment else len(row.cells)
     if not any(filled(row.cells) for row in head):
         raise InputError("it is empty")
     return head
@@ -135,8 +135,7 @@ def _find_header(head: list[Row], delimiter: str | None, expected: Expected) -> 
 
     if delimiter == WHITESPACE:
         plain = [_as_names(row, usual_length) for row in plain]
-    # A name that is a number, such as a year, could be any cell of the data, so only words show the way.
-    words = Expected([name for name in expected.names if not is_number(name)])
+    words = _words(expected)
     ranks = [(words.count_in(row.cells), fits(row), extent(row.cells) >= width) for row in plain]
     best = ranks.index(max(ranks))
     if words.count_in(plain[best].cells):
@@ -172,7 +171,7 @@ def _as_names(row: Row, width: int) -> Row:
     """Join words that were split at blanks into `width` names if possible, as in "columns: t (s), v (m / s)"."""
     text = " ".join(row.cells)
     if len(row.cells) > width:
-        text = re.sub(r"^\w+: ", "", text)
+        text = re.sub(r"^(\w+:|[%!;/]+) ", "", text)
     elif not any(cell.endswith(",") for cell in row.cells):
         return row
     names = [name.rstrip(",") for name in _NAME_WITH_UNIT.findall(text)]
@@ -180,13 +179,23 @@ def _as_names(row: Row, width: int) -> Row:
 
 
 def _accept_numbers_as_names(header: Row, expected: Expected, notes: Notes) -> None:
-    """Refuse a header that looks like data, unless it is a run of years or the like, of which one was asked for."""
-    if not (expected.count_in(header.cells) and _is_sequence(filled(filter(is_number, header.cells)))):
+    """Refuse a header that looks like data, unless it has the expected names and that is unlikely to be chance."""
+    if _words(expected).count_in(header.cells):
+        return
+    found = expected.count_in(header.cells)
+    if found >= _FEWEST_TELLING_NUMBERS:
+        return
+    if not (found and _is_sequence(filled(filter(is_number, header.cells)))):
         raise InputError(
             f"{name_lines([header])} looks like data, not like the columns' names. Pass --no-header to call the "
             f"columns 1 to {len(header.cells):,}, or --header if those are their names."
         )
     notes.add(f"took {name_lines([header])} for the header; if it is data, pass --no-header")
+
+
+def _words(expected: Expected) -> Expected:
+    """Leave out the expected names that are numbers, such as years, which any row of data might hold."""
+    return Expected([name for name in expected.names if not is_number(name)])
 
 
 def _is_sequence(numbers: list[str]) -> bool:
@@ -196,7 +205,7 @@ def _is_sequence(numbers: list[str]) -> bool:
     except ValueError:
         return False
     is_ordered = sorted(set(values)) in (values, values[::-1])
-    return is_ordered and (len(values) >= _FEWEST_FRACTIONAL_NAMES or all(value.is_integer() for value in values))
+    return is_ordered and (len(values) >= _FEWEST_TELLING_NUMBERS or all(value.is_integer() for value in values))
 
 
 def _has_row_names(names: list[str], sample: list[list[Any]], delimiter: str | None) -> bool:

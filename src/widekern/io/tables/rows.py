@@ -16,6 +16,7 @@ _SAMPLE_ROWS = 50
 _QUOTED_CHARACTERS = 40
 _NUMBER = re.compile(r"[^\w\s#]{0,3} ?\d[\d.,' ]*(e[-+]?\d+)?\W{0,2}", re.IGNORECASE)
 _NOT_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "inf", "-inf"})
+_LABELLED = re.compile(r"(sources?|notes?): ", re.IGNORECASE)
 _RULE = re.compile(r"[-=_+:|*`]{3,}")
 
 
@@ -106,10 +107,12 @@ class Pattern:
         texts = filled(cells)
         words = self.count_words(cells)
         if len(cells) == width and self._delimiter != WHITESPACE:  # a spreadsheet pads its remarks with separators
-            return width > 1 and len(texts) == 1 and words == 1 and " " in texts[0]
+            is_prose = (words == 1 and " " in texts[0]) or bool(_LABELLED.match(cell_text(cells[0])))
+            return width > 1 and len(texts) == 1 and is_prose
         if is_rule(cells):
             return True
-        if is_number(texts[0]) or is_mostly_numbers(cells):
+        is_pushed_right = len(cells) > width and 0 < len(self._numeric) == self.count_numbers(cells[-width:])
+        if is_number(texts[0]) or is_mostly_numbers(cells) or is_pushed_right:
             return False
         return (len(texts) == 1 and width > 1) or words > self.count_numbers(cells)
 
