@@ -18,7 +18,7 @@ from widekern.kernels import Kernel
 from widekern.models.base import encode_labels, own_copy
 from widekern.models.classifier import ScoringClassifier
 from widekern.models.expansion import KernelExpansion
-from widekern.models.ridge_checks import check_left_out
+from widekern.models.ridge_checks import check_fit
 from widekern.models.ridge_choice import Examples
 from widekern.models.ridge_fit import Stopping, fit_ridge
 from widekern.models.weights import sample_weights, with_class_weights
@@ -26,7 +26,6 @@ from widekern.solvers.base import Settings, Solver
 from widekern.solvers.cholesky import CholeskySolver
 from widekern.solvers.plan import DIRECT_ROWS, DTYPES, float32_ridge
 from widekern.solvers.problem import Problem
-from widekern.solvers.rank_check import warn_if_rank_is_low
 from widekern.solvers.registry import choose_solver
 from widekern.solvers.system import TIGHT_TOLERANCE
 
@@ -99,13 +98,10 @@ class _KernelRidge(KernelExpansion):
             self.X_train_ = own_copy(self.X_train_)
         if examples.n_copies:
             fit.report.n_copies = examples.n_copies
-        warn_if_rank_is_low(fit.report, classifies=is_classifier(self))
-        if fit.left_out_residuals is not None:
-            inputs = None if self._precomputed else rows
-            findings = check_left_out(inputs, columns, examples, fit.left_out_residuals, classifies=is_classifier(self))
-            fit.report.update(findings.figures)
-            for warning in findings.warnings:
-                warnings.warn(warning, stacklevel=3)
+        findings = check_fit(rows, columns, examples, fit, classifies=is_classifier(self))
+        fit.report.update(findings.figures)
+        for warning in findings.warnings:
+            warnings.warn(warning, stacklevel=3)
         self.dual_coef_ = fit.coefficients.reshape(-1, *targets.shape[1:])
         self.ridge_ = fit.ridge
         self.dtype_ = fit.dtype

@@ -1,4 +1,4 @@
-"""Checking a ridge model by the leave-one-out residuals that choosing its ridge left behind."""
+"""Checking a ridge model by the residuals that its fit left behind."""
 
 import numpy as np
 
@@ -6,29 +6,60 @@ from widekern._types import Array
 from widekern.models import diagnostics
 from widekern.models.diagnostics import Findings, LeftOutErrors, Remedies
 from widekern.models.ridge_choice import Examples
+from widekern.models.ridge_fit import RidgeFit
+from widekern.solvers.report import Report
 
 _MOST_OUTPUTS = 10
+_STANDARD_ERRORS = 3  # by which the agreement of neighbours must exceed chance
+_TOLERATED, _TOLERATED_FOR_CLASSES = 0.02, 0.2  # a classifier needs only the order of its outputs to be right
 _REMEDIES = Remedies(
     "Ridge regression does not tune its kernel: bring the inputs to comparable scales, try a shorter length scale, or "
     "let a Gaussian process learn the scales (GPRegressor)."
 )
 
 
-def check_left_out(X: Array | None, y: Array, examples: Examples, residuals: Array, *, classifies: bool) -> Findings:
-    """Return figures for the report, and at most one warning. `residuals` has a row for each distinct example.
+def check_fit(X: Array, y: Array, examples: Examples, fit: RidgeFit, *, classifies: bool) -> Findings:
+    """Return figures for the report, and at most one warning. X may be a precomputed matrix, with a row for each y."""
+    if fit.residuals is not None:
+        return _check_rank(X, examples, fit.residuals, fit.report, classifies)
+    if fit.left_out_residuals is not None:
+        return _check_left_out(X, y, examples, fit.left_out_residuals, classifies)
+    return Findings({}, [])
 
-    X is None for a precomputed kernel. Of several outputs, the one with a warning or the least skill is reported.
+
+def _check_rank(X: Array, examples: Examples, residuals: Array, report: Report, classifies: bool) -> Findings:
+    """Estimate the share of the targets' variance that a low-rank fit missed, and warn if it is large.
+
+    What a fit leaves over should be noise, so the covariance of neighbouring rows' residuals is missed signal.
     """
+    size = float(np.abs(examples.targets).max()) or 1.0  # squares of extreme targets would leave the range
+    rows, neighbours = diagnostics.nearest_neighbours(X, examples.copies.first[examples.groups])
+    products = np.sum((residuals[rows] / size) * (residuals[neighbours] / size), axis=1)
+    variance, missed = float(np.var(examples.targets / size, axis=0).sum()), 0.0
+    if variance and products.sum() > _STANDARD_ERRORS * np.linalg.norm(products):
+        missed = min(float(products.mean()) / variance, 1.0)
+    if missed <= (_TOLERATED_FOR_CLASSES if classifies else _TOLERATED):
+        return Findings({"missed_signal": missed}, [])
+    warning = diagnostics.fit_warning(
+        f"{report.n_landmarks:,} landmarks are too few for these data: they miss {report.unexplained:.1%} of the "
+        f"kernel's trace, and the fit misses structure worth {missed:.0%} of the variance of the targets. "
+        'Raise `n_landmarks`, or use the whole kernel with `solver="iterative"`.'
+    )
+    return Findings({"missed_signal": missed}, [warning])
+
+
+def _check_left_out(X: Array, y: Array, examples: Examples, residuals: Array, classifies: bool) -> Findings:
+    """Check the leave-one-out residuals of the distinct examples. Of several outputs, the worst is reported."""
     rows, weights = examples.copies.first[examples.groups], examples.copies.totals(examples.weights)[examples.groups]
     if classifies:
         wrong = _best_class(y[rows] - residuals) != _best_class(y[rows])
         return Findings({"loo_error": float(np.average(wrong, weights=weights))}, [])
     if np.ptp(examples.weights) > 0 or examples.counts.max() > 1:  # the checks take all residuals to count alike
         return Findings({}, [])
-    neighbours = None if X is None else diagnostics.nearest_neighbours(X, rows)
+    neighbours = diagnostics.nearest_neighbours(X, rows)
     by_row, found = residuals[examples.copies.group], []
     for output in np.flatnonzero(np.ptp(y, axis=0))[:_MOST_OUTPUTS]:
-        correlation = None if neighbours is None else diagnostics.neighbour_correlation(by_row[:, output], neighbours)
+        correlation = diagnostics.neighbour_correlation(by_row[:, output], neighbours)
         errors = LeftOutErrors(rows, residuals[:, output])
         found.append(diagnostics.check_regression(y[:, output], errors, _REMEDIES, correlation=correlation))
     return min(found, key=lambda one: (not one.warnings, one.figures["loo_skill"]), default=Findings({}, []))

@@ -10,9 +10,10 @@ import numpy as np
 from widekern._types import Array
 from widekern.kernels.operations import checked_diag
 from widekern.models.ridge_choice import Examples, RidgeChoice, lowered_ridge, ridge_from_all_rows, ridge_from_sample
-from widekern.solvers import leave_one_out, rank_check
+from widekern.solvers import leave_one_out
 from widekern.solvers.base import PreparedSystem, Settings, Solver
 from widekern.solvers.factor import LARGEST_CALL
+from widekern.solvers.landmarks import NEGLIGIBLE_TRACE
 from widekern.solvers.plan import DIRECT_ROWS, float32_ridge
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report, warn_if_short
@@ -50,6 +51,8 @@ class RidgeFit:
     ridge: float
     dtype: str
     report: Report
+    residuals: Array | None = None
+    """The targets less the fitted values, if the approximation of the kernel was rough enough to call for a check."""
     left_out_residuals: Array | None = None
     """The leave-one-out residuals of the distinct examples, if they were computed."""
 
@@ -87,20 +90,23 @@ class _WeightedSystem:
         tol = stopping.tolerance(system)
         coefficients, report = system.solve(self.targets, tol, stopping.max_iter)
         dtype, support = system.dtype, system.support
-        residuals = system.residuals(self.targets, coefficients) if rank_check.should_check_rank(report) else None
+        residuals = system.residuals(self.targets, coefficients) if _is_rough(report) else None
         del system
         stalled = not report.converged and report.iterations < stopping.max_iter
         if stalled and (self._settings.dtype, report.dtype) == ("auto", "float32"):
             self._settings = replace(self._settings, dtype="float64")
             return self.solve(ridge, stopping)
         warn_if_short(report, tol, stopping.max_iter)
-        if residuals is not None:
-            report.missed_signal = rank_check.missed_signal(self.problem, self.targets, residuals, len(coefficients))
         if support is not None:
-            return RidgeFit(coefficients, self.rows[support], ridge, dtype, report)
-        for_all_rows = np.zeros((self._n_rows, coefficients.shape[1]))
-        for_all_rows[self.rows] = coefficients
-        return RidgeFit(for_all_rows, None, ridge, dtype, report)
+            residuals = None if residuals is None else self._for_all_rows(residuals)
+            return RidgeFit(coefficients, self.rows[support], ridge, dtype, report, residuals)
+        return RidgeFit(self._for_all_rows(coefficients), None, ridge, dtype, report)
+
+    def _for_all_rows(self, values: Array) -> Array:
+        """Put zeros in for the rows that have no weight."""
+        padded = np.zeros((self._n_rows, values.shape[1]))
+        padded[self.rows] = values
+        return padded
 
     def held_out_error(self, ridge: float, held_out: Array, stopping: Stopping, loosest_tol: float) -> float:
         """Fit the other rows, and return the weighted squared error of the held-out ones, on an arbitrary scale."""
@@ -108,6 +114,10 @@ class _WeightedSystem:
         coefficients, _ = system.solve(targets, max(loosest_tol, stopping.tolerance(system)), stopping.max_iter)
         residuals = system.residuals(targets, coefficients)[held_out]
         return float(self.weights[held_out] @ np.square(residuals).sum(axis=1))
+
+
+def _is_rough(report: Report) -> bool:
+    return bool(report.converged and report.get("unexplained", 0) > NEGLIGIBLE_TRACE)
 
 
 def _first_choice(solver: Solver, problem: Problem, examples: Examples, dtype: str) -> tuple[RidgeChoice, Problem]:

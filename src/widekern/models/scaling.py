@@ -78,10 +78,6 @@ class ExampleTransformer(TransformerMixin, BaseEstimator):
             check_choice("its output", output, ("default", "pandas", "polars"))
             self.set_output(transform=output)
 
-    def _check_state(self) -> None:
-        if self.n_features_in_ != self.shape_[0]:
-            raise InputError("the number of features does not match the shape of an example")
-
 
 class InputScaler(OneToOneFeatureMixin, ExampleTransformer):
     """Scales examples so that their root-mean-square length is `norm`. They keep their shape.

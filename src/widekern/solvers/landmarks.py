@@ -14,6 +14,8 @@ from widekern.solvers.problem import Problem, cross_job
 
 POOL = 4
 """The number of candidates for each landmark."""
+NEGLIGIBLE_TRACE = 1e-3
+"""If landmarks miss less than this share of the kernel's trace, they are not to blame for a poor fit."""
 
 _ROUNDS, _SMALLEST_ROUND = 12, 8
 _NEGLIGIBLE = 1e-8  # share of a row's variance; a landmark that adds less would magnify rounding errors
