@@ -11,6 +11,7 @@ from widekern.models.tables import table_features
 from widekern.models.tables.frames import as_table, find, find_all
 from widekern.models.tables.layout import Notation, Reader
 from widekern.models.tables.numbers import read_number
+from widekern.models.tables.training import encode
 
 
 def values_of(cells, **options):
@@ -112,7 +113,7 @@ def test_two_digit_years_stay_together(years):
 
 
 def test_day_and_month_keep_their_training_order():
-    layout, _ = parse(with_target(x=["01/13/2020", "02/20/2020", "03/05/2020"]))
+    layout, _ = encode(*parse(with_target(x=["01/13/2020", "02/20/2020", "03/05/2020"])), None, classify=False)
     for text in "02/01/2021", "02/01/21", "02-01-2021 00:00", "2021-02-01":
         assert Reader(layout).inputs({"x": [text]})[0] == pytest.approx([2021 + 31 / 365], abs=1e-9)
 

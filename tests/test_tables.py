@@ -170,6 +170,7 @@ def test_batches_give_a_row_for_each_row_and_one_warning(fitted):
     assert outputs[2]["std"] == pytest.approx([SALES.price.std()], rel=0.25)
 
 
+@pytest.mark.slow
 def test_predicting_keeps_to_the_memory_limit(rng):
     def table(n):
         return {f"c{k}": np.array([f"k{code}" for code in rng.integers(0, 60, n)], object) for k in range(10)}
@@ -234,6 +235,18 @@ def test_a_poor_fit_warns_once_with_the_tables_own_rows(rng):
     assert messages_of(lambda: analysis.score_table(*analysis.hold_out(model, frame))) == []
 
 
+def test_remedies_suit_what_the_user_chose(rng):
+    noise = {"x": np.arange(60) // 2, "y": np.repeat(rng.uniform(1, 2, 30), 2) * np.tile([1, -1], 30)}
+    with pytest.warns(FitWarning, match="no better than the mean.*Try more rows"):
+        wk.TableModel("y").fit(noise)
+    with pytest.warns(FitWarning, match="Try leaving out `kernel`"):
+        quick("y").fit(noise)
+    repeated = {"x": np.arange(60) // 6, "y": np.arange(60) // 6 + rng.standard_normal(60), "e": np.full(60, 0.4)}
+    with pytest.warns(FitWarning, match="too narrow.*move the error columns to `ignore`"):
+        quick("y", error="e").fit(repeated)
+    assert describe_table(quick("y", ignore="e").fit(repeated))["noise_std"] == pytest.approx(1, abs=0.3)
+
+
 def test_a_skewed_target_is_told_of_log_which_helps(rng):
     x = rng.uniform(0, 10, 150)
     frame = {"x": x, "y": np.exp(np.sin(x) + 1.5 * rng.standard_normal(150))}
@@ -275,7 +288,6 @@ def test_a_weekly_cycle_in_daily_dates_is_found(rng):
     assert np.std(model.predict({"day": days}) - cycle) < 0.12
 
 
-@pytest.mark.slow
 def test_many_idle_columns_neither_blur_nor_overfit(rng):
     def table(n, width):
         X = rng.standard_normal((n, width))

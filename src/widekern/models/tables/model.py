@@ -25,6 +25,7 @@ from widekern.models.tables.columns import Column, features
 from widekern.models.tables.frames import as_table, length
 from widekern.models.tables.layout import Layout, Notation, Reader, Rows
 from widekern.models.tables.measurements import ErrorNames
+from widekern.models.tables.remedies import in_table_terms
 from widekern.models.tables.survey import Roles, survey_table
 
 _STATE_VERSION = 2
@@ -216,7 +217,7 @@ class TableModel(ResourceMixin):
     def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int) -> Self:
         layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify)
         settings = predictions.resource_settings(self) | dict(self.settings or {})
-        with training.warning_in_table_terms(layout, rows):
+        with warnings.catch_warnings(record=True, action="always") as caught:
             learner, spread_model = choice.fit_chosen(examples, self.model, self.kernel, settings, self.random_state)
         self.layout_ = layout
         self.classes_: Array | None = learner.classes_ if classify else None
@@ -226,6 +227,8 @@ class TableModel(ResourceMixin):
         self.file_format_: dict[str, str | int | bool] = {}
         self.spread_model_ = spread_model
         self.model_ = learner
+        for warning in caught or ():
+            warnings.warn(in_table_terms(warning.message, self, rows.positions), stacklevel=3)
         return self
 
     def compare(self, table: Any, kernels: Mapping[str, Kernel] | None = None) -> Comparison:

@@ -27,9 +27,9 @@ def describe_table(model: TableModel) -> dict[str, Any]:
     Returns
     -------
     dict
-        Always "target", "inputs", "kernel_units", "n_rows" and "n_dropped". Where they apply, there are also "dropped" and
-        "task_reason" (sentences), "left_out" (the reason for each column), "n_copies", "errors" (their columns),
-        "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
+        Always "target", "inputs", "kernel_units", "n_rows" and "n_dropped". Where they apply, there are also
+        "dropped" and "task_reason" (sentences), "left_out" (the reason for each column), "n_copies", "errors" (their
+        columns), "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
     """
     check_is_fitted(model)
     layout = model.layout_

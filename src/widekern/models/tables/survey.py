@@ -66,7 +66,7 @@ class _Survey:
         self.left_out |= dict.fromkeys(found, "one side of an error")
         if found:
             advice.warn(
-                f"a side of an error is not used as an input, which leaves out {advice.listing(list(map(repr, found)))}. "
+                f"a side of an error is not an input, which leaves out {advice.listing(list(map(repr, found)))}. "
                 "To count such columns as errors, name them in `error`, which takes wildcards."
             )
 

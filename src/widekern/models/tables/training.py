@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from widekern._errors import FitWarning, InputError
+from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
-from widekern.models import diagnostics
 from widekern.models.choice import Examples, is_classification
 from widekern.models.tables.columns import features
 from widekern.models.tables.layout import Layout, Rows
@@ -71,19 +66,3 @@ def _on_log_scale(rows: Rows) -> dict[str, Array]:
     relative = {part: sources / rows.y[:, None] for part, sources in rows.errors.items()}
     arguments = {"y_std": in_quadrature([relative.pop("error")])} if "error" in relative else {}
     return arguments | ({"systematics": np.hstack(list(relative.values()))} if relative else {})
-
-
-@contextmanager
-def warning_in_table_terms(layout: Layout, rows: Rows) -> Iterator[None]:
-    """Make the learner's warnings name the table's rows, counted from 1, and the arguments of `TableModel`."""
-    if layout.target.log:
-        log_remedy = "It is so even on a log scale."
-    else:
-        log_remedy = f"Put it on a log scale with `log={json.dumps([layout.target.name], ensure_ascii=False)}`."
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        yield
-    for warning in caught or ():
-        message = warning.message
-        if isinstance(message, FitWarning):
-            message = diagnostics.reworded(message, rows.positions + 1, log_remedy)
-        warnings.warn(message, stacklevel=5)
