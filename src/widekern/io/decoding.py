@@ -8,7 +8,7 @@ from scipy import stats
 
 from widekern._state import State, Stateful
 from widekern._types import Array
-from widekern.io import own_code, saved_classes, schema, scikit_steps
+from widekern.io import own_code, saved_classes, scikit_steps
 from widekern.models.resources import MACHINE_SETTINGS
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
@@ -78,8 +78,6 @@ class Decoder:
             value.__load_state__(state)
         elif isinstance(value, scikit_steps.CLASSES):
             scikit_steps.load_state(value, state)
-        elif isinstance(value, saved_classes.MODELS):
-            schema.load_state(value, arguments, state)
         else:
             state.check_version(1)
         if state.entries:

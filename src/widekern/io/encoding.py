@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from widekern._errors import InputError
 from widekern._state import State, Stateful
 from widekern._types import Array
-from widekern.io import own_code, saved_classes, schema, scikit_steps
+from widekern.io import own_code, saved_classes, scikit_steps
 from widekern.kernels import Kernel
 
 
@@ -101,8 +101,6 @@ def _state_of(value: Any) -> State:
         return value.__save_state__()
     if isinstance(value, scikit_steps.CLASSES):
         return scikit_steps.save_state(value)
-    if isinstance(value, saved_classes.MODELS):
-        return schema.save_state(value)
     return State(1, {})
 
 
