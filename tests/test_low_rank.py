@@ -70,6 +70,7 @@ def test_landmarks_find_the_small_clusters_that_a_uniform_sample_misses(rng):
     assert len(set(centres[model.landmarks_])) >= 19 > len(set(rng.choice(centres, 40, replace=False)))
 
 
+@pytest.mark.slow
 def test_the_iterations_do_not_grow_with_the_rows(rng):
     settings = {"ridge": 1e-3, "solver": "low-rank", "tol": 1e-4, "n_landmarks": 400}
     counts = [wk.KernelRidgeRegressor(KERNEL, **settings).fit(*data(rng, n)[:2]).n_iter_ for n in (4000, 30_000)]
@@ -154,6 +155,7 @@ def test_a_precomputed_kernel(rng):
     assert_near(given.fit(KERNEL(X), y).predict(KERNEL(new, X)), own.fit(X, y).predict(new), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stored", "order"), [(np.float32, "C"), (np.uint8, "F")])
 @pytest.mark.parametrize("kind", [wk.KernelRidgeRegressor, wk.GPRegressor])
 def test_a_memory_mapped_file_is_never_loaded(kind, stored, order, rng, tmp_path, monkeypatch):

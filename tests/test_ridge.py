@@ -61,7 +61,7 @@ def test_a_capped_run_warns_and_reports_its_true_residual():
     assert model.report_.residual == pytest.approx(true_residual(model, SINE_X, SINE_Y), rel=1e-6)
 
 
-@pytest.mark.parametrize("tol", [1e-2, 1e-5])
+@pytest.mark.parametrize("tol", [1e-2, pytest.param(1e-5, marks=pytest.mark.slow)])
 def test_float32_with_near_duplicates_meets_its_tolerance_in_float64(tol, rng):
     X = np.repeat(rng.uniform(size=(400, 40)), 3, axis=0) + 1e-4 * rng.standard_normal((1200, 40))
     Y = rng.standard_normal((1200, 3))
@@ -141,6 +141,7 @@ def test_leave_one_out_equals_refitting(rng):
     assert chosen == pytest.approx(leave_one_out.RIDGES[expected.argmin()], rel=1e-2)
 
 
+@pytest.mark.slow
 def test_a_large_noisy_problem_gets_its_ridge_from_a_sample(rng):
     X = rng.uniform(-3, 3, (5200, 2))
     model = wk.KernelRidgeRegressor().fit(X, np.sin(X[:, 0]) + 0.5 * rng.standard_normal(5200))
