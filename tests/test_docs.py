@@ -46,6 +46,11 @@ def test_links(page):
         assert (page.parent / target).exists(), target
 
 
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
 def test_the_list_of_options_is_current(capsys):
     runpy.run_path(str(ROOT / "tools" / "list_options.py"))
     printed, listed = capsys.readouterr().out, (ROOT / "docs" / "options.md").read_text(encoding="utf-8")

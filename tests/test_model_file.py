@@ -14,7 +14,7 @@ from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
 import widekern as wk
 from helpers import DATA, Laplace, assert_near
-from widekern import kernels
+from widekern import kernels, layers
 
 X = np.column_stack([np.linspace(-2, 2, 12), np.cos(np.arange(12))])
 Y = np.sin(X[:, 0]) + X[:, 1]
@@ -116,6 +116,23 @@ def test_own_kernels_are_passed_back(path):
     wk.save(wk.KernelRidgeRegressor(kernels.Warped(kernels.RBF(), np.tanh)).fit(X, Y), path)
     with pytest.raises(wk.InputError, match="its values differ"):
         wk.load(path, kernel=kernels.Warped(kernels.Matern(), np.tanh))
+
+
+def test_a_kernel_with_an_own_layer_is_passed_back(path):
+    class Squash(layers.Tanh):
+        def __call__(self, z):
+            return z / np.sqrt(1 + z**2)
+
+    def network(activation, weight_variance=1.0):
+        return kernels.Network([layers.Dense(weight_variance), activation, layers.Dense()])
+
+    model = wk.KernelRidgeRegressor(network(Squash(), 0.3), 0.1).fit(X, Y)
+    wk.save(model, path)
+    assert_near(wk.load(path, kernel=network(Squash())).predict(X), model.predict(X), 1e-12)
+    with pytest.raises(wk.InputError, match=r"kernel=\.\.\."):
+        wk.load(path)
+    with pytest.raises(wk.InputError, match="its values differ"):
+        wk.load(path, kernel=network(layers.Tanh()))
 
 
 def test_scikit_learns_steps_keep_their_output_format(path):

@@ -1,5 +1,6 @@
-"""The checks of private names, import cycles and docstrings find what they are meant to."""
+"""The source passes the checks of private names, import cycles and docstrings, and those checks can fail."""
 
+import inspect
 from typing import Literal
 
 import numpy as np
@@ -7,6 +8,25 @@ from sklearn.base import BaseEstimator
 
 import check_docstrings
 import check_structure
+import widekern as wk
+
+
+def test_no_private_name_crosses_packages():
+    assert list(check_structure.private_uses(check_structure.SOURCE)) == []
+
+
+def test_no_modules_import_each_other():
+    assert list(check_structure.import_cycles(check_structure.SOURCE)) == []
+
+
+def test_every_public_callable_is_documented():
+    assert check_docstrings.problems() == []
+
+
+def test_the_reference_lists_every_public_module():
+    reference = (check_docstrings.ROOT / "docs" / "api.md").read_text(encoding="utf-8").splitlines()
+    modules = [item for name in wk.__all__ if inspect.ismodule(item := getattr(wk, name))]
+    assert [module for module in modules if f"::: {module.__name__}" not in reference] == []
 
 
 def package(folder, files):
@@ -49,7 +69,8 @@ def test_import_cycles_are_found_inside_functions_too(tmp_path, monkeypatch):
     files = {
         "first.py": "import sample.second",
         "second.py": "def later():\n    import sample.first",
-        "typed.py": "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import sample.user",
+        "typed.py": "import inspect
+from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import sample.user",
         "user.py": "import sample.typed",
         "top.py": "import sample",
     }

@@ -11,6 +11,7 @@ import pkgutil
 import re
 import sys
 from pathlib import Path
+from typing import Protocol
 
 from sklearn.base import BaseEstimator
 
@@ -64,7 +65,7 @@ def class_problems(kind, constructed):
         yield "has no docstring"
         return
     found = sections(inspect.cleandoc(kind.__doc__))
-    if constructed and not issubclass(kind, Exception):
+    if constructed and not issubclass(kind, Exception) and Protocol not in kind.__bases__:
         yield from parameter_problems(kind, found.get("Parameters", ""))
     is_estimator = issubclass(kind, BaseEstimator) and hasattr(kind, "fit")
     if is_estimator and "Attributes" not in found:
