@@ -23,7 +23,6 @@ from widekern.models.gp.sampling import sample_rows
 from widekern.models.gp.space import POOLED, Space
 from widekern.solvers.plan import DIRECT_ROWS
 
-MOST_LENGTH_SCALES = 32
 SEARCH_ROWS = 2500
 _INPUT_COPIES = 2
 _DEFAULT_SCALES = "kernel__k2__length_scale"

@@ -128,7 +128,9 @@ def laplace(objective: Objective, start: Array, n_samples: int, random: np.rando
     log_value = float(log_volume - cost)
     sampled = special.logsumexp(log_weights) - math.log(len(log_weights))
     error = math.sqrt((sampled - log_value) ** 2 + max(1 / worth - 1 / len(log_weights), 0))
-    kept = offsets[resampled(special.softmax(log_weights), n_samples)]
+    # A cap that rises with the number of draws keeps a lucky one from becoming a spike, and its bias vanishes.
+    capped = np.minimum(log_weights, sampled + math.log(len(log_weights)) / 2)
+    kept = offsets[resampled(special.softmax(capped), n_samples)]
     values = np.array([_values(objective, mode + axes @ offset) for offset in kept])
     return Integral(log_value, error, values, np.full(n_samples, 1 / n_samples), min(worth, n_samples))
 

@@ -104,11 +104,12 @@ class Cost:
     def _penalty(self, point: Array) -> tuple[float, Array]:
         """Return the part of the cost that does not depend on the targets, and its gradient."""
         total, slopes = 0.0, np.zeros_like(point)
+        rows, outputs = self._objective.marginal.data.residuals.shape
         for entries, centre in self._pools:
-            penalty, slopes[entries] = pooling_penalty(
-                point[entries] - centre, len(self._objective.marginal.data.residuals)
-            )
-            total += penalty
+            # Outputs may repeat each other, as two classes do, so each of them pays the penalty.
+            penalty, gradient = pooling_penalty(point[entries] - centre, rows)
+            total += outputs * penalty
+            slopes[entries] = outputs * gradient
         for free in self._space.free:
             if free.is_distribution:
                 here = point[free.entries]

@@ -1,6 +1,7 @@
 """Cheap measurements of the scales in data: the spacing of rows, the likeness of neighbours, and periods."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.spatial.distance import cdist
 from widekern._types import Array
 
 _PROBES = 256
+_CLOSEST_SHARE = 0.25
 _FEWEST_WINDOWS = 4
 _OVERSAMPLING = 8  # frequencies for each width of a peak
 _BINS_PER_CYCLE = 8  # at the highest frequency
@@ -25,6 +27,11 @@ def leading_output(values: Array) -> Array:
 def without_trend(ordered: Array, window: int) -> Array:
     """Subtract a running mean from values that are in the order of an input."""
     return ordered - ndimage.uniform_filter1d(ordered, window, mode="nearest")
+
+
+def _standard_errors(products: Array) -> float:
+    """Return the sum of these terms over the standard deviation that it would have if their signs were random."""
+    return float(products.sum() / (np.linalg.norm(products) or 1.0))
 
 
 class Neighbours:
@@ -49,8 +56,7 @@ class Neighbours:
 
     def likeness(self, values: Array) -> float:
         """Return the number of standard errors by which neighbours' values are more alike than noise would be."""
-        products = values[self._probes] * values[self._nearest]
-        return float(products.sum() / (np.linalg.norm(products) or 1.0))
+        return _standard_errors(values[self._probes] * values[self._nearest])
 
 
 class Dependence(NamedTuple):
@@ -61,23 +67,36 @@ class Dependence(NamedTuple):
 
 
 def dependence(x: Array, ordered: Array) -> Dependence:
-    """Measure the correlation of values within windows of 2, 4, 8, ... rows of a sorted input, and return the clearest.
+    """Measure the correlation of values that are in the order of an input, at several scales, and return the clearest.
 
-    The statistic is the sum of the products of all pairs within a window. Its variance is exact if the values have
-    independent random signs, whatever their sizes, so outliers raise no alarm.
+    Each statistic is a sum of products of pairs of values. Its variance is exact if the values have independent random
+    signs, whatever their sizes, so outliers raise no alarm.
     """
-    sums = np.array([ordered, ordered**2, ordered**4])
-    clearest, window = Dependence(0.0, math.inf), 1
+    return max([Dependence(0.0, math.inf), *_between_adjacent_rows(x, ordered), *_within_windows(x, ordered)])
+
+
+def _between_adjacent_rows(x: Array, ordered: Array) -> Iterator[Dependence]:
+    """Correlate all adjacent rows, and then only the closest, in case the others are too far apart to be alike."""
+    gaps = np.diff(x)
+    products = (ordered[1:] * ordered[:-1])[gaps > 0]
+    gaps = gaps[gaps > 0]
+    if len(gaps):
+        for widest in np.quantile(gaps, [1, _CLOSEST_SHARE]):
+            is_close = gaps <= 1.01 * widest
+            yield Dependence(_standard_errors(products[is_close]), 2 * float(np.median(gaps[is_close])))
+
+
+def _within_windows(x: Array, ordered: Array) -> Iterator[Dependence]:
+    """Correlate all pairs within windows of 2, 4, 8, ... rows."""
+    sums, window = np.array([ordered, ordered**2, ordered**4]), 1
     while sums.shape[1] >= 2 * _FEWEST_WINDOWS:
         sums = sums[:, :-1:2] + sums[:, 1::2]
         window *= 2
         pairs = np.sum(sums[0] ** 2 - sums[1])
         variance = 2 * np.sum(sums[1] ** 2 - sums[2])
-        if variance > 0 and pairs > clearest.standard_errors * math.sqrt(variance):
-            spans = np.diff(x[::window])
-            if spans.any():
-                clearest = Dependence(pairs / math.sqrt(variance), float(np.median(spans[spans > 0])))
-    return clearest
+        spans = np.diff(x[::window])
+        if pairs > 0 and variance > 0 and spans.any():
+            yield Dependence(pairs / math.sqrt(variance), float(np.median(spans[spans > 0])))
 
 
 def period_range(x: Array) -> tuple[float, float]:
@@ -86,7 +105,7 @@ def period_range(x: Array) -> tuple[float, float]:
     On a regular grid the shortest is two steps. Irregular inputs resolve periods far below their typical gap.
     """
     gaps = np.diff(np.unique(x))
-    return 2 * float(np.quantile(gaps, 0.1)), 2 * float(gaps.sum())
+    return 2 * float(np.quantile(gaps, 0.05)), 2 * float(gaps.sum())
 
 
 def periodogram(x: Array, values: Array) -> tuple[Array, Array]:
@@ -116,10 +135,14 @@ class Peak(NamedTuple):
 
 
 def strongest_peaks(x: Array, values: Array, count: int, shortest: float, longest: float) -> list[Peak]:
-    """Return the highest peaks of the periodogram between two periods, the highest first."""
+    """Return the highest peaks of the periodogram between two periods, the highest first.
+
+    Every factor of two in the period is taken to be as likely as any other. Short periods have more peaks to share
+    that chance, so a period ranks above its aliases on a nearly regular grid.
+    """
     frequencies, power = periodogram(x, values)
     is_allowed = (frequencies * shortest <= 1) & (frequencies * longest >= 1)
     is_peak = is_allowed & (power == ndimage.maximum_filter1d(power, 3))
-    peaks = np.flatnonzero(is_peak)[np.argsort(-power[is_peak])[:count]]
+    peaks = np.flatnonzero(is_peak)[np.argsort(np.log(frequencies[is_peak]) - power[is_peak])[:count]]
     by_chance = math.log(len(power) / _OVERSAMPLING)
     return [Peak(float(power[peak] - by_chance), float(1 / frequencies[peak])) for peak in peaks]

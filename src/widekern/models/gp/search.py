@@ -17,16 +17,14 @@ from widekern._progress import track
 from widekern._types import Array
 from widekern.models.gp.bounds import warn_on_bounds
 from widekern.models.gp.descent import Minimum, descend
-from widekern.models.gp.objective import Cost, Objective, settings
+from widekern.models.gp.objective import Cost, Objective
 from widekern.models.gp.sampling import PARTS
 from widekern.models.gp.starts import Group, Starts
-
-__all__ = ["Objective", "maximise", "settings"]
 
 _ENOUGH = 2e-3  # nats gained over a few iterations, below which a climb ends
 _FEW_HYPERPARAMETERS = 6  # with more, that tolerance grows in proportion
 _ENOUGH_PER_ROW = 2e-4  # the tolerance on a sample, whose own scatter makes a precise maximum pointless
-_FEW_ROWS = 500  # up to here the residuals may be too few to reveal a wrong summit, but climbs are cheap
+_FEW_ROWS = 120  # up to here the residuals may be too few to reveal a wrong summit, but climbs are cheap
 _LARGE_SAMPLE = 1200
 _FOLLOW_UPS = 4
 _CLEARLY_BETTER = 0.05  # nats

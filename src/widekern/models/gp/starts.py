@@ -18,12 +18,13 @@ from widekern.models.gp.space import Parameter, Space
 Group = list[Array]
 
 _RUNG = math.log(5)  # between one trial length and the next
+_SPARSE = 0.5  # a distance between neighbours, in default lengths
 _SPACINGS = 3.0  # the shortest trial length, in distances between neighbours
 _LITTLE_NOISE, _SOME_NOISE, _MUCH_NOISE = np.log([3.0, 10.0, 30.0])  # as multiples of the default prior's median
 _LESS_NOISE = math.log(0.05)  # than a summit has that may be mistaking signal for noise
 _DEFAULT_NOISE = 0.01  # the default prior's median, as a share of the variance
 _NOISE_OF_SCATTER = 0.1
-_STANDARD_ERRORS = 4.0  # by which neighbours' residuals must be alike to suggest a missed scale
+_STANDARD_ERRORS = 3.5  # by which neighbours' residuals must be alike to suggest a missed scale
 _MOST_COLUMNS = 5  # whose scales are shortened at once
 _PEAKS = 3  # tried from each periodogram
 _HARMONICS = (2, 3)
@@ -131,7 +132,9 @@ class Starts:
             if any(np.any(self._given[each.free.entries] != each.free.centre) for each in self._lengths):
                 given.append(self._noisier(self._given, _MUCH_NOISE))
             (short if self._is_short(self._given) else long).extend(given)
-        groups += [long, short] if thorough else [long + short]
+        # With many inputs, even the nearest rows are too far apart to show a shorter scale in all of them.
+        can_resolve = any(length.neighbours.spacing < _SPARSE for length in self._lengths)
+        groups += [long, short] if thorough and can_resolve else [long + short]
         if len(self._lengths) > 1:  # terms that start alike would stay alike
             groups += [self._ladder(base, [length]) for length in self._lengths]
         return groups
