@@ -22,7 +22,8 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false}
+            # tools/check_docstrings.py compares parameters with the signatures that exist at run time.
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             members_order: source
             show_root_heading: true
             show_source: false

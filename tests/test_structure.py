@@ -69,8 +69,7 @@ def test_import_cycles_are_found_inside_functions_too(tmp_path, monkeypatch):
     files = {
         "first.py": "import sample.second",
         "second.py": "def later():\n    import sample.first",
-        "typed.py": "import inspect
-from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import sample.user",
+        "typed.py": "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import sample.user",
         "user.py": "import sample.typed",
         "top.py": "import sample",
     }
