@@ -115,16 +115,16 @@ def test_the_card_is_not_charged_for_the_hosts_result(device, monkeypatch, rng):
         Laplace()(X, device="cuda", memory_limit="1MB")
 
 
-@pytest.mark.parametrize("name", ["rbf"])
+@pytest.mark.parametrize("name", ["rbf", "stochastic", "combined", "signal"])
 def test_the_card_is_charged_for_the_inputs_and_their_factors(name, dtype, device, monkeypatch, rng):
-    def bytes_sent(n):
+    def bytes_sent(rows):
         sent, put = [], type(device).put
         monkeypatch.setattr(device, "put", lambda array: sent.append(array.nbytes) or put(device, array))
-        gpu.gpu_tiles(KERNELS[name], X[:n], X[:n])
+        gpu.gpu_tiles(KERNELS[name], rows, rows)
         return sum(sent)
 
     X = rng.standard_normal((200, 4, 1)).astype(dtype)
-    per_row = (bytes_sent(200) - bytes_sent(100)) / 100
+    per_row = (bytes_sent(X) - bytes_sent(X[:100])) / 100
     assert per_row <= gpu.gpu_bytes_per_row(KERNELS[name], X) <= 3 * per_row
     monkeypatch.setattr(device, "budget", lambda: int(150 * per_row))
     with pytest.raises(MemoryLimitError, match="on the GPU, which has"):

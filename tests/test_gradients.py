@@ -10,13 +10,14 @@ from widekern import InputError, kernels, layers
 from widekern.kernels import Columns, Envelope, Periodic, Scaled, Warped
 
 LENGTHS = np.array([0.7, 1.3, 2.0])
+DENSE = layers.Dense(1.5, 0.2)
 KERNELS = [
     *(Scaled(kernels.Stochastic(activation, 2.0, 3, 1.5, 0.2), LENGTHS) for activation in ("relu", "step", "erf")),
     *(Scaled(kernels.ArcCosine(order, 2), LENGTHS) for order in range(3)),
     *(Scaled(kernels.NNGP(2, activation), 1.5) for activation in ("relu", "step", "erf")),
     *(Scaled(kernels.NTK(3, activation), LENGTHS) for activation in ("relu", "erf")),
-    Scaled(kernels.Network([layers.Dense(), layers.Coupled("erf"), layers.Dense()], "ntk"), LENGTHS),
-    Scaled(kernels.Network([layers.Dense(), layers.Gelu(), layers.Dense()]), LENGTHS),
+    Scaled(kernels.Network([DENSE, layers.Coupled("erf"), DENSE], "ntk"), LENGTHS),
+    Scaled(kernels.Network([DENSE, layers.Gelu(), DENSE]), LENGTHS),
     kernels.RBF(LENGTHS),
     kernels.RBF(0.5),
     Scaled(kernels.Hermite([0.3, 1.0, 0.5, 0.2], 0.4), LENGTHS),
@@ -85,6 +86,17 @@ def test_identical_inputs(recipe, expected, entry):
 def test_the_input_gradient_at_identical_inputs_is_half_the_diagonals(kernel, rng):
     x = rng.standard_normal((1, 3))
     np.testing.assert_allclose(kernel.input_gradient(x, x), differences(lambda x: kernel.diag(x)[0], x) / 2, atol=1e-8)
+
+
+@pytest.mark.parametrize("length_scale", [0.3, [0.3, 0.3]])
+def test_gradients_survive_a_range_of_millions_of_length_scales(length_scale, rng):
+    X = rng.uniform(0, 1, (12, 2))
+    X[:, 0] += np.repeat([0, 3e5, 1e7], 4)
+    kernel, gaps = kernels.RBF(length_scale), (X[:, None] - X) / 0.3
+    terms = np.exp(-np.sum(gaps**2, axis=2, keepdims=True) / 2) * gaps / 0.3
+    by_scales = np.sum(terms * gaps, axis=(0, 1))
+    assert_near(kernel.gradient(X)["length_scale"], by_scales if np.ndim(length_scale) else by_scales.sum(), 1e-9)
+    assert_near(kernel.input_gradient(X, X), -terms.sum(axis=1), 1e-9)
 
 
 def test_the_slope_at_zero_bias(rng):

@@ -20,6 +20,7 @@ from widekern.kernels.parameters import Guess
 from widekern.kernels.rows import feature_variances, flat
 
 _MAX_SMOOTHNESS = 30  # beyond this, Bessel's function overflows at distances that matter
+_LONG_SPAN = 1e4  # length scales; the rounding error of a gradient grows with the square of this
 _MATERN_PROFILES = {
     0.5: radial.MATERN_1,
     1.5: radial.MATERN_3,
@@ -78,6 +79,14 @@ class Radial(BuiltIn):
         by_u = 2 * (slopes.sum(axis=1)[:, None] * U - slopes @ V)
         by_v = 2 * (slopes.sum(axis=0)[:, None] * V - slopes.T @ U)
         by_scale = -((by_u * U).sum(axis=0) + (by_v * V).sum(axis=0)) / scale
+        # Those products cancel in a feature that spans very many length scales, so its differences are taken directly.
+        spans = np.maximum(np.abs(U).max(axis=0), np.abs(V).max(axis=0))
+        for feature in np.flatnonzero(spans > _LONG_SPAN):
+            length = np.broadcast_to(scale, spans.shape)[feature]
+            gaps = (flat(X)[:, feature, None] - flat(Y)[:, feature]) / length
+            pulls = 2 * slopes * gaps
+            by_u[:, feature], by_v[:, feature] = pulls.sum(axis=1), -pulls.sum(axis=0)
+            by_scale[feature] = -np.vdot(pulls, gaps) / length
         return Gradient(
             {"length_scale": like(scale, by_scale)}, (by_u / scale).reshape(X.shape), (by_v / scale).reshape(Y.shape)
         )
