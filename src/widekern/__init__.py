@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from widekern.models.gp.classifier import GPClassifier
     from widekern.models.gp.evidence import compare, evidence
     from widekern.models.gp.regressor import GPRegressor
+    from widekern.models.images.classifier import ImageClassifier
+    from widekern.models.images.regressor import ImageRegressor
     from widekern.models.logistic import KernelLogisticClassifier
     from widekern.models.passive_aggressive import PassiveAggressiveClassifier
     from widekern.models.random_features import RandomFeatures
     from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
     from widekern.models.scaling import ZCA, InputScaler
+    from widekern.models.sketch.features import NetworkFeatures
     from widekern.models.tables.model import TableModel
 
 __all__ = [
@@ -25,12 +28,15 @@ __all__ = [
     "FitWarning",
     "GPClassifier",
     "GPRegressor",
+    "ImageClassifier",
+    "ImageRegressor",
     "InputError",
     "InputScaler",
     "KernelLogisticClassifier",
     "KernelRidgeClassifier",
     "KernelRidgeRegressor",
     "MemoryLimitError",
+    "NetworkFeatures",
     "PassiveAggressiveClassifier",
     "RandomFeatures",
     "TableModel",
@@ -52,12 +58,15 @@ _HOMES = {
     "FitWarning": "_errors",
     "GPClassifier": "models.gp.classifier",
     "GPRegressor": "models.gp.regressor",
+    "ImageClassifier": "models.images.classifier",
+    "ImageRegressor": "models.images.regressor",
     "InputError": "_errors",
     "InputScaler": "models.scaling",
     "KernelLogisticClassifier": "models.logistic",
     "KernelRidgeClassifier": "models.ridge",
     "KernelRidgeRegressor": "models.ridge",
     "MemoryLimitError": "_errors",
+    "NetworkFeatures": "models.sketch.features",
     "PassiveAggressiveClassifier": "models.passive_aggressive",
     "RandomFeatures": "models.random_features",
     "TableModel": "models.tables.model",

@@ -10,12 +10,15 @@ from widekern.kernels.algebra import Product, Sum
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.regressor import GPRegressor
+from widekern.models.images.classifier import ImageClassifier
+from widekern.models.images.regressor import ImageRegressor
 from widekern.models.logistic import KernelLogisticClassifier
 from widekern.models.passive_aggressive import PassiveAggressiveClassifier
 from widekern.models.random_features import RandomFeatures
 from widekern.models.resources import MACHINE_SETTINGS
 from widekern.models.ridge import KernelRidgeClassifier, KernelRidgeRegressor
 from widekern.models.scaling import ZCA, InputScaler
+from widekern.models.sketch.features import NetworkFeatures
 from widekern.models.tables.columns import Column
 from widekern.models.tables.model import TableModel
 
@@ -38,6 +41,9 @@ MODELS = (
     KernelRidgeRegressor,
     PassiveAggressiveClassifier,
     RandomFeatures,
+    NetworkFeatures,
+    ImageClassifier,
+    ImageRegressor,
     TableModel,
     ZCA,
 )

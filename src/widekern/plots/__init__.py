@@ -1,5 +1,6 @@
 """Figures. Each function returns a Matplotlib `Figure`; those with one panel draw on `ax` if it is given."""
 
+from widekern.plots.images import hardest_images
 from widekern.plots.inference import hyperparameter_posterior, model_evidence
 from widekern.plots.learning import learned_activation, stability
 from widekern.plots.networks import correlation_map, ensemble_comparison, phase_diagram
@@ -11,6 +12,7 @@ __all__ = [
     "correlation_map",
     "ensemble_comparison",
     "fit",
+    "hardest_images",
     "hyperparameter_posterior",
     "learned_activation",
     "model_evidence",

@@ -1,0 +1,1 @@
+"""Classification and regression on images: sketched convolutions, with an exact kernel on top."""
