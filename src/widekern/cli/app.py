@@ -67,8 +67,11 @@ def fit(
     kernel: Annotated[str | None, typer.Option(metavar="NAME_OR_FILE", help=_KERNELS)] = None,
     model: Annotated[
         Literal["auto", "gp", "ridge", "logistic", "passive-aggressive"],
-        arguments.choice("The learner. By default, ridge for arrays, and for a table gp where that is affordable."),
+        arguments.choice("The learner. By default, the image model, ridge for other arrays, or gp for a table."),
     ] = "auto",
+    effort: Annotated[
+        Literal["quick", "default", "best"] | None, arguments.choice("How much time the image model may take.")
+    ] = None,
     task: arguments.Task = "auto",
     ignore: arguments.Ignore = None,
     log: arguments.Log = None,

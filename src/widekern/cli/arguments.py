@@ -19,7 +19,8 @@ Data = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="A table (text, Excel, ARFF or Parquet), an .npz file, or a folder of IDX files named as MNIST's.",
+        help="A table (text, Excel, ARFF or Parquet), an .npz file, or a folder: of images with a subfolder for each "
+        "class, of CIFAR's binary batches, or of IDX files named as MNIST's.",
     ),
 ]
 Model = Annotated[

@@ -1,4 +1,4 @@
-"""What the commands do with arrays: .npz files and folders of IDX files."""
+"""What the commands do with arrays, from .npz files, IDX files or image files."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import rmse
 from widekern.cli import console, outputs, resources
+from widekern.cli.estimate import announce_cost
 from widekern.cli.flags import flag_of
 from widekern.cli.kernel_spec import make_kernel, read_spec
 from widekern.cli.options import FitOptions, Request, TableOptions
@@ -23,6 +24,7 @@ from widekern.kernels import Kernel
 from widekern.models import choice
 from widekern.models.base import example_shape, is_precomputed
 from widekern.models.gp.regressor import GPRegressor
+from widekern.models.images.base import ImageModel
 
 
 def check_no_table_options(options: TableOptions) -> None:
@@ -31,7 +33,8 @@ def check_no_table_options(options: TableOptions) -> None:
         default = TableOptions._field_defaults[name]
         if value != default and value != []:
             flag = "--no-header" if name == "header" and not value else flag_of(name)
-            raise InputError(f"{flag} is for tables, not for arrays")
+            users = "tables and the image model" if name in ("plot", "seed") else "tables"
+            raise InputError(f"{flag} is for {users}, not for arrays")
 
 
 def in_shape(X: Array, shape: tuple[int, ...]) -> Array:
@@ -72,14 +75,17 @@ def read_splits(request: Request) -> tuple[Split, Split | None]:
     dataset = Dataset(request.data)
     train = dataset.split("train", need_targets=True)
     if request.test is not None:
-        return train, Dataset(request.test).held_out(need_targets=True)
+        return train, Dataset(request.test, train.X.shape[1:]).held_out(need_targets=True)
     return train, dataset.split("test", need_targets=False) if dataset.has("test") else None
 
 
-def _like_training(test: Split, X: Array, y: Array) -> Split:
+def like_training(test: Split, X: Array, y: Array, *, classify: bool) -> Split:
+    """Return the test examples in the shape of the training examples, and refuse targets of another kind."""
     reshaped = in_shape(test.X, X.shape[1:])
     if test.y is not None and (test.y.shape[1:] != y.shape[1:] or (test.y.dtype.kind == "U") != (y.dtype.kind == "U")):
         raise InputError("the test targets differ from the training targets in their kind or their number per example")
+    if classify and test.y is not None and not choice.are_whole(test.y):
+        raise InputError("the training targets look like classes, but the test targets are fractions; see --task")
     return Split(reshaped, test.y)
 
 
@@ -88,25 +94,27 @@ def fit_arrays(train: Split, test: Split | None, request: Request, place: dict[s
     X, y = train
     assert y is not None
     options = request.options
-    test = None if test is None else _like_training(test, X, y)
+    check_no_table_options(request.table)
+    recipe = _recipe(X, y, options)
+    test = None if test is None else like_training(test, X, y, classify=recipe.classify)
     settings = options.learner_settings() | place
-    model = choice.array_model(X, _recipe(X, y, options), model=options.model, settings=settings)
+    model = choice.array_model(X, recipe, model=options.model, settings=settings)
     scaled_bytes = X.size * (4 if X.dtype in (np.uint8, np.float32) else 8)
     steps(model)[-1].set_params(memory_limit=resources.room(request.resources.memory_limit, scaled_bytes))
-    if is_classifier(model) and test is not None and test.y is not None and not choice.are_whole(test.y):
-        raise InputError("the training targets look like classes, but the test targets are fractions; see --task")
+    announce_cost(recipe.kernel, X, 0 if test is None else len(test.X), options.dtype)
     start = time.perf_counter()
     with console.interruptible():
         model.fit(X, y)
     result = describe(model) | {"fit_seconds": time.perf_counter() - start}
     outputs.save_model(model, request.out)
-    return result if test is None or test.y is None else result | score(model, test.X, test.y)
-
-
-def score(model: Any, X: Array, y: Array) -> dict[str, Any]:
-    """Return a fitted model's error on test examples, under the names that the summary gives it."""
+    if test is None or test.y is None:
+        return result
     with console.interruptible():
-        predicted = model.predict(X)
+        return result | scores_of(model, model.predict(test.X), test.y)
+
+
+def scores_of(model: Any, predicted: Array, y: Array) -> dict[str, Any]:
+    """Return the error of a model's predictions for test examples, under the names that the summary gives it."""
     if is_classifier(model):
         return {"n_test": len(y), "test_error": float(np.mean(predicted != y))}
     return {"n_test": len(y), "test_rmse": rmse(predicted - y)}
@@ -116,14 +124,22 @@ def predict_arrays(model: Any, request: Request) -> dict[str, Array]:
     """Return the output's columns, for the test examples or else the only examples that there are."""
     check_no_table_options(request.table)
     learner = steps(model)[-1]
-    X = in_shape(Dataset(request.data).held_out(need_targets=False).X, example_shape(learner))
+    shape = learner.image_shape_ if isinstance(learner, ImageModel) else example_shape(learner)
+    X, names = Dataset(request.data, shape).to_predict()
+    takes_any_size = isinstance(learner, ImageModel) and X.ndim > 2
     with console.interruptible():
-        if is_classifier(learner):
-            return class_columns(model, X)
-        if isinstance(learner, GPRegressor) and not is_precomputed(learner):
-            mean, std = model.predict(X, return_std=True, include_noise=True)
-            return _columns("prediction", mean) | _columns("std", std)
-        return _columns("prediction", model.predict(X))
+        columns = _predictions(model, X if takes_any_size else in_shape(X, shape))
+    return columns if names is None else {"file": np.array(names)} | columns
+
+
+def _predictions(model: Any, X: Array) -> dict[str, Array]:
+    learner = steps(model)[-1]
+    if is_classifier(learner):
+        return class_columns(model, X)
+    if isinstance(learner, GPRegressor) and not is_precomputed(learner):
+        mean, std = model.predict(X, return_std=True, include_noise=True)
+        return _columns("prediction", mean) | _columns("std", std)
+    return _columns("prediction", model.predict(X))
 
 
 def _columns(name: str, values: Array) -> dict[str, Array]:

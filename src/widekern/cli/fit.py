@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widekern._errors import InputError
-from widekern.cli import arrays, console, resources
+from widekern.cli import arrays, console, images, resources
 from widekern.cli.options import LOGISTIC_SOLVERS, FitOptions, Request, is_table
 from widekern.cli.outputs import check_outputs
 from widekern.io.datasets import Split
@@ -38,10 +38,16 @@ def run_fit(request: Request) -> dict[str, Any]:
         if is_table(request.data):
             from widekern.cli.tables import fit_table
 
+            if request.options.effort is not None:
+                raise InputError("--effort is for images, not for a table")
             return fit_table(request, place)
-        arrays.check_no_table_options(request.table)
+        arrays.check_no_table_options(request.table._replace(plot=None, seed=0))
         train, test = arrays.read_splits(request)
-        return arrays.fit_arrays(train, test, request, place)
+        if images.wants_image_model(train, request):
+            return images.fit_images(train, test, request, place)
+        result = arrays.fit_arrays(train, test, request, place)
+        images.note_passed_over(train, request)
+        return result
 
 
 def run_demo() -> dict[str, Any]:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from widekern.io import IMAGE_ENDINGS
+
 LOGISTIC_SOLVERS = ("coordinate-ascent", "exponentiated-gradient")
 """Logistic regression solves no linear system, so its solvers are not in the registry."""
 
@@ -24,6 +26,7 @@ class FitOptions(NamedTuple):
     max_iter: int | None = None
     dtype: str = "auto"
     n_landmarks: int | None = None
+    effort: str | None = None
 
     def learner_settings(self) -> dict[str, Any]:
         """Return the learner's own parameters that were given."""
@@ -94,5 +97,5 @@ def request_from(arguments: Mapping[str, Any]) -> Request:
 
 
 def is_table(path: Path) -> bool:
-    """Tell a table from arrays, which are in an .npz file or a folder."""
-    return not path.is_dir() and path.suffix.lower() != ".npz"
+    """Tell a table from arrays, which are in a folder, an .npz file, a CIFAR batch or an image file."""
+    return not path.is_dir() and path.suffix.lower() not in (".npz", ".bin", *IMAGE_ENDINGS)

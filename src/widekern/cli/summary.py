@@ -15,6 +15,7 @@ from widekern.cli import console
 from widekern.cli.flags import with_flags
 from widekern.io.model_file import load
 from widekern.models.base import KernelModel, example_shape, n_training_rows
+from widekern.models.images.base import ImageModel
 from widekern.models.scaling import InputScaler
 from widekern.models.tables import describe_table
 from widekern.models.tables.model import TableModel
@@ -30,7 +31,7 @@ def steps(model: Any) -> list[Any]:
 def load_model(path: Path) -> Any:
     """Load a file that must hold a fitted model, rather than a kernel or a scaler."""
     model = load(path)
-    if not isinstance(steps(model)[-1], KernelModel | TableModel):
+    if not isinstance(steps(model)[-1], KernelModel | TableModel | ImageModel):
         raise InputError(f"{path} holds a {type(steps(model)[-1]).__name__}, not a fitted model")
     return model
 
@@ -56,7 +57,21 @@ def note_approximation(model: Any) -> None:
 
 def describe(model: Any) -> dict[str, Any]:
     """Return the summary that `fit` and `info` print."""
+    if isinstance(steps(model)[-1], ImageModel):
+        return _describe_image_model(steps(model)[-1])
     return _describe_table_model(model) if isinstance(model, TableModel) else _describe_learner(model)
+
+
+def _describe_image_model(model: ImageModel) -> dict[str, Any]:
+    summary = {
+        "model": type(model).__name__,
+        "task": "classification" if is_classifier(model) else "regression",
+        "effort": model.effort,
+        "n_train": model.n_images_,
+        "input_shape": list(model.image_shape_),
+    }
+    classes = {"classes": model.classes_.tolist()} if is_classifier(model) else {}
+    return summary | classes | {"report": dict(model.report_)}
 
 
 def _describe_table_model(model: TableModel) -> dict[str, Any]:
