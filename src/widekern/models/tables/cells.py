@@ -28,7 +28,7 @@ _VOTES_ON_MARK = 50
 
 
 def _holds_number(cell: Any) -> bool:
-    return isinstance(cell, Number) and not isinstance(cell, bool)
+    return not isinstance(cell, str | bool) and isinstance(cell, Number)
 
 
 def label(cell: Any) -> str:
@@ -90,9 +90,13 @@ class ColumnCells:
         return ["" if text in blank else text for text in self.labels]
 
     @cached_property
+    def _usual_texts(self) -> list[str]:
+        return self.texts()
+
+    @cached_property
     def distinct(self) -> list[str]:
         """The different texts of the cells that have a value, in order."""
-        return [text for text in dict.fromkeys(self.texts()) if text]
+        return [text for text in dict.fromkeys(self._usual_texts) if text]
 
     def usual_missing_words(self) -> set[str]:
         """Return the keys of the words in the text that usually mean no value, and that `missing` does not name."""
@@ -122,7 +126,7 @@ class ColumnCells:
         """Return the share of numbers among the cells that have a value, from a sample spread over the column."""
         if self._plain_numbers is not None:
             return 1.0
-        texts = list(filter(None, self.texts()))
+        texts = list(filter(None, self._usual_texts))
         counts = Counter(texts[:: max(len(texts) // _PROBES, 1)])
         return sum(count for text, count in counts.items() if is_number(text)) / max(counts.total(), 1)
 
@@ -180,7 +184,7 @@ class ColumnCells:
             if (value := convert(text)) is None:
                 raise refusal(text)
             values[text] = value
-        return np.array([values[text] for text in self.texts()])
+        return np.array([values[text] for text in self._usual_texts])
 
     def date_format(self, given: str | None = None, usual: str | None = None) -> str | None:
         """Return the one format of the column's dates, or None if most of its cells are not dates.

@@ -10,7 +10,7 @@ from price_parser import Price
 
 MARKS = (".", ",")
 
-_OTHER_MARK = {".": ",", ",": "."}
+_TO_PYTHON = {".": str.maketrans("", "", ", '\u2019"), ",": str.maketrans(",", ".", ". '\u2019")}
 _GROUPINGS = {
     ".": r"[1-9]\d{0,2}(?:[, '\u2019]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}",  # the second is India's 1,23,456
     ",": r"[1-9]\d{0,2}(?:[. '\u2019]\d{3})+",
@@ -19,15 +19,21 @@ _NUMBERS = {
     mark: re.compile(rf"[-+]?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?")
     for mark, grouped in _GROUPINGS.items()
 }
-_NOT_PART_OF_A_NUMBER = re.compile(r"[^-+\d.,%() '\u2019]")
+_DIGITS = re.compile(r"\d[\d.,]*")
+_PERCENT_SIGN = re.compile(r"^% *| *%(?=\)?$)")
+_SPACE_AFTER_SIGN = re.compile(r"(?<=^[-+]) +")
 _MINUS_SIGNS = str.maketrans("\u2212\u2013\u2014", "---")
 _ACCOUNTANTS_NEGATIVE = re.compile(r"\(\s*([^-+]+?)\s*\)|([^-+]+[.,]\d+)-")
 
 
-@lru_cache(maxsize=1024)
 def currency_of(text: str) -> str | None:
     """Return the sign or code of the currency in a text, if it has one."""
-    return Price.fromstring(text).currency if _NOT_PART_OF_A_NUMBER.search(text) else None
+    return _currency_in(_DIGITS.sub("1", text))  # all amounts of one shape then share a look-up
+
+
+@lru_cache(maxsize=1024)
+def _currency_in(shape: str) -> str | None:
+    return Price.fromstring(shape).currency
 
 
 def read_number(text: str, mark: str) -> float | None:
@@ -43,12 +49,12 @@ def read_number(text: str, mark: str) -> float | None:
             bare = bare.replace(currency, "", 1).strip()
             if bare == "-":
                 return 0.0
-        bare = re.sub(r"^([-+]) +", r"\1", re.sub(r"^% *| *%(?=\)?$)", "", bare))
+        bare = _SPACE_AFTER_SIGN.sub("", _PERCENT_SIGN.sub("", bare))
         if negative := _ACCOUNTANTS_NEGATIVE.fullmatch(bare):
             bare = f"-{negative[1] or negative[2]}"
         if not _NUMBERS[mark].fullmatch(bare):
             return None
-    value = float(re.sub(rf"[{_OTHER_MARK[mark]} '\u2019]", "", bare).replace(",", "."))
+    value = float(bare.translate(_TO_PYTHON[mark]))
     if not math.isfinite(value):
         return None
     return value / 100 if "%" in text else value
