@@ -13,6 +13,7 @@ import widekern as wk
 from helpers import assert_near, write_idx
 from widekern.cli import console
 from widekern.cli.flags import with_flags
+from widekern.cli.kernel_spec import kernel_from
 from widekern.solvers import solver_names
 
 DIGITS = load_digits()
@@ -171,6 +172,17 @@ def test_progress_in_a_log_gives_the_time_remaining(capsys, monkeypatch):
     assert capsys.readouterr().err == "Solving: 25%, about 90 s remaining\n"
 
 
+def test_a_kernel_file_takes_every_built_in_layer_and_no_base_class(tmp_path):
+    path = tmp_path / "net.toml"
+    kinds = "Conv", "Exp", "GaussianPool", "Flatten", "Dense"
+    path.write_text("".join(f'[[layers]]\ntype = "{kind}"\n' for kind in kinds))
+    assert list(kernel_from(str(path)).layers[1:3]) == [wk.layers.Exp(), wk.layers.GaussianPool((2, 2))]
+    path.write_text('layers = [{ type = "Layer" }]')
+    with pytest.raises(wk.InputError, match="no layer named 'layer'"):
+        kernel_from(str(path))
+
+
+@pytest.mark.slow
 def test_a_network_from_a_toml_file(run, folder, tmp_path):
     (tmp_path / "net.toml").write_text(
         """kind = "ntk"

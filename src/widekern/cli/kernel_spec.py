@@ -33,7 +33,7 @@ _BY_NAME: dict[str, Callable[..., kernels.Kernel]] = {
     "conv_stochastic": kernels.conv_stochastic,
     "network": lambda layers, kind="nngp", axes=2: kernels.Network(_layers(layers, axes), kind),
 }
-_LAYERS = {name.lower(): getattr(layers, name) for name in layers.__all__ if name != "Elementwise"}
+_LAYERS = {kind.__name__.lower(): kind for kind in layers.BUILT_IN if kind is not layers.Elementwise}
 _FORM = "write a kernel as NAME or NAME:PARAMETER=VALUE,..., as in stochastic:alpha=5,depth=3"
 
 
@@ -94,9 +94,9 @@ def _layers(tables: object, axes: int) -> list[Any]:
             layer = _build("layer", name, _LAYERS, settings)
         except InputError as error:
             raise InputError(f"layers[{index}]: {error}") from None
-        made.append(
-            replace(layer, size=(layer.size,) * axes) if isinstance(getattr(layer, "size", None), int) else layer
-        )
+        extent = "size" if hasattr(layer, "size") else "stride"
+        pixels = getattr(layer, extent, None)
+        made.append(replace(layer, **{extent: (pixels,) * axes}) if isinstance(pixels, int) else layer)
     return made
 
 
