@@ -1,17 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-slow docs pictures format
+.PHONY: demo test lint quick-tests test-slow docs pictures format
 
 demo: .venv/installed
 	$(BIN)/widekern demo
 
-test: .venv/installed-dev docs
+# The static checks use one core, so they run beside the tests.
+test: .venv/installed-dev
+	$(MAKE) --no-print-directory --jobs 2 lint quick-tests
+
+lint: .venv/installed-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+quick-tests: .venv/installed-dev
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed-dev

@@ -4,12 +4,14 @@ import json
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import widekern as wk
 from helpers import DATA
+from released_models import TABLE_NEW
 from widekern.io import model_file
 from widekern.io.idx import read_idx
 
@@ -40,11 +42,17 @@ def places(node):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("path", sorted(DATA.glob("format-*.wk")), ids=lambda path: path.stem)
-def test_any_value_of_a_header_may_be_replaced(path, rng, run, tmp_path):
+def test_any_value_of_a_header_may_be_replaced(path, rng, run):
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    np.savez("rows.npz", x=np.full((2, 2 if "ridge" in path.name else 1), 0.5))
-    (tmp_path / "rows.csv").write_text("size,town,sold\n2,Oslo,2020-03-04\n")
+    if "table" not in path.name:
+        rows = "rows.npz"
+        np.savez(rows, x=np.full((2, wk.load(path).n_features_in_), 0.5))
+    else:
+        rows = "rows.csv"
+        table = {"size": [2], "town": ["Oslo"], "sold": ["2020-03-04"]} if "format-1" in path.name else TABLE_NEW
+        pd.DataFrame(table).to_csv(rows, sep=";", decimal=",", index=False)
+    run("predict", path, rows)
     statuses = set()
     for _ in range(100):
         header = json.loads(members["model.json"])
@@ -55,7 +63,7 @@ def test_any_value_of_a_header_may_be_replaced(path, rng, run, tmp_path):
             for name, data in (members | {"model.json": json.dumps(header)}).items():
                 archive.writestr(name, data)
         statuses.add(run("info", "model.wk", status=None))
-        run("predict", "model.wk", "rows.csv" if "table" in path.name else "rows.npz", status=None)
+        run("predict", "model.wk", rows, status=None)
     assert statuses == {0, 2}
 
 

@@ -69,6 +69,13 @@ def test_a_released_call_still_fits_and_saves(name, tmp_path):
         assert_same(results, {key: pinned[key] for key in results if key in pinned}, 10 * tolerance_of(name), "fitted")
 
 
+@pytest.mark.parametrize("path", sorted(DATA.glob("format-3-*.wk")), ids=lambda path: path.stem)
+def test_format_3_still_loads(path):
+    name = path.stem.removeprefix("format-3-")
+    results = predictions(wk.load(path), CASES[name].new)
+    assert_same(results, {key: EXPECTED["release-0.1.0", name][key] for key in results}, 10 * tolerance_of(name), name)
+
+
 def test_a_released_model_keeps_its_evidence():
     expected, _ = EXPECTED["release-0.1.0", "gp-priors"]["evidence"]
     evidence = wk.evidence(wk.load(DATA / "release-0.1.0" / "gp-priors.wk"))
