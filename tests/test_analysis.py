@@ -17,6 +17,30 @@ def test_relu_by_hand():
     assert analysis.critical_line([0, 0.5], "relu") == pytest.approx([2, 2])
 
 
+@pytest.mark.parametrize(
+    ("activation", "weight", "bias", "expected"),
+    [
+        ("relu", 0.5, 0.0, (0, 1, 0.25, "ordered")),
+        ("relu", 3.0, 0.0, (np.inf, 1, 1.5, "chaotic")),
+        ("relu", 3.0, 0.2, (np.inf, 1, 1.5, "chaotic")),
+        ("abs", 0.9, 0.0, (0, 1, 0.9, "ordered")),
+        ("tanh", 0.5, 0.0, (0, 1, 0.5, "ordered")),
+        ("erf", 0.5, 0.0, (0, 1, 2 / np.pi, "ordered")),
+    ],
+)
+def test_chi_shows_a_signal_that_vanishes_or_explodes(activation, weight, bias, expected):
+    assert analysis.signal_propagation(activation, weight, bias)[:4] == pytest.approx(expected)
+
+
+def test_without_test_inputs_the_ensemble_is_given_at_the_training_inputs(rng):
+    X, y = rng.standard_normal((6, 2)), rng.standard_normal(6)
+    for actual, expected in zip(
+        *(analysis.trained_ensemble(kernels.NTK(), X, y, Z, 3.0) for Z in (None, X)), strict=True
+    ):
+        assert_near(actual, expected, 1e-10)
+    assert_near(analysis.trained_ensemble(kernels.NNGP(), X, y)[0], y, 1e-9)
+
+
 def test_erf_critical_line_in_closed_form():
     q = np.array([0.3, 1.0, 4.0])
     weight = np.pi / 4 * np.sqrt(1 + 4 * q)

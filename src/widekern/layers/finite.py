@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,7 +11,7 @@ from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.layers.architecture import Architecture
-from widekern.layers.base import finite_all
+from widekern.layers.base import Layer, finite_all
 
 _NUDGE = 1e-6
 
@@ -26,6 +28,19 @@ class _SeededWeights:
     def normal(self, *shape: int) -> Array:
         values = self._values.standard_normal(shape)
         return values + self._nudge * self._directions.standard_normal(shape) if self._nudge else values
+
+
+def finite_outputs(layers: Sequence[Layer], images: Array, axes: int, width: int, seed: int, *, tangent: bool) -> Array:
+    """Return the outputs of random finite layers, whose covariance tends to the NNGP.
+
+    With `tangent`, return their derivative along a standard normal direction in the space of the weights instead. Its
+    covariance is the NTK.
+    """
+
+    def outputs(nudge: float) -> Array:
+        return finite_all(layers, images, _SeededWeights(width, axes, seed, nudge))
+
+    return (outputs(_NUDGE) - outputs(-_NUDGE)) / (2 * _NUDGE) if tangent else outputs(0.0)
 
 
 class FiniteNetwork:
@@ -49,13 +64,14 @@ class FiniteNetwork:
         self._width = width
         self._seed = seed
 
-    def _outputs(self, X: ArrayLike, nudge: float) -> Array:
+    def _outputs(self, X: ArrayLike, *, tangent: bool) -> Array:
         rows = finite_array("X", X)
         if rows.ndim < 2:
             raise InputError(f"X must have one row per example, but its shape is {rows.shape}")
         shape, axes = self._architecture.image_shape(rows.shape[1:])
-        weights = _SeededWeights(self._width, axes, self._seed, nudge)
-        return finite_all(self._architecture.layers, rows.reshape(len(rows), *shape), weights).reshape(len(rows), -1)
+        images = rows.reshape(len(rows), *shape)
+        outputs = finite_outputs(self._architecture.layers, images, axes, self._width, self._seed, tangent=tangent)
+        return outputs.reshape(len(rows), -1)
 
     def __call__(self, X: ArrayLike) -> Array:
         """Apply the network.
@@ -70,13 +86,7 @@ class FiniteNetwork:
         ndarray of shape (n_examples, width)
             The outputs. As the width grows, each column becomes a draw from the NNGP.
         """
-        return self._outputs(X, 0.0)
-
-    def _features(self, X: ArrayLike) -> Array:
-        if not self._ntk:
-            return self(X)
-        # The derivative along a standard normal direction in parameter space has the NTK as its covariance.
-        return (self._outputs(X, _NUDGE) - self._outputs(X, -_NUDGE)) / (2 * _NUDGE)
+        return self._outputs(X, tangent=False)
 
     def kernel(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
         """Estimate the network's kernel by Monte Carlo. The error falls as width^-1/2.
@@ -93,5 +103,7 @@ class FiniteNetwork:
         ndarray of shape (len(X), len(Y))
             The estimate of the NNGP or of the NTK, whichever the network was made from.
         """
-        features = self._features(X)
-        return features @ (features if Y is None else self._features(Y)).T / self._width
+        features = self._outputs(X, tangent=self._ntk)
+        # The product of a large array with itself would take a routine that crashes in OpenBLAS, hence the copy.
+        others = features.copy() if Y is None else self._outputs(Y, tangent=self._ntk)
+        return features @ others.T / self._width
