@@ -294,13 +294,15 @@ def test_new_layers_on_the_gpu(rng):
 
 def test_new_layers_in_kernel_files_and_model_files(run, rng, tmp_path):
     X = rng.integers(0, 256, (6, 4, 6)).astype(float)
-    write_idx(tmp_path / "images-idx3-ubyte", X)
+    for part in "train", "t10k":
+        write_idx(tmp_path / f"{part}-images-idx3-ubyte", X)
+        write_idx(tmp_path / f"{part}-labels-idx1-ubyte", np.arange(6) % 2)
     Path("kernel.toml").write_text(
         'layers = [{ type = "Conv" }, { type = "Exp", sharpness = 2 }, { type = "GaussianPool", stride = 3 },\n'
         '  { type = "Flatten" }, { type = "Dense" }]\n'
     )
     network = kernels.Network([Conv((3, 3)), Exp(2), GaussianPool(3), Flatten(), Dense()])
-    run("gram", "images-idx3-ubyte", "--scale", "none", "--kernel", "kernel.toml", "--out", "gram.npy")
+    run("gram", tmp_path, "--scale", "none", "--kernel", "kernel.toml", "--out", "gram.npy")
     assert_near(np.load("gram.npy"), network(X), 1e-6)
     wk.save(wk.KernelRidgeRegressor(network, 0.1).fit(X, X[:, 0, 0]), "model.wk")
     assert wk.load("model.wk").kernel_.layers == network.layers

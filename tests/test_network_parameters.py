@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV
 import widekern as wk
 from helpers import assert_near
 from widekern import InputError, kernels, layers
-from widekern.kernels import gradients
+from widekern.kernels import differences
 from widekern.kernels.operations import suggested_priors
 from widekern.layers import Conv, Coupled, Dense, Flatten, Gelu, GlobalAvgPool, Relu, Residual
 
@@ -54,7 +54,7 @@ def test_gradients_match_one_sided_differences(architecture, kind, rng):
 
 
 def test_chains_and_scale_free_layers_need_no_differences(monkeypatch, rng):
-    monkeypatch.setattr(gradients, "slopes", None)
+    monkeypatch.setattr(differences, "_adaptive_slopes", None)
     X = rng.standard_normal((4, 8, 8))
     by_layer = kernels.Network([*[Dense(2.0), Relu()] * 200, Dense(2.0)], "ntk").gradient(X)
     for name, slope in kernels.NTK(200, "relu", 2.0, 0.0).gradient(X).items():
