@@ -193,7 +193,7 @@ class KernelModel(ResourceMixin):
         for name, kind in ("landmarks_", np.ndarray), ("n_seen_", int):
             if name in state.entries:
                 setattr(self, name, state.take(name, kind))
-        vars(self).update(take_feature_names(state, self.n_features_in_))
+        self.__dict__.update(take_feature_names(state, self.n_features_in_))
 
     def _check_arrays(self, kernel: object, n_coefficients: int) -> None:
         """Refuse a loaded kernel, rows, coefficients and landmarks that do not belong together."""
@@ -236,5 +236,5 @@ def kernel_and_inputs(model: KernelModel, X: ArrayLike, dtype: str = "float64") 
 def without_feature_names(model: _Model) -> _Model:
     """Return a shallow copy of a fitted model that takes plain arrays without a warning."""
     plain = copy.copy(model)
-    vars(plain).pop("feature_names_in_", None)
+    plain.__dict__.pop("feature_names_in_", None)
     return plain

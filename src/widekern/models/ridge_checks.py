@@ -27,17 +27,23 @@ def check_fit(X: Array, y: Array, examples: Examples, fit: RidgeFit, *, classifi
     return Findings({}, [])
 
 
-def _check_rank(X: Array, examples: Examples, residuals: Array, report: Report, classifies: bool) -> Findings:
-    """Estimate the share of the targets' variance that a low-rank fit missed, and warn if it is large.
+def _missed_signal(targets: Array, residuals: Array, neighbours: tuple[Array, Array]) -> float:
+    """Estimate the share of the targets' variance that a fit missed, or return 0 if chance could explain it.
 
     What a fit leaves over should be noise, so the covariance of neighbouring rows' residuals is missed signal.
     """
-    size = float(np.abs(examples.targets).max()) or 1.0  # squares of extreme targets would leave the range
-    rows, neighbours = diagnostics.nearest_neighbours(X, examples.copies.first[examples.groups])
-    products = np.sum((residuals[rows] / size) * (residuals[neighbours] / size), axis=1)
-    variance, missed = float(np.var(examples.targets / size, axis=0).sum()), 0.0
-    if variance and products.sum() > _STANDARD_ERRORS * np.linalg.norm(products):
-        missed = min(float(products.mean()) / variance, 1.0)
+    size = float(np.abs(targets).max()) or 1.0  # squares of extreme targets would leave the range
+    products = np.sum((residuals[neighbours[0]] / size) * (residuals[neighbours[1]] / size), axis=1)
+    variance = float(np.var(targets / size, axis=0).sum())
+    if not variance or products.sum() <= _STANDARD_ERRORS * np.linalg.norm(products):
+        return 0.0
+    return min(float(products.mean()) / variance, 1.0)
+
+
+def _check_rank(X: Array, examples: Examples, residuals: Array, report: Report, classifies: bool) -> Findings:
+    """Warn if a low-rank fit has left much signal in its residuals."""
+    neighbours = diagnostics.nearest_neighbours(X, examples.copies.first[examples.groups])
+    missed = _missed_signal(examples.targets, residuals, neighbours)
     if missed <= (_TOLERATED_FOR_CLASSES if classifies else _TOLERATED):
         return Findings({"missed_signal": missed}, [])
     warning = diagnostics.fit_warning(
@@ -60,8 +66,16 @@ def _check_left_out(X: Array, y: Array, examples: Examples, residuals: Array, cl
     by_row, found = residuals[examples.copies.group], []
     for output in np.flatnonzero(np.ptp(y, axis=0))[:_MOST_OUTPUTS]:
         correlation = diagnostics.neighbour_correlation(by_row[:, output], neighbours)
-        errors = LeftOutErrors(rows, residuals[:, output])
-        found.append(diagnostics.check_regression(y[:, output], errors, _REMEDIES, correlation=correlation))
+        # Skewed noise makes the ranks of neighbours' errors agree, although their sizes show that nothing is missed.
+        is_missing = _missed_signal(y[:, [output]], by_row[:, [output]], neighbours) > 0
+        findings = diagnostics.check_regression(
+            y[:, output],
+            LeftOutErrors(rows, residuals[:, output]),
+            _REMEDIES,
+            correlation=correlation if is_missing else None,
+        )
+        findings.figures["neighbour_correlation"] = correlation[0]
+        found.append(findings)
     return min(found, key=lambda one: (not one.warnings, one.figures["loo_skill"]), default=Findings({}, []))
 
 

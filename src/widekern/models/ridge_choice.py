@@ -124,11 +124,15 @@ def lowered_ridge(choice: RidgeChoice, held_out_error: Callable[[float], float])
     """
     ridges, errors = [choice.ridge], [held_out_error(choice.ridge)]
     while ridges[-1] > choice.floor and errors[-1] == min(errors):
-        ridges.append(max(ridges[-1] / _STEP, choice.floor))
+        ridges.append(max(_rounded(ridges[-1] / _STEP), choice.floor))
         errors.append(held_out_error(ridges[-1]))
     best = int(np.argmin(errors))
     if best in (0, len(errors) - 1):
         return ridges[best]
     around = slice(best - 1, best + 2)
     curvature, slope, _ = np.polyfit(np.log(ridges[around]), errors[around], 2)
-    return float(f"{math.exp(-slope / (2 * curvature)):.3g}")
+    return _rounded(math.exp(-slope / (2 * curvature)))
+
+
+def _rounded(ridge: float) -> float:
+    return float(f"{ridge:.3g}")

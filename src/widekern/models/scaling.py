@@ -73,7 +73,7 @@ class ExampleTransformer(TransformerMixin, BaseEstimator):
             self.n_features_in_,
         ):
             raise InputError("the number of features does not match the shape of an example")
-        vars(self).update(take_feature_names(state, self.n_features_in_))
+        self.__dict__.update(take_feature_names(state, self.n_features_in_))
         if output := state.take("output", str, ""):
             check_choice("its output", output, ("default", "pandas", "polars"))
             self.set_output(transform=output)

@@ -143,8 +143,10 @@ class SchurConjugateGradients:
         def landmarks_share(part: tuple[slice, Array, Array]) -> Array:
             """Return one block's term of E' x, in float64: the largest eigenvalues magnify any error here."""
             rows, features, _ = part
-            bands = tiles.bands(features)
-            return sum(features[band].astype(np.float64, copy=False).T @ solution[rows][band] for band in bands)
+            share = np.zeros_like(head)
+            for band in tiles.bands(features):
+                share += features[band].astype(np.float64, copy=False).T @ solution[rows][band]
+            return share
 
         def subtract(part: tuple[slice, Array, Array], share: Array) -> None:
             head[...] -= share
