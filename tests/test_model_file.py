@@ -142,6 +142,22 @@ def test_scikit_learns_steps_keep_their_output_format(path):
     pd.testing.assert_frame_equal(wk.load(path)[:-1].transform(frame), model[:-1].transform(frame))
 
 
+@pytest.mark.parametrize(
+    ("step", "part", "change"),
+    [
+        (StandardScaler(), "state", {"mean_": 0.5}),
+        (MinMaxScaler(), "state", {"scale_": None}),
+        (Normalizer(), "params", {"norm": "l7"}),
+    ],
+)
+def test_damaged_scikit_learn_steps_are_refused_on_loading(step, part, change, path):
+    wk.save(step.fit(X), path)
+    assert_near(wk.load(path).transform(X), step.transform(X), 0)
+    rewrite(path, lambda header: header["model"]["object"][part]["dict"].update(change))
+    with pytest.raises(wk.InputError, match="damaged"):
+        wk.load(path)
+
+
 def test_settings_may_be_any_collection(path):
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": Y**2, "y": Y})
     for ignore in frame.columns[2:3], {"c": None}.keys(), np.array(["c"]):

@@ -40,16 +40,19 @@ def load_state(step: Any, state: State) -> None:
     if isinstance(step, Pipeline):
         _check_steps(step.steps)
         return
-    if isinstance(step, Normalizer) and not state.entries.keys() - {"output"}:
-        n_features = None  # A Normalizer works without having been fitted.
-    else:
-        n_features = step.n_features_in_ = state.take("n_features_in_", int)
-        vars(step).update(take_feature_names(state, n_features))
+    n_features = state.take("n_features_in_", int, None)  # A Normalizer works without having been fitted.
+    width = 1
     for name in _STATISTICS[type(step)]:
-        value = state.take(name, np.ndarray | int | float | None)
-        if isinstance(value, np.ndarray) and (value.shape != (n_features,) or value.dtype.kind not in "if"):
-            raise ValueError(f"its {name} does not have a number for each feature")
+        value = state.take(name, np.ndarray | int | float | None if name == "n_samples_seen_" else np.ndarray | None)
+        if isinstance(value, np.ndarray):
+            if value.shape != (n_features,) or value.dtype.kind not in "if":
+                raise ValueError(f"its {name} does not have a number for each feature")
+            width = len(value)
         setattr(step, name, value)
+    step.transform(np.zeros((1, width)))  # This fails if the parameters are invalid, or need a statistic that is None.
+    if n_features is not None:
+        step.n_features_in_ = n_features
+        vars(step).update(take_feature_names(state, n_features))
     output = state.take("output", str, None)
     if output not in (None, "default", "pandas", "polars"):
         raise ValueError(f"it names an unknown kind of output, {output!r}")
