@@ -16,7 +16,7 @@ from widekern._progress import Update
 from widekern.cli.flags import with_flags
 
 _SECONDS_BETWEEN_LINES = 10
-_PERCENTAGES = ("test_error", "baseline_error", "coverage_95", "std_error")
+_PERCENTAGES = ("test_error", "baseline_error", "coverage_95", "std_error", "loo_error", "loo_coverage")
 
 
 def say(message: str) -> None:

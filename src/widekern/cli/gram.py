@@ -15,6 +15,7 @@ from widekern._atomic import atomic_copy, atomic_move
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.cli import arrays, console, resources
+from widekern.cli.estimate import announce_cost
 from widekern.cli.options import Request, is_table
 from widekern.cli.outputs import check_outputs
 from widekern.cli.summary import kernel_text
@@ -37,6 +38,7 @@ def run_gram(request: Request, test_out: Path | None) -> dict[str, Any]:
     for rows in X, *tests:
         checked_diag(kernel, rows, dtype)
     warn_if_collapsed(kernel, X)
+    announce_cost(kernel, X, sum(map(len, tests)), dtype)
     start = time.perf_counter()
     with ExitStack() as stack:
         for path in paths:

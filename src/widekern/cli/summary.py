@@ -44,7 +44,7 @@ def kernel_text(kernel: Any) -> str:
 
 def scaling_text(scalers: list[Any]) -> str:
     """Return the names of the scalers that come before a learner."""
-    names = [scaler.method if isinstance(scaler, InputScaler) else type(scaler).__name__ for scaler in scalers]
+    names = [scaler.method_ if isinstance(scaler, InputScaler) else type(scaler).__name__ for scaler in scalers]
     return ", ".join(names) or "none"
 
 
