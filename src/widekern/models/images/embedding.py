@@ -16,7 +16,7 @@ from widekern.gram.resources import Resources
 from widekern.models.images.preparation import MAX_CHANNELS
 from widekern.models.sketch.features import MAX_LANDMARKS
 from widekern.models.sketch.mirror import Mirror, principal_axes, symmetric_mean
-from widekern.models.sketch.network import Sketch, SoftMaximum, Whitening, Width
+from widekern.models.sketch.network import Branches, Sketch, SoftMaximum, Whitening, Width
 from widekern.models.sketch.streaming import stream_features
 
 _WHITENING_POWER = 0.22
@@ -25,14 +25,23 @@ _FEWEST_SAMPLE_ROWS = 10_000
 _LONGEST_SIDE = 4096
 
 
+def _saved_layer(layer: object) -> object:
+    """Return one of widekern's layers as it is, and one of the sketch's own as its name followed by its settings."""
+    if isinstance(layer, Branches):
+        return ["Branches", *([_saved_layer(part) for part in branch] for branch in layer.branches)]
+    return [type(layer).__name__, *layer] if isinstance(layer, Whitening | SoftMaximum) else layer
+
+
 def _restored_layer(saved: object) -> object:
-    """A model file holds widekern's layers as they are, and the sketch's own as a name followed by numbers."""
+    """Undo `_saved_layer`."""
     if not isinstance(saved, list):
         return saved
-    name, *numbers = saved
-    for number in numbers:
+    name, *settings = saved
+    if name == "Branches":
+        return Branches([[_restored_layer(part) for part in branch] for branch in settings])
+    for number in settings:
         check_positive(f"a setting of {name}", number)
-    return {"Whitening": Whitening, "SoftMaximum": SoftMaximum}[name](*numbers)
+    return {"Whitening": Whitening, "SoftMaximum": SoftMaximum}[name](*settings)
 
 
 class Embedding:
@@ -111,7 +120,7 @@ class Embedding:
     def entries(self) -> dict[str, Any]:
         """Return what a model file holds. It has the layers themselves, so that later recipes cannot change them."""
         return {
-            "layers": [[type(layer).__name__, *layer] if isinstance(layer, tuple) else layer for layer in self.layers],
+            "layers": [_saved_layer(layer) for layer in self.layers],
             "shape": list(self.sketch.shape),
             "widths": [list(width) for width in self.widths],
             "sketch": self.sketch.arrays(),

@@ -8,17 +8,19 @@ from typing import NamedTuple
 from widekern.layers import Conv, Exp, Flatten, GaussianPool, GlobalAvgPool, Layer
 from widekern.models.images.embedding import Embedding
 from widekern.models.images.preparation import working_size
-from widekern.models.sketch.network import SoftMaximum, Whitening, Width
+from widekern.models.sketch.network import Branches, SoftMaximum, Whitening, Width
 
 COARSE_SIDE = 32
 """The side of a square with as many pixels as the images are usually shrunk to."""
 _FINEST_SIDE = 96
 _LARGE_SET = 50_000  # images, for which the numbers of components below are meant
 _PATCH_WHITENING = Whitening(power=0.5, floor=0.1)
+_PATCHES = (3, 5)
+_MAXIMUM = SoftMaximum(sharpness=14.0, power=0.1)
 
 
 class Effort(NamedTuple):
-    """The widths of a sketch with one wide layer and of one with two layers, and the components kept of each."""
+    """The width of each branch of a wide sketch, those of a deep sketch's layers, and the components kept of each."""
 
     wide: Width
     wide_components: int
@@ -31,11 +33,11 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(Width(512, 192), 1200, (Width(64, 24), Width(128, 64)), 600, 1000, 4_000),
-    "default": Effort(Width(2048, 512), 3600, (Width(64, 32), Width(384, 128)), 1000, 2000, 20_000),
-    "best": Effort(Width(6144, 1024), 6000, (Width(128, 48), Width(1024, 256)), 2500, 3000, 50_000),
+    "quick": Effort(Width(256, 80), 1500, (Width(64, 24), Width(128, 64)), 600, 1000, 4_000),
+    "default": Effort(Width(1536, 192), 4000, (Width(64, 32), Width(384, 128)), 1000, 2000, 20_000),
+    "best": Effort(Width(4096, 256), 6000, (Width(128, 48), Width(1024, 256)), 2500, 3000, 50_000),
 }
-TRIAL = Effort(Width(256, 96), 800, (Width(64, 24), Width(128, 48)), 800, 0, 0)
+TRIAL = Effort(Width(128, 32), 800, (Width(64, 24), Width(128, 48)), 800, 0, 0)
 """The sizes at which the architectures are compared."""
 
 
@@ -64,10 +66,11 @@ class Recipe(NamedTuple):
             first = [Conv(3), _PATCH_WHITENING, Exp(), GaussianPool(2)]
             second = [Conv(3), Exp(), _pooling((-(-height // 2), -(-width // 2)), self.cells)]
             return Embedding([*first, *second, Flatten()], (height, width, channels), effort.deep)
-        patch = 4
-        pooling = _pooling((height - patch + 1, width - patch + 1), self.cells)
-        layers = [Conv(patch, padding="valid"), _PATCH_WHITENING, SoftMaximum(14.0, 0.1), pooling, Flatten()]
-        return Embedding(layers, (height, width, channels), [effort.wide])
+        branches: list[list[object]] = []
+        for patch in _PATCHES:
+            pooling = _pooling((height - patch + 1, width - patch + 1), self.cells)
+            branches.append([Conv(patch, padding="valid"), _PATCH_WHITENING, _MAXIMUM, pooling, Flatten()])
+        return Embedding([Branches(branches)], (height, width, channels), [effort.wide] * len(branches))
 
     def components(self, n: int, effort: Effort) -> int:
         """Return how many principal components to keep. The exact solve costs n^2 for each."""
@@ -78,11 +81,11 @@ class Recipe(NamedTuple):
 def candidates(size: tuple[float, float], n: int, effort: Effort) -> list[Recipe]:
     """List the architectures to compare for n images of this size.
 
-    "shapes" has two narrow layers, and keeps the layout. "objects" has one wide layer, and pools it coarsely.
+    "shapes" has two narrow layers, and keeps the layout. "objects" has one wide layer, and pools it by maxima.
     "textures" pools that layer over the whole image. If the images have the pixels for it, a finer view is tried too.
     """
     coarse, fine = working_size(size, COARSE_SIDE), working_size(size, finest_side(n, effort))
-    recipes = [Recipe("shapes", coarse, 5), Recipe("objects", coarse, 3), Recipe("textures", coarse, 1)]
+    recipes = [Recipe("shapes", coarse, 5), Recipe("objects", coarse, 4), Recipe("textures", coarse, 1)]
     if math.prod(fine) >= 1.5 * math.prod(coarse):
-        recipes += [Recipe("objects", fine, 3), Recipe("textures", fine, 1)]
+        recipes += [Recipe("objects", fine, 4), Recipe("textures", fine, 1)]
     return recipes

@@ -50,6 +50,13 @@ class Mirror(NamedTuple):
         """Return the mirror of features that are each even (1) or odd (-1)."""
         return cls(np.arange(len(parities)), np.asarray(parities, np.int8))
 
+    @classmethod
+    def joined(cls, mirrors: list["Mirror"]) -> Self:
+        """Return the mirror of several sets of features side by side."""
+        starts = np.cumsum([0, *(len(mirror.order) for mirror in mirrors[:-1])])
+        orders = [start + mirror.order for start, mirror in zip(starts, mirrors, strict=True)]
+        return cls(np.concatenate(orders), np.concatenate([mirror.signs for mirror in mirrors]))
+
     def __call__(self, vectors: Array) -> Array:
         return vectors[:, self.order] * self.signs
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from widekern.gram import memory, threads, tiles
 from widekern.layers import Activation, Conv, Dense, Exp, Flatten, LayerNorm, Residual
 from widekern.layers.pooling import Pooling
 from widekern.models.sketch.mirror import Mirror
-from widekern.models.sketch.nystrom import Nystrom, PooledMaximum
+from widekern.models.sketch.nystrom import LANDMARKS_AT_A_TIME, Nystrom, PooledMaximum
 from widekern.models.sketch.steps import (
     Normalise,
     Patches,
@@ -56,6 +57,12 @@ class SoftMaximum(NamedTuple):
     power: float
 
 
+class Branches(NamedTuple):
+    """Stands for several lists of layers that have one input, and whose features are joined."""
+
+    branches: list[list[object]]
+
+
 class _Shape(NamedTuple):
     """The features of one example. The steps may find that fewer channels will do."""
 
@@ -83,46 +90,66 @@ class Sketch:
         self._widths = list(widths)
         self._most_channels = max(width.channels for width in widths)
         self._largest = self._largest_kept = math.prod(shape)
-        self._largest_table = 0
+        self._scratch = 0
+        self._tables: list[tuple[int, _Shape]] = []
         self._wanted_examples = _FEWEST_EXAMPLES
         self.steps, end = self._plan(layers, self.shape)
         self.most_features = math.prod(end)
         self.batch = max(_NUMBERS_PER_BATCH // self._largest, 1)
 
     def _plan(self, layers: Iterable[object], shape: _Shape) -> tuple[list[Step], _Shape]:
+        """Return the steps of some layers, and the shape of their features."""
         steps: list[Step] = []
-        for layer in layers:
-            shape = self._add(layer, steps, shape)
+        remaining = deque(layers)
+        while remaining:
+            layer = remaining.popleft()
+            if isinstance(layer, Activation | SoftMaximum) and not isinstance(layer, LayerNorm):
+                shape = self._add_activation(layer, remaining, steps, shape)
+            else:
+                shape = self._add(layer, steps, shape)
             self._largest = max(self._largest, math.prod(shape))
         return steps, shape
 
     def _add(self, layer: object, steps: list[Step], shape: _Shape) -> _Shape:
-        """Append the steps of one layer, and return the shape of its features."""
+        """Append the steps of a layer that has no landmarks, and return the shape of its features."""
         if isinstance(layer, Conv | Dense | Flatten):
             return self._add_patches(layer, steps, shape)
         if isinstance(layer, Pooling):
             pool = Pool(*layer.matrices(shape[:2], self.axes))
-            (steps[-1].pools if steps and isinstance(steps[-1], Nystrom) else steps).append(pool)
+            steps.append(pool)
             return _Shape(len(pool.rows), len(pool.columns), shape.channels)
         if isinstance(layer, Residual):
-            (branch, end), (shortcut, skipped) = (self._plan(layers, shape) for layers in layer.branches())
-            steps.append(Sum([branch, shortcut]))
-            return self._add_projection(steps, end._replace(channels=end.channels + skipped.channels))
-        if isinstance(layer, LayerNorm):
-            steps.append(Normalise())
-        elif isinstance(layer, Whitening):
-            steps.append(Whiten(*layer))
-        elif isinstance(layer, Activation | SoftMaximum):
-            width = self._widths.pop(0)
-            if isinstance(layer, SoftMaximum):
-                steps.append(PooledMaximum(Exp(layer.sharpness), layer.power, *width))
-            else:
-                steps.append(Nystrom(layer, *width))
-            self._note_learning(shape, 2 * width.landmarks, width.landmarks)
-            return shape._replace(channels=min(width))
-        else:
+            return self._add_projection(steps, self._add_branches(layer.branches(), steps, shape))
+        if isinstance(layer, Branches):
+            return self._add_branches(layer.branches, steps, shape)
+        if not isinstance(layer, LayerNorm | Whitening):
             raise InputError(f"there are features for widekern's own layers, but not for {type(layer).__name__}")
+        steps.append(Whiten(*layer) if isinstance(layer, Whitening) else Normalise())
         return shape
+
+    def _add_activation(
+        self, layer: Activation | SoftMaximum, later: deque[object], steps: list[Step], shape: _Shape
+    ) -> _Shape:
+        """Append one step for an activation and for any pooling at the start of the later layers."""
+        width, pools, pooled = self._widths.pop(0), list[Step](), shape
+        while later and isinstance(later[0], Pooling):
+            pooled = self._add(later.popleft(), pools, pooled)
+        if isinstance(layer, SoftMaximum):
+            steps.append(PooledMaximum(Exp(layer.sharpness), pools, *width, power=layer.power))
+        else:
+            steps.append(Nystrom(layer, pools, *width))
+        area = shape.height * shape.width
+        self._note_learning(shape, 2 * width.landmarks)
+        self._note_learning(pooled._replace(channels=width.landmarks), min(width))
+        self._scratch = max(
+            self._scratch, area * min(width.landmarks, LANDMARKS_AT_A_TIME), width.landmarks * shape.channels
+        )
+        return self._kept(pooled._replace(channels=min(width)))
+
+    def _add_branches(self, branches: Sequence[Sequence[object]], steps: list[Step], shape: _Shape) -> _Shape:
+        plans = [self._plan(layers, shape) for layers in branches]
+        steps.append(Sum([branch for branch, _ in plans]))
+        return plans[0][1]._replace(channels=sum(end.channels for _, end in plans))
 
     def _add_patches(self, layer: Conv | Dense | Flatten, steps: list[Step], shape: _Shape) -> _Shape:
         rows, columns = np.arange(shape.height), np.arange(shape.width)
@@ -142,24 +169,30 @@ class Sketch:
         if shape.channels <= self._most_channels:
             return shape
         steps.append(Projection(self._most_channels))
-        self._note_learning(shape, self._most_channels, self._most_channels)
-        return shape._replace(channels=self._most_channels)
+        self._note_learning(shape, self._most_channels)
+        return self._kept(shape._replace(channels=self._most_channels))
 
-    def _note_learning(self, shape: _Shape, unknowns: int, channels: int) -> None:
-        """Allow for a step that finds `unknowns` vectors among pixels of this shape, and gives `channels` channels."""
-        area, pixels = shape.height * shape.width, pixels_for(unknowns)
-        self._wanted_examples = max(self._wanted_examples, -(-pixels // area))
-        self._largest = max(self._largest, math.prod(shape), area * channels)
-        self._largest_kept = max(self._largest_kept, area * min(channels, self._most_channels))
-        self._largest_table = max(self._largest_table, pixels * max(shape.channels, channels))
+    def _note_learning(self, shape: _Shape, unknowns: int) -> None:
+        """Allow for a step that finds this many landmarks or axes among pixels of this shape."""
+        pixels = pixels_for(unknowns)
+        self._wanted_examples = max(self._wanted_examples, -(-pixels // (shape.height * shape.width)))
+        self._largest = max(self._largest, math.prod(shape))
+        self._tables.append((pixels, shape))
+
+    def _kept(self, shape: _Shape) -> _Shape:
+        """Allow for features that a sample keeps, and return their shape."""
+        self._largest_kept = max(self._largest_kept, math.prod(shape))
+        return shape
 
     def work_bytes(self, n: int) -> int:
         """Return the memory that a call with n examples needs."""
-        return (_COPIES * min(n, self.batch) * self._largest + 3 * n * self.most_features) * self.dtype.itemsize
+        batch = _COPIES * min(n, self.batch) * self._largest + 2 * self._scratch
+        return (batch + 3 * n * self.most_features) * self.dtype.itemsize
 
     def sample_size(self, n: int, budget: int) -> int:
         """Return how many of n examples to fit on, or refuse a budget that is too small to fit at all."""
-        table = min(self._largest_table, n * self._largest)
+        sizes = (min(pixels * shape.channels, n * math.prod(shape)) for pixels, shape in self._tables)
+        table = max(sizes, default=0)
         fixed = _COPIES * table * self.dtype.itemsize + threads.thread_count() * self.work_bytes(min(n, self.batch))
         each = _COPIES * self._largest_kept * self.dtype.itemsize
         memory.require(fixed + each * min(n, 16), budget, "finding the landmarks", "use fewer of them")

@@ -4,6 +4,8 @@ With landmarks Z and the dual k, the features k(x, Z) k(Z, Z)^-1/2 project each 
 (Mairal 2016). Pooling is linear, so it is done before the product with k(Z, Z)^-1/2, when fewer pixels are left.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from widekern._types import Array
@@ -14,9 +16,9 @@ from widekern.gram import tiles
 from widekern.layers import Activation
 from widekern.models.sketch.landmarks import choose_landmarks, is_homogeneous
 from widekern.models.sketch.mirror import Mirror, principal_axes, symmetric_mean, symmetric_spectrum
-from widekern.models.sketch.steps import Pool, Sample, Step, apply_steps, pixels_for, times
+from widekern.models.sketch.steps import Sample, Step, apply_steps, pixels_for, times
 
-_LANDMARKS_AT_A_TIME = 256
+LANDMARKS_AT_A_TIME = 256
 _VALUES_AT_A_TIME = 2**17  # so that the product, the dual and the pooling all work in a core's own cache
 _FAINTEST = 1e-9  # is added before a root, so that a blank region is like one that is almost blank
 _LEAST_EIGENVALUE = {"float32": 1e-5, "float64": 1e-11}  # over the mean; below it, rounding errors would be magnified
@@ -35,9 +37,9 @@ class Nystrom(Step):
     landmarks: Array
     matrix: Array
 
-    def __init__(self, activation: Activation, n_landmarks: int, channels: int) -> None:
+    def __init__(self, activation: Activation, pools: Sequence[Step], n_landmarks: int, channels: int) -> None:
         self.activation, self.n_landmarks, self.channels = activation, n_landmarks, channels
-        self.pools: list[Pool] = []
+        self.pools = pools
 
     def fit(self, sample: Sample) -> Mirror | None:
         points = sample.pixels(pixels_for(2 * self.n_landmarks))
@@ -89,13 +91,13 @@ class Nystrom(Step):
         tables = self._factors(pixels), self._factors(landmarks)
         own, theirs = (_padded(table, max(table.shape[1] for table in tables)) for table in tables)
         theirs = np.ascontiguousarray(theirs.reshape(-1, lanes, theirs.shape[1]).transpose(0, 2, 1))
-        shape = (len(self.pools[-1].rows), len(self.pools[-1].columns)) if self.pools else (height, width)
+        shape = apply_steps(self.pools, x[:1, :, :, :1]).shape[1:3]
         out = np.empty((n, *shape, len(landmarks)), x.dtype)
         kind, parameter = self.activation.family.kind, x.dtype.type(self.activation.family.parameter)
-        batch = -(-_VALUES_AT_A_TIME // (area * min(count, _LANDMARKS_AT_A_TIME)))
+        batch = -(-_VALUES_AT_A_TIME // (area * min(count, LANDMARKS_AT_A_TIME)))
         for examples in tiles.split(n, batch):
             rows = slice(examples.start * area, examples.stop * area)
-            for some in tiles.split(len(landmarks), _LANDMARKS_AT_A_TIME):
+            for some in tiles.split(len(landmarks), LANDMARKS_AT_A_TIME):
                 values = pixels[rows] @ landmarks[some].T
                 apply_dual(values, kind, own[rows], theirs[some.start // lanes : some.stop // lanes], parameter)
                 out[examples, :, :, some] = apply_steps(self.pools, values.reshape(-1, height, width, values.shape[1]))
@@ -115,8 +117,10 @@ class PooledMaximum(Nystrom):
     learned = ("landmarks", "mean", "matrix")
     mean: Array
 
-    def __init__(self, activation: Activation, power: float, n_landmarks: int, channels: int) -> None:
-        super().__init__(activation, n_landmarks, channels)
+    def __init__(
+        self, activation: Activation, pools: Sequence[Step], n_landmarks: int, channels: int, *, power: float
+    ) -> None:
+        super().__init__(activation, pools, n_landmarks, channels)
         self.power = power
 
     def _maxima(self, x: Array) -> Array:

@@ -152,7 +152,7 @@ class Normalise(Step):
 
 
 class Sum(Step):
-    """A residual block. Its two branches are independent, so their covariances add and their features join."""
+    """Independent branches, as in a residual block. Their covariances add, so their features are joined."""
 
     def __init__(self, branches: Sequence[Sequence[Step]]) -> None:
         self.branches = branches
@@ -163,10 +163,10 @@ class Sum(Step):
             for step in branch:
                 yield from step.parts()
 
-    def fit(self, sample: Sample) -> None:
+    def fit(self, sample: Sample) -> Mirror | None:
         sample.settle()
-        for branch in self.branches:
-            sample.fit(branch)
+        mirrors = [sample.fit(branch).mirror for branch in self.branches]
+        return sample.mirror and Mirror.joined(list(filter(None, mirrors)))
 
     def __call__(self, x: Array) -> Array:
         return np.concatenate([apply_steps(branch, x) for branch in self.branches], axis=-1)
