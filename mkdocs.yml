@@ -6,7 +6,7 @@ use_directory_urls: false
 nav:
   - index.md
   - gallery/index.md
-  - Tutorials: [tables.md, tutorial.md]
+  - Tutorials: [tables.md, images.md, tutorial.md]
   - How to: [kernels.md, networks.md, ridge.md, gaussian-processes.md, checks.md, scaling.md, paper.md, from-neural-tangents.md]
   - Reference: [api.md, command-line.md, options.md, reading-files.md, model-files.md, limits.md, benchmarks.md, architecture.md]
 not_in_nav: /gallery/*

@@ -8,7 +8,7 @@ import socket
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from sklearn.model_selection import cross_val_score
 
 import widekern as wk
@@ -152,3 +152,15 @@ def test_the_commands(client, data, run, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         for address in f"127.0.0.1:{closed.getsockname()[1]}", "nonsense://x", "127.0.0.1:port":
             assert "cannot reach a Dask scheduler" in run("fit", "data.npz", "--scheduler", address, status=2)
+
+
+def test_the_workers_compute_features_and_fit_images(client, rng):
+    images = rng.standard_normal((60, 8, 8), np.float32)
+    features = wk.NetworkFeatures(kernels.myrtle5(), 16).fit(images)
+    expected = features.transform(images)
+    with get_task_stream(client) as stream:
+        assert_near(features.set_params(client=client).transform(images), expected, 1e-4)
+    assert sum("widekern_pass" in str(task["key"]) for task in stream.data) > 1
+    targets = images[:, :4].mean(axis=(1, 2))
+    here, there = (wk.ImageRegressor("quick", client=place).fit(images[:50], targets[:50]) for place in (None, client))
+    assert_near(there.predict(images[50:]), here.predict(images[50:]), 1e-2)
