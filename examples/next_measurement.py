@@ -27,7 +27,7 @@ panels = dict(zip([4, 7, 12], axes, strict=True))
 while len(tried) <= max(panels):
     X = np.array(tried)[:, None]
     # A few points say little about the function's size and length scale, so both are given rather than fitted.
-    model = wk.GPRegressor(0.5 * kernels.Matern(0.8), optimize=False, normalize_y=False)
+    model = wk.GPRegressor(kernels.Matern(0.6), optimize=False, normalize_y=False)
     model.fit(X, experiment(X[:, 0]), y_std=0.01)
     mean, std = model.predict(candidates[:, None], return_std=True)
     choice = candidates[np.argmax(mean + 2 * std)]
