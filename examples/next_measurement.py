@@ -4,8 +4,8 @@ When each measurement is expensive, error bars can decide where to take the next
 function by always measuring where the mean plus two standard deviations is highest, which is a simple form of Bayesian
 optimisation.
 
-At first the rule explores the places where the band is wide. Once no other place could plausibly be higher, it settles
-on the peak.
+The rule refines the best peak that it has found, and explores every place where the band says that a higher one could
+hide.
 """
 
 import matplotlib.pyplot as plt
