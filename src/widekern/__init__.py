@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from widekern._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from widekern import analysis, kernels, layers, plots, testing
+    from widekern import analysis, kernels, layers, means, plots, testing
     from widekern._errors import FitWarning, InputError, MemoryLimitError
     from widekern.io.download import fetch_mnist
     from widekern.io.model_file import load, save
@@ -47,6 +47,7 @@ __all__ = [
     "kernels",
     "layers",
     "load",
+    "means",
     "plots",
     "save",
     "testing",

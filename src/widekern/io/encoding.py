@@ -76,7 +76,7 @@ class Encoder:
         return {"class": type(kernel).__name__, "params": self.encode(own_code.plain_parameters(kernel))}
 
     def _object(self, value: Any) -> dict[str, Any]:
-        name = type(value).__name__
+        name = saved_classes.saved_name(type(value))
         if saved_classes.BY_NAME.get(name) is not type(value):
             steps = ", ".join(kind.__name__ for kind in scikit_steps.CLASSES)
             raise InputError(f"a model file cannot hold a {name}: only widekern's models and {steps}. Use pickle.")

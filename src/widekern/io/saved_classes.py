@@ -4,9 +4,10 @@ import dataclasses
 import inspect
 from typing import Any
 
-from widekern import kernels, layers
+from widekern import kernels, layers, means
 from widekern.io import scikit_steps
 from widekern.kernels.algebra import Product, Sum
+from widekern.kernels.named import Named
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.regressor import GPRegressor
@@ -29,8 +30,8 @@ def _public_subclasses(module: Any, base: type) -> list[type]:
     return [item for item in exported if inspect.isclass(item) and issubclass(item, base) and item is not base]
 
 
-KERNELS = (*_public_subclasses(kernels, kernels.Kernel), Sum, Product)
-RECORDS = (*layers.BUILT_IN, Column, Observations)
+KERNELS = (*_public_subclasses(kernels, kernels.Kernel), Sum, Product, Named)
+RECORDS = (*layers.BUILT_IN, Column, Observations, means.Polynomial)
 """Dataclasses. Like kernels, they are wholly described by their constructor's arguments."""
 MODELS = (
     GPClassifier,
@@ -49,7 +50,13 @@ MODELS = (
 )
 """Each writes and reads its own fitted state, as `widekern._state` describes."""
 
-BY_NAME: dict[str, type] = {kind.__name__: kind for kind in (*KERNELS, *RECORDS, *MODELS, *scikit_steps.CLASSES)}
+
+def saved_name(kind: type) -> str:
+    """Return the name of a class in a model file. A mean's is qualified, since a kernel may have the same one."""
+    return f"means.{kind.__name__}" if kind is means.Polynomial else kind.__name__
+
+
+BY_NAME: dict[str, type] = {saved_name(kind): kind for kind in (*KERNELS, *RECORDS, *MODELS, *scikit_steps.CLASSES)}
 
 
 def constructor_arguments(value: Any) -> dict[str, Any]:

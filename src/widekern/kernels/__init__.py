@@ -4,6 +4,7 @@ from widekern.kernels import fast_paths  # noqa: F401  (registers them with wide
 from widekern.kernels.algebra import Constant
 from widekern.kernels.base import Kernel
 from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
+from widekern.kernels.coregional import Coregional
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
 from widekern.kernels.envelope import Envelope
 from widekern.kernels.gradients import Gradient
@@ -23,6 +24,7 @@ __all__ = [
     "Brownian",
     "Columns",
     "Constant",
+    "Coregional",
     "Envelope",
     "Gradient",
     "Guess",

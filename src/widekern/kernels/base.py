@@ -27,7 +27,7 @@ from widekern.kernels.rows import as_rows, feature_variances, flat, floats
 __all__ = ["OPERATORS", "BuiltIn", "Kernel", "as_rows", "check_kernel", "feature_variances", "flat", "floats"]
 
 OPERATORS: dict[str, Callable[[Any, Any], Kernel]] = {}
-"""What "+" and "*" make of two kernels or numbers. The module that defines sums and products fills this in."""
+"""What "+", "*" and "named" make of kernels. The modules that define sums, products and names fill this in."""
 
 
 class Kernel(BaseEstimator, ABC):
@@ -352,6 +352,24 @@ class Kernel(BaseEstimator, ABC):
             nesting.check_names(type(self).__name__, in_lists, self.get_params())
             self.__dict__.update(vars(nesting.with_values(self, in_lists)))
         return self
+
+    def named(self, name: str) -> Kernel:
+        """Name this kernel as a part of a larger one.
+
+        A Gaussian process then knows its hyperparameters by short names, such as "season.period", beside their nested
+        ones. `GPRegressor.predict_component` gives the posterior of the term that it belongs to.
+
+        Parameters
+        ----------
+        name : str
+            The name, which must not hold a dot.
+
+        Returns
+        -------
+        Kernel
+            The same kernel with that name.
+        """
+        return OPERATORS["named"](self, name)
 
     def __add__(self, other: Kernel | float) -> Kernel:
         return _combined("+", self, other)

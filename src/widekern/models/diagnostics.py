@@ -179,6 +179,7 @@ def check_regression(
     suspects: LeftOutErrors | None = None,
     correlation: tuple[float, int] | None = None,
     stated_errors: bool = False,
+    gaussian: bool = True,
 ) -> Findings:
     """Check the fit of one output, which must not be constant. There is at most one warning, for the likeliest cause.
 
@@ -197,6 +198,8 @@ def check_regression(
     stated_errors : bool
         Whether the measurements came with errors. Those should cover more exactly than a fitted noise does, and may
         be so large that a sound fit does not beat the mean.
+    gaussian : bool
+        Whether the model takes its errors as Gaussian and alike. If not, outliers and skew are no fault.
     """
     unit = float(np.abs(y).max())  # squares of extreme targets would leave the range
     y = y / unit
@@ -210,7 +213,7 @@ def check_regression(
     skill = float(1 - squared_error / (of_the_mean or y.var()))
     figures = {"loo_rmse": unit * math.sqrt(squared_error), "loo_skill": skill}
     inside = count if sample.stds is None else int(np.sum(np.abs(sample.standardised()) <= _NORMAL_95))
-    if sample.stds is not None:
+    if sample.stds is not None and gaussian:
         figures["loo_coverage"] = inside / count
     if correlation is not None:
         figures["neighbour_correlation"] = correlation[0]
@@ -220,18 +223,18 @@ def check_regression(
     figures["n_outliers"] = len(outliers)
 
     poorly_tailed = skill < _GOOD_SKILL and _moment(sample.standardised(), 4) > _HEAVY_TAILS
-    if _suits_logarithms(y) and (share > _OUTLIER_SHARE or poorly_tailed or _lacks_skill(skill, n)):
+    if gaussian and _suits_logarithms(y) and (share > _OUTLIER_SHARE or poorly_tailed or _lacks_skill(skill, n)):
         found = fit_warning(
             "the target is positive and very skewed, so that its largest values, in {rows}, dominate the fit. "
             "{skewed_target}",
             rows=np.argsort(-y)[:3],
             remedies=remedies,
         )
-    elif share > _OUTLIER_SHARE:
+    elif gaussian and share > _OUTLIER_SHARE:
         found = fit_warning(
             f"the target in {{rows}} is far from what the other rows predict. That makes {share:.0%} of the squared "
             "error, and distorts the fit and its error bars. Correct any such value that is a mistake, or leave its "
-            "row out.",
+            'row out. If such values are real, a Gaussian process with `likelihood="student-t"` withstands them.',
             rows=outliers,
         )
     elif correlation is not None and _misses_structure(*correlation, skill):
@@ -240,13 +243,13 @@ def check_regression(
             f"{correlation[0]:.2f}. {{missed_structure}}",
             remedies=remedies,
         )
-    elif _undercovers(inside, count, _POOR_COVERAGE_OF_STATED_ERRORS if stated_errors else _POOR_COVERAGE):
+    elif gaussian and _undercovers(inside, count, _POOR_COVERAGE_OF_STATED_ERRORS if stated_errors else _POOR_COVERAGE):
         found = fit_warning(
             f"the error bars are too narrow: when each training row is left out, only {inside / count:.0%} of them lie "
             f"inside their 95% intervals. {{narrow_intervals}}",
             remedies=remedies,
         )
-    elif _lacks_skill(skill, n) and not stated_errors:
+    elif _lacks_skill(skill, n) and gaussian and not stated_errors:
         found = _no_skill("the mean of the target", remedies)
     else:
         return Findings(figures, [])

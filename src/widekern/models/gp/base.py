@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import warnings
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,41 +17,41 @@ from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array
 from widekern.kernels import Kernel, Scaled
-from widekern.kernels.independent import Independent
+from widekern.kernels.coregional import sized_for
+from widekern.kernels.named import nested_name
 from widekern.kernels.nesting import nested
 from widekern.kernels.operations import hyperparameter_values, subkernels
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
-from widekern.models.copies import Copies
 from widekern.models.diagnostics import Findings, Remedies
-from widekern.models.gp import checks, fitting
-from widekern.models.gp.data import TrainingData
+from widekern.models.gp import checks, fitting, selection
+from widekern.models.gp.dense import DenseInference, DensePosterior
+from widekern.models.gp.design import Design
 from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.low_rank import ROWS_NOT_KEPT
-from widekern.models.gp.marginal import ExactMarginalLikelihood
 from widekern.models.gp.objective import Objective, settings
-from widekern.models.gp.observations import Observations
-from widekern.models.gp.protocols import Inference, Likelihood, Posterior, Process, Solution
-from widekern.models.gp.selection import choose_inference, inference_for
+from widekern.models.gp.predictor import Predictor
+from widekern.models.gp.protocols import Inference, MarginalLikelihood, Posterior, Process, Solution
+from widekern.models.gp.varying_noise import NOISE_SHAPE, SHAPE_PRIOR
 from widekern.solvers.cholesky import CholeskySolver
-from widekern.solvers.registry import get_solver
 
 STATE_VERSION = 2
-"""Version 1 did not keep the prior mean or the pseudocount apart from the estimator's parameters."""
+"""Version 1 did not keep the prior mean, the likelihood or the pseudocount apart from the estimator's parameters."""
 
 
 class Fit(NamedTuple):
     """One round of choosing hyperparameters and conditioning on the data."""
 
+    design: Design
     inference: Inference
-    hyperparameters: fitting.Hyperparameters
     solution: Solution
+    hyperparameters: fitting.Hyperparameters
 
 
 class GaussianProcess(KernelModel):
     """A model whose hyperparameters maximise a marginal likelihood.
 
-    A subclass turns its targets into training data and a likelihood, and turns the posterior into predictions.
+    A subclass turns its targets into a `Design`, and turns the posterior into predictions.
     """
 
     priors: Mapping[str, Any] | None
@@ -64,17 +64,11 @@ class GaussianProcess(KernelModel):
     n_landmarks: int | str
     search_rows: int | str
     hyperparameters_: dict[str, Any]
-    observations_: Observations
+    _design: Design
     _posterior: Posterior
-    _merged: Copies | None = None
-    """The groups of copied rows, if the posterior takes each group as one measurement."""
 
     def _default_kernel(self, X: Array) -> Kernel:
         return fitting.default_kernel(X)
-
-    @abstractmethod
-    def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
-        """Return the training data and their likelihood, with any multiplicative errors scaled by the curve t0."""
 
     def _remember_settings(self, **others: Any) -> None:
         """Keep the settings that define the prior as they are now, so that changing them later changes no result."""
@@ -85,15 +79,29 @@ class GaussianProcess(KernelModel):
         self.given_ = {name: copy.deepcopy(getattr(self, name)) for name in ("kernel", NOISE, "priors", "fixed")}
         self.given_ |= others
 
-    def _fit_round(self, kernel: Kernel, t0: Array | None = None, previous: Fit | None = None) -> Fit:
+    def _search_inputs(self, design: Design, kernel: Any) -> tuple[Kernel, dict[str, Any]]:
+        """Return the process's kernel, and the given settings with every hyperparameter under its nested name."""
+        if design.observations.correlated_outputs:
+            kernel = sized_for(kernel, design.observations.y.shape[1])
+        kernel, given = design.process_kernel(kernel), dict(self.given_)
+        if isinstance(given["fixed"], str | Collection):
+            given["fixed"] = [
+                _nested(kernel, name)
+                for name in ([given["fixed"]] if isinstance(given["fixed"], str) else given["fixed"])
+            ]
+        if isinstance(given["priors"] or {}, Mapping):
+            own = {} if design.noise_features is None else {NOISE_SHAPE: SHAPE_PRIOR}
+            given["priors"] = own | {_nested(kernel, name): prior for name, prior in (given["priors"] or {}).items()}
+        return kernel, given
+
+    def _fit_round(self, design: Design, kernel: Any, previous: Fit | None = None) -> Fit:
         """Choose the hyperparameters, starting from those of a previous round if there is one, and condition."""
         resources = self._resources()
-        data, likelihood = self._data_and_likelihood(t0)
-        inference = choose_inference(self.solver, self.n_landmarks, data, likelihood, resources)
-        inference.check(data, likelihood, resources)
-        if inference.keeps_rows:  # until now they were the caller's own, and perhaps the mapping of a large file
-            self.X_train_ = np.array(self.X_train_, np.float64, order="C")
-            data, likelihood = self._data_and_likelihood(t0)
+        inference = selection.choose_inference(self.solver, self.n_landmarks, design, resources)
+        if inference.keeps_rows and previous is None:  # so far they are the caller's own, and perhaps a mapped file
+            design = replace(design, X=np.array(design.X, np.float64, order="C"))
+        data, likelihood = design.data_and_likelihood()
+        kernel, given = self._search_inputs(design, kernel)
         search = fitting.SearchSettings(
             optimize=self.optimize,
             n_restarts=self.n_restarts,
@@ -101,11 +109,27 @@ class GaussianProcess(KernelModel):
             search_rows=self.search_rows,
             all_rows=self.solver == CholeskySolver.name,
         )
-        marginal = inference.objective(data, likelihood, resources)
         start = None if previous is None else previous.hyperparameters.values
-        chosen = fitting.fit_hyperparameters(marginal, kernel, self.given_, search, start)
+        chosen = fitting.fit_hyperparameters(
+            inference.objective(data, likelihood, resources), kernel, given, search, start
+        )
         process = Process(data, likelihood, *settings(kernel, chosen.values))
-        return Fit(inference, chosen, inference.condition(process, resources))
+        return Fit(design, inference, inference.condition(process, resources), chosen)
+
+    def _condition_again(self, design: Design) -> Solution:
+        """Condition the fitted process on a design with more rows, and adopt the result."""
+        old, resources = self._posterior, self._resources()
+        inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
+        process = Process(*design.data_and_likelihood(), old.process.kernel, old.process.parameters)
+        if isinstance(inference, DenseInference) and isinstance(old, DensePosterior) and design.layout.n_tags is None:
+            solution = inference.extend(old, process, resources)
+        else:
+            solution = inference.condition(process, resources)
+        inference.warn(solution)
+        if "search_rows" in self.report_:
+            solution.report.note_search(self.report_.search_rows)
+        self._set_posterior(design, solution)
+        return solution
 
     def _remedies(self, fit: Fit) -> Remedies:
         """Return the advice to give if the checks find the fit to be poor."""
@@ -116,55 +140,72 @@ class GaussianProcess(KernelModel):
     def _adopt(self, fit: Fit, findings: Findings) -> None:
         """Set the fitted attributes from the last round and its checks, and give their warnings."""
         solution, chosen = fit.solution, fit.hyperparameters
-        posterior, report = solution.posterior, solution.report
         fit.inference.warn(solution)
         if chosen.searched_rows is not None:
-            report.note_search(chosen.searched_rows)
-        report.update(findings.figures)
+            solution.report.note_search(chosen.searched_rows)
+        solution.report.update(findings.figures)
         for warning in findings.warnings:
             warnings.warn(warning, stacklevel=4)
-        self.dual_coef_ = posterior.weights
-        if solution.support_rows is not None:
-            self.n_seen_ = len(self.X_train_)
-            self.X_train_, self.landmarks_ = posterior.support, solution.support_rows
-            if self._merged is not None:
-                self.landmarks_, self._merged = self._merged.first[self.landmarks_], None
-        elif self._merged is not None:
-            self.dual_coef_ = np.zeros((len(self.X_train_), posterior.weights.shape[1]))
-            self.dual_coef_[self._merged.first] = posterior.weights
         if not self._precomputed:
-            kernel: Any = posterior.process.kernel
-            self.kernel_: Any = kernel.parts if isinstance(kernel, Independent) else kernel
+            self.kernel_: Any = fit.design.users_kernel(solution.posterior.process.kernel)
         self.hyperparameters_ = chosen.values
-        self.log_marginal_likelihood_ = solution.log_likelihood
         self.log_prior_ = chosen.space.log_prior(chosen.values)
         self.priors_ = {free.name: free.describe() for free in chosen.space.free}
-        self.report_ = report
+        self._set_posterior(fit.design, solution)
+
+    def _set_posterior(self, design: Design, solution: Solution) -> None:
+        posterior, merged = solution.posterior, design.merged
+        self.dual_coef_ = posterior.weights
+        if solution.support_rows is not None:
+            self.n_seen_ = len(design.X)
+            self.landmarks_ = solution.support_rows if merged is None else merged.first[solution.support_rows]
+            design = replace(design, X=posterior.support, mean_values=design.training_mean(), merged=None)
+        elif merged is not None:
+            self.dual_coef_ = np.zeros((len(design.X), posterior.weights.shape[1]))
+            self.dual_coef_[merged.first] = posterior.weights
+        self.log_marginal_likelihood_ = solution.log_likelihood
+        self.report_ = solution.report
+        self._set_design(design)
         self._posterior = posterior
 
-    def _marginal_likelihood(self, t0: Array | None) -> ExactMarginalLikelihood:
-        """Return the exact marginal likelihood of all the training data."""
+    def _set_design(self, design: Design) -> None:
+        self._design = design
+        self.X_train_ = design.X
+        self.observations_ = design.observations
+        self.y_mean_ = design.offsets
+        self.y_scale_ = design.scales
+        self.prior_mean_ = design.training_mean()
+
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        return Predictor(self._posterior, self._design, self._resources())
+
+    def _check_rows_kept(self) -> None:
         check_is_fitted(self)
         if hasattr(self, "landmarks_"):
             raise InputError(ROWS_NOT_KEPT)
-        marginal = ExactMarginalLikelihood(*self._data_and_likelihood(t0), self._resources())
+
+    def _marginal_likelihood(self, design: Design) -> MarginalLikelihood:
+        """Return the marginal likelihood of all the training data."""
+        self._check_rows_kept()
+        inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
+        marginal = inference.objective(*design.data_and_likelihood(), self._resources())
         marginal.check_size()
         return marginal
 
-    def _hyperparameter_objective(self, t0: Array | None) -> Objective:
+    def _hyperparameter_objective(self, design: Design) -> Objective:
         """Return the objective that `fit` maximised. Its default priors depend on the kernel as it was given."""
-        marginal, kernel = self._marginal_likelihood(t0), self._posterior.process.kernel
-        if not self._precomputed:
-            given = self.given_["kernel"]
-            if given is None:
-                given = self._default_kernel(self.X_train_)
-            kernel = Independent(given) if isinstance(kernel, Independent) else given
-        return fitting.hyperparameter_objective(marginal, kernel, self.given_)
+        marginal, kernel = self._marginal_likelihood(design), self.given_["kernel"]
+        if self._precomputed:
+            kernel = self._posterior.process.kernel
+        elif kernel is None:
+            kernel = self._default_kernel(self.X_train_)
+        return fitting.hyperparameter_objective(marginal, *self._search_inputs(design, kernel))
 
     def log_marginal_likelihood(
         self, hyperparameters: Mapping[str, Any] | None = None, eval_gradient: bool = False
     ) -> Any:
-        """Evaluate the exact log marginal likelihood of the training data.
+        """Evaluate the log marginal likelihood of the training data.
 
         Parameters
         ----------
@@ -181,13 +222,16 @@ class GaussianProcess(KernelModel):
             The derivative by each hyperparameter, under its name. Only returned with `eval_gradient`.
         """
         check_is_fitted(self)
-        marginal = self._marginal_likelihood(self.observations_.t0)
-        values = self.hyperparameters_ | dict(hyperparameters or {})
+        marginal = self._marginal_likelihood(self._design)
+        kernel = self._posterior.process.kernel
+        values = self.hyperparameters_ | {
+            _nested(kernel, name): value for name, value in (hyperparameters or {}).items()
+        }
         if unknown := values.keys() - self.hyperparameters_.keys():
             raise InputError(
                 f"this model has no hyperparameter {min(unknown)!r}. It has: {', '.join(self.hyperparameters_)}"
             )
-        chosen = settings(self._posterior.process.kernel, values)
+        chosen = settings(kernel, values)
         return marginal.value_and_gradient(*chosen) if eval_gradient else marginal.value(*chosen)
 
     def _saved_state(self, **own_entries: Any) -> State:
@@ -209,21 +253,28 @@ class GaussianProcess(KernelModel):
         if state.version == 1 and self.given_["kernel"] is None:
             self.given_ |= _as_if_named(self.kernel_, self.given_["fixed"])
 
-    def _restore_posterior(self, state: State, t0: Array | None, n_latent: int | None = None) -> None:
+    def _restore(self, design: Design, state: State) -> None:
         """Rebuild the posterior, once every other entry has been read."""
-        kernel: Any = Precomputed(np.zeros((0, 0))) if self._precomputed else self.kernel_
-        kernel = Independent(kernel) if n_latent else kernel
-        self._check_arrays(kernel, len(self.X_train_) * (n_latent or 1))
+        data, likelihood = design.data_and_likelihood()
+        kernel = design.process_kernel(Precomputed(np.zeros((0, 0))) if self._precomputed else self.kernel_)
+        self._check_arrays(kernel, len(data.X if design.merged is None else design.X))
         # A kernel may have more hyperparameters than it had when the file was written.
         self.hyperparameters_ = nested("kernel", hyperparameter_values(kernel)) | self.hyperparameters_
-        inference = inference_for(get_solver(self.report_.solver), self.n_landmarks)
+        inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
         if inference.keeps_rows == hasattr(self, "landmarks_"):
             raise InputError("the landmarks do not match the solver")
-        process = Process(*self._data_and_likelihood(t0), kernel, settings(kernel, self.hyperparameters_)[1])
+        process = Process(data, likelihood, kernel, settings(kernel, self.hyperparameters_)[1])
         if self.dual_coef_.shape[1:] != (sum(len(noise.outputs) for noise in process.noises),):
             raise InputError("the coefficients do not match the outputs")
-        weights = self.dual_coef_ if self._merged is None else self.dual_coef_[self._merged.first]
+        weights = self.dual_coef_ if design.merged is None else self.dual_coef_[design.merged.first]
         self._posterior = inference.restore(process, weights, self.report_, state)
+        self._set_design(design)
+
+
+def _nested(kernel: Kernel, name: Any) -> Any:
+    """Turn a short name, such as "season.period", into the estimator's nested one. Any other is left as it is."""
+    found = nested_name(kernel, name) if isinstance(name, str) else None
+    return name if found is None else f"kernel__{found}".removesuffix("__")
 
 
 def _as_if_named(fitted: Any, fixed: Any) -> dict[str, Any]:

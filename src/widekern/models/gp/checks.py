@@ -1,25 +1,26 @@
-"""Checking a Gaussian process after its fit, and recognising rows that were entered more than once."""
+"""Checking a Gaussian process after its fit."""
 
 import numpy as np
 
 from widekern._errors import FitWarning
-from widekern._types import Array
 from widekern.models import diagnostics
 from widekern.models.copies import Copies
 from widekern.models.diagnostics import Findings, LeftOutErrors, Remedies
+from widekern.models.gp.design import GAUSSIAN, Design
+from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import Solution
+from widekern.solvers.landmarks import NEGLIGIBLE_TRACE
 
 _ALL_ROWS = 1200  # up to here, leaving out every row costs less than one step of the search
 _SAMPLED_ROWS, _SUSPECTS = 400, 32
 _CHECKED_OUTPUTS = 20
-_NEGLIGIBLE_TRACE = 1e-3  # if landmarks miss less of the kernel than this, they are not to blame
 
 
 def remedies_for(solution: Solution, *, was_fitted: bool, kernel_was_given: bool) -> Remedies:
     """Return the advice that suits how the model was set up."""
     process = solution.posterior.process
-    if solution.report.get("unexplained", 0) > _NEGLIGIBLE_TRACE:
+    if solution.report.get("unexplained", 0) > NEGLIGIBLE_TRACE:
         structure = (
             f"The landmarks miss {solution.report.unexplained:.1%} of the kernel's trace: raise `n_landmarks`, or "
             'use `solver="iterative"`.'
@@ -30,7 +31,7 @@ def remedies_for(solution: Solution, *, was_fitted: bool, kernel_was_given: bool
         structure = "Try leaving out `kernel`, since the default one fits an amplitude and a scale for each input."
     else:
         structure = "Try inputs that show the pattern directly, such as the phase of a cycle, or more rows."
-    if process.data.observations.has_errors and not np.any(process.likelihood.scatter(process.parameters)):
+    if process.data.observations.has_errors and not np.any(process.parameters.get(NOISE)):
         return Remedies(
             structure,
             "The data scatter more than their errors allow: to fit the excess, set noise_variance to a starting value.",
@@ -38,14 +39,18 @@ def remedies_for(solution: Solution, *, was_fitted: bool, kernel_was_given: bool
     return Remedies(structure, "If the noise was fixed, let the fit choose it." if not was_fitted else structure)
 
 
-def check_fit(solution: Solution, X: Array, copies: Copies | None, remedies: Remedies) -> Findings:
+def check_fit(solution: Solution, design: Design, copies: Copies | None, remedies: Remedies) -> Findings:
     """Check a regression, and return the findings for its worst output.
 
-    X holds all the training inputs, and `copies` groups them. It is None if measurements have no inputs of their own.
+    `copies` groups the training rows. It is None if the measurements are not one for each row.
     """
     process = solution.posterior.process
-    data = process.data
-    y, coefficients = data.observations.columns, solution.coefficients[data.measured]
+    data, X, merged = process.data, design.X, design.merged is not None
+    if design.layout.n_tags and data.operator is None:  # its measurements are of different kinds, in different units
+        return Findings({}, [])
+    y, coefficients = design.observations.columns, solution.coefficients[data.measured]
+    if design.merged is not None:
+        y = y[design.merged.first]
     outputs = np.flatnonzero(np.ptp(y, axis=0) > 0)[:_CHECKED_OUTPUTS]
     if not len(outputs):
         return Findings({}, [])
@@ -57,7 +62,6 @@ def check_fit(solution: Solution, X: Array, copies: Copies | None, remedies: Rem
     errors, variances = solution.leave_one_out(rows)
     stds, in_sample = np.sqrt(np.maximum(variances, np.finfo(float).tiny)), np.isin(rows, sample)
     neighbours = None if copies is None else diagnostics.nearest_neighbours(X, copies.first)
-    merged = copies is not None and len(y) < len(X)
     if copies is not None and merged:  # the coefficients are looked up by the user's rows
         coefficients = coefficients[copies.group]
 
@@ -69,10 +73,11 @@ def check_fit(solution: Solution, X: Array, copies: Copies | None, remedies: Rem
             suspects=LeftOutErrors(rows, errors[:, output], stds[:, output]),
             correlation=neighbours and diagnostics.neighbour_correlation(coefficients[:, output], neighbours),
             stated_errors=data.observations.has_errors,
+            gaussian=design.likelihood_name == GAUSSIAN,
         )
 
     figures, found = max(map(check, outputs), key=lambda one: (len(one.warnings), -one.figures["loo_skill"]))
-    if not np.any(process.likelihood.scatter(process.parameters)):
+    if not np.any(process.parameters.get(NOISE)):
         found = _zero_errors(data.observations) or found
     if copies is not None and copies.count:
         figures |= {"n_copies": copies.count, "copies_merged": merged}

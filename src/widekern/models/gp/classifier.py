@@ -19,10 +19,9 @@ from widekern.models import diagnostics
 from widekern.models.base import encode_labels
 from widekern.models.gp import dirichlet
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.data import TrainingData
-from widekern.models.gp.likelihood import NOISE, GaussianLikelihood
-from widekern.models.gp.predictor import posterior_mean
-from widekern.models.gp.protocols import Likelihood, Solution
+from widekern.models.gp.design import Design
+from widekern.models.gp.likelihood import NOISE
+from widekern.models.gp.protocols import Solution
 
 _CALIBRATION_ROWS = 5000
 
@@ -157,18 +156,18 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         kernel = self._fitting_kernel(rows, keep=False)
         self.classes_, self.labels_ = encode_labels(targets)
         self._remember_settings(pseudocount=self.pseudocount)
-        self.observations_ = dirichlet.log_rates(self.labels_, len(self.classes_), self.pseudocount)
-        fit = self._fit_round(kernel)
+        fit = self._fit_round(self._label_design(), kernel)
         probabilities, labels = self._calibrate(fit.solution)
         self._adopt(fit, diagnostics.check_classification(probabilities, labels, self._remedies(fit)))
         return self
 
-    def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
-        observations, noise = self.observations_, self.given_[NOISE]
-        mean, ones = observations.y.mean(axis=0), np.ones(len(self.classes_))
-        scales = (observations.y - mean).std() * ones
-        likelihood = GaussianLikelihood(observations, scales, ones, None if noise == "auto" else float(noise))
-        return TrainingData(self.X_train_, observations, mean, scales), likelihood
+    def _label_design(self) -> Design:
+        """Return the design of the regression on log-rates, in which all classes have the same unit."""
+        observations = dirichlet.log_rates(self.labels_, len(self.classes_), self.given_["pseudocount"])
+        offsets, ones, noise = observations.y.mean(axis=0), np.ones(len(self.classes_)), self.given_[NOISE]
+        scales, start = (observations.y - offsets).std() * ones, None if noise == "auto" else float(noise)
+        mean_values = np.broadcast_to(offsets, observations.y.shape)
+        return Design(self.X_train_, observations, offsets, scales, start, ones, mean_values=mean_values)
 
     def _calibrate(self, solution: Solution) -> tuple[Array, Array]:
         """Choose the factor on the log-rates that best predicts each training label from the others.
@@ -177,9 +176,10 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         """
         rows = np.sort(np.random.default_rng(0).permutation(len(self.labels_))[:_CALIBRATION_ROWS])
         errors, variances = solution.leave_one_out(rows)
-        observed, process = self.observations_.subset(rows), solution.posterior.process
+        process = solution.posterior.process
+        observed = process.data.observations.subset(rows)
         assert observed.y_std is not None
-        noise = observed.y_std**2 + process.likelihood.scatter(process.parameters)
+        noise = observed.y_std**2 + process.parameters[NOISE]
         # A precomputed kernel gives no variances at new inputs, so none count here either.
         stds = np.zeros_like(noise) if self._precomputed else np.sqrt(np.maximum(variances - noise, 0))
         means, labels = observed.y - errors, self.labels_[rows]
@@ -202,12 +202,11 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         """
         rows = np.ascontiguousarray(self._test_rows(X), np.float64)
         if self._precomputed:
-            means = posterior_mean(self._posterior, rows, self._resources())
-            variances = np.zeros_like(means)
+            means = self._predictor().latent_mean(rows)
+            stds = np.zeros_like(means)
         else:
-            means, variances = self._posterior.moments(rows, self._resources())
-        means += self._posterior.process.data.prior_mean
-        return dirichlet.probabilities(self.sharpness_ * means, self.sharpness_ * np.sqrt(variances))
+            means, stds = self._predictor().predict(rows, return_std=True, return_cov=False, include_noise=False)
+        return dirichlet.probabilities(self.sharpness_ * means, self.sharpness_ * stds)
 
     def predict(self, X: ArrayLike) -> Array:
         """Predict the most probable class.
@@ -239,5 +238,4 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         check_positive("sharpness_", self.sharpness_)
         if self.labels_.shape != (self._n_train,) or self.classes_.ndim != 1:
             raise InputError("the labels do not match the training rows")
-        self.observations_ = dirichlet.log_rates(self.labels_, len(self.classes_), self.given_["pseudocount"])
-        self._restore_posterior(state, None)
+        self._restore(self._label_design(), state)

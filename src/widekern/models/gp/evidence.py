@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,28 +16,21 @@ from sklearn.utils.validation import check_is_fitted
 from widekern._checks import check_choice, check_integer, check_positive
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.models.gp.averaging import Averaged
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.dense import DensePosterior
+from widekern.models.gp.design import Design
 from widekern.models.gp.integration import METHODS, Integral, resampled
 from widekern.models.gp.objective import Objective
+from widekern.models.gp.predictor import Predictor
 from widekern.models.gp.protocols import Process
 from widekern.models.gp.regressor import GPRegressor
+from widekern.models.gp.selection import inference_of
+from widekern.solvers.cholesky import CholeskySolver
 
 _NEGLIGIBLE_MODEL = 1e-6
 
 
-def _mixture(parts: Iterable[tuple[float, tuple[Array, Array]]], return_std: bool) -> Any:
-    """Return the mean and standard deviation of a weighted mixture, by a running update that cancels nothing."""
-    total, mean, squares = 0.0, np.zeros(()), np.zeros(())
-    for weight, (part_mean, part_std) in parts:
-        total += weight
-        change = part_mean - mean
-        mean = mean + weight / total * change
-        squares = squares + weight * (part_std**2 + change**2 * (1 - weight / total))
-    return (mean, np.sqrt(squares / total)) if return_std else mean
-
-
-class Evidence:
+class Evidence(Averaged):
     """A model's evidence, and the posterior of its hyperparameters. `widekern.evidence` makes one.
 
     Attributes
@@ -57,9 +51,16 @@ class Evidence:
         The method of integration.
     """
 
-    def __init__(self, model: GaussianProcess, objective: Objective, integral: Integral, method: str) -> None:
-        self._model, self._objective, self._integral = copy.copy(model), objective, integral
-        self.log_evidence, self.error, self.method = integral.log_value, integral.error, method
+    def __init__(
+        self, model: GaussianProcess, design: Design, objective: Objective, integral: Integral, method: str
+    ) -> None:
+        self._model = copy.copy(model)
+        self._design = design
+        self._objective = objective
+        self._integral = integral
+        self.log_evidence = integral.log_value
+        self.error = integral.error
+        self.method = method
         draws = [
             objective.space.named(point)
             for point in integral.points[resampled(integral.weights, len(integral.weights))]
@@ -76,42 +77,26 @@ class Evidence:
     def __repr__(self) -> str:
         return f"Evidence(log_evidence={self.log_evidence:.2f}, error={self.error:.2f}, method={self.method!r})"
 
-    def predict(self, X: ArrayLike, return_std: bool = False, include_noise: bool = False, n_draws: int = 64) -> Any:
-        """Predict with the uncertainty of the hyperparameters included.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            The inputs.
-        return_std : bool, default=False
-            Whether to return the standard deviation too.
-        include_noise : bool, default=False
-            Whether the standard deviation describes a new observation rather than the function.
-        n_draws : int, default=64
-            The number of draws of the hyperparameters to average over. Each costs a factorisation.
-
-        Returns
-        -------
-        mean : ndarray
-            The mean, shaped as by `GPRegressor.predict`.
-        std : ndarray
-            Only returned with `return_std`.
-        """
-        check_integer("n_draws", n_draws, 1)
-        objective, model = self._objective, self._model
+    def _posteriors(self, X: ArrayLike, indices: Array) -> Iterator[tuple[int, Predictor, Array]]:
+        """Condition on the data at each of these draws, once however often it is listed."""
+        model, objective = self._model, self._objective
         if not isinstance(model, GPRegressor):
             raise InputError("predictions are averaged only in regression")
-        fitted, rows = model._predictor(), model._checked_rows(X)
-
-        def predicted(index: int) -> tuple[Array, Array]:
+        rows, design, marginal = model._checked_rows(X), self._design, objective.marginal
+        inference = inference_of(CholeskySolver.name, "auto", design)
+        for index, count in zip(*np.unique(indices, return_counts=True), strict=True):
             settings = objective.settings(objective.space.named(self._integral.points[index]))
-            process = Process(objective.marginal.data, objective.marginal.likelihood, *settings)
-            posterior = DensePosterior(process, objective.marginal.resources)
-            result = fitted._replace(posterior=posterior).predict(rows, return_std, False, include_noise)
-            return result if return_std else (result, np.zeros(()))
+            posterior = inference.condition(
+                Process(marginal.data, marginal.likelihood, *settings), marginal.resources
+            ).posterior
+            yield int(count), Predictor(posterior, design, marginal.resources), rows
 
-        indices, counts = np.unique(resampled(self._integral.weights, n_draws), return_counts=True)
-        return _mixture(zip(counts, map(predicted, indices), strict=True), return_std)
+    def _weighted(self, X: ArrayLike, n_draws: int) -> Iterator[tuple[float, Predictor, Array]]:
+        for count, predictor, rows in self._posteriors(X, resampled(self._integral.weights, n_draws)):
+            yield count / n_draws, predictor, rows
+
+    def _drawn(self, X: ArrayLike, count: int, random: np.random.RandomState) -> Iterator[tuple[int, Predictor, Array]]:
+        return self._posteriors(X, random.choice(len(self._integral.weights), count, p=self._integral.weights))
 
 
 def _check_model(model: object) -> None:
@@ -120,10 +105,10 @@ def _check_model(model: object) -> None:
     check_is_fitted(model)
 
 
-def _evidence(model: GaussianProcess, t0: Array | None, method: str, n_samples: int, random_state: Any) -> Evidence:
+def _evidence(model: GaussianProcess, design: Design, method: str, n_samples: int, random_state: Any) -> Evidence:
     check_choice("method", method, METHODS)
     check_integer("n_samples", n_samples, 20)
-    objective = model._hyperparameter_objective(t0)
+    objective = model._hyperparameter_objective(design)
     space = objective.space
     for free in space.free:
         if free.prior is not None and not free.is_proper:
@@ -138,7 +123,7 @@ def _evidence(model: GaussianProcess, t0: Array | None, method: str, n_samples: 
         integral = Integral(
             objective.marginal.value(*objective.settings(space.given)), 0.0, np.zeros((1, 0)), np.ones(1)
         )
-    return Evidence(model, objective, integral, method)
+    return Evidence(model, design, objective, integral, method)
 
 
 def evidence(model: GaussianProcess, method: str = "laplace", n_samples: int = 300, random_state: Any = 0) -> Evidence:
@@ -162,10 +147,10 @@ def evidence(model: GaussianProcess, method: str = "laplace", n_samples: int = 3
         The evidence with its error, and draws from the posterior of the hyperparameters.
     """
     _check_model(model)
-    return _evidence(model, model.observations_.t0, method, n_samples, random_state)
+    return _evidence(model, model._design, method, n_samples, random_state)
 
 
-class Comparison:
+class Comparison(Averaged):
     """Models ranked by posterior probability. `widekern.compare` makes one, and printing it shows a table.
 
     Attributes
@@ -186,34 +171,17 @@ class Comparison:
         self.evidences = {name: evidences[name] for name in names}
         self.best = names[0]
 
-    def predict(self, X: ArrayLike, return_std: bool = False, include_noise: bool = False, n_draws: int = 64) -> Any:
-        """Predict by averaging over the models and their hyperparameters.
+    def _weighted(self, X: ArrayLike, n_draws: int) -> Iterator[tuple[float, Predictor, Array]]:
+        for name, share in self.probabilities.items():
+            for weight, predictor, rows in (
+                self.evidences[name]._weighted(X, n_draws) if share > _NEGLIGIBLE_MODEL else ()
+            ):
+                yield share * weight, predictor, rows
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            The inputs.
-        return_std : bool, default=False
-            Whether to return the standard deviation too.
-        include_noise : bool, default=False
-            Whether the standard deviation describes a new observation rather than the function.
-        n_draws : int, default=64
-            The number of draws of the hyperparameters to average over. Each costs a factorisation.
-
-        Returns
-        -------
-        mean : ndarray
-            The mean, shaped as by `GPRegressor.predict`.
-        std : ndarray
-            Only returned with `return_std`.
-        """
-
-        def predicted(name: str) -> tuple[Array, Array]:
-            result = self.evidences[name].predict(X, return_std, include_noise, n_draws)
-            return result if return_std else (result, np.zeros(()))
-
-        counted = ((share, name) for name, share in self.probabilities.items() if share > _NEGLIGIBLE_MODEL)
-        return _mixture(((share, predicted(name)) for share, name in counted), return_std)
+    def _drawn(self, X: ArrayLike, count: int, random: np.random.RandomState) -> Iterator[tuple[int, Predictor, Array]]:
+        counts = random.multinomial(count, list(self.probabilities.values()))
+        for item, own_count in zip(self.evidences.values(), counts, strict=True):
+            yield from item._drawn(X, own_count, random)
 
     def __repr__(self) -> str:
         width = max(len(str(name)) for name in ["model", *self.evidences])
@@ -271,12 +239,11 @@ def compare(
     for name in models:
         check_positive(f"model_priors[{name!r}]", weights.get(name))
     # If any model took copied rows as one measurement, all must, or their evidences would be of different data.
-    models = {name: copy.copy(model) for name, model in models.items()}
-    merged = next((model._merged for model in models.values() if model._merged is not None), None)
-    for model in models.values():
-        model._merged = merged
-    evidences = {
-        name: _evidence(model, leader.observations_.t0, method, n_samples, random_state)
-        for name, model in models.items()
-    }
+    merged = next((model._design.merged for model in models.values() if model._design.merged is not None), None)
+    evidences = {}
+    for name, model in models.items():
+        design = replace(
+            model._design, observations=model.observations_.with_t0(leader.observations_.t0), merged=merged
+        )
+        evidences[name] = _evidence(model, design, method, n_samples, random_state)
     return Comparison(evidences, np.log([weights[name] for name in models]))

@@ -14,13 +14,13 @@ from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array
 from widekern.gram import tiles
-from widekern.gram.memory import require
 from widekern.gram.resources import Resources
-from widekern.kernels.operations import checked_diag, kernel_matrix
+from widekern.kernels.operations import checked_diag
 from widekern.models.gp.data import TrainingData
+from widekern.models.gp.kernel_sum import KernelSumPosterior
 from widekern.models.gp.marginal import ExactMarginalLikelihood
 from widekern.models.gp.noise import Noise, by_output
-from widekern.models.gp.protocols import LeftOut, Likelihood, Posterior, Process, Solution
+from widekern.models.gp.protocols import LeftOut, Likelihood, Process, Query, Solution
 from widekern.solvers import neighbours
 from widekern.solvers.base import PreparedSystem, Settings, Solver
 from widekern.solvers.plan import DIRECT_ROWS
@@ -60,7 +60,7 @@ def _systems(
         yield noise, system
 
 
-class NeighbourPosterior(Posterior):
+class NeighbourPosterior(KernelSumPosterior):
     """Means use the whole kernel, and variances come from landmarks and each point's nearest neighbours."""
 
     def __init__(self, process: Process, weights: Array, solver: Solver, n_landmarks: int, n_neighbours: int) -> None:
@@ -86,9 +86,12 @@ class NeighbourPosterior(Posterior):
             self._prepared = neighbours.Neighbours(problem, self._diagonal, noises, *self._sizes)
         return self._prepared
 
-    def moments(self, X: Array, resources: Resources) -> tuple[Array, Array]:
-        """Return the exact mean and the approximate variance at each row."""
-        diagonal, near = checked_diag(self.process.kernel, X), self._neighbours(resources)
+    def moments(self, query: Query, resources: Resources) -> tuple[Array, Array]:
+        """Return exact means and approximate variances. Those of anything but the function's values take a solve."""
+        if query.kernel is not self.process.kernel:
+            return super().moments(query, resources)
+        X, near = query.X, self._neighbours(resources)
+        diagonal = checked_diag(query.kernel, X)
         means, variances = np.empty((2, len(X), self.weights.shape[1]))
         for rows in tiles.split(len(X), near.batch):
             cross = near.covariances(X[rows], resources)
@@ -96,18 +99,12 @@ class NeighbourPosterior(Posterior):
             variances[rows] = by_output(self.process.noises, near.variances(X[rows], diagonal[rows], cross, resources))
         return means, variances * self.process.data.scales**2
 
-    def explained(self, X: Array, operator: Array | None, resources: Resources) -> Iterator[tuple[Array, Array]]:
-        """Yield exact means and covariances, at the price of a solve with a column for each point."""
-        needed = 3 * 8 * len(self.support) * len(X)
-        require(needed, resources.budget, f"a covariance of {len(X):,} points", "ask for fewer points")
-        cross = kernel_matrix(self.process.kernel, self.support, X, resources.without_cache())
-        if operator is not None:
-            cross = cross @ operator.T
-        means = cross.T @ self.weights / self.process.data.scales
-        for noise, system in _systems(self._solver, self.process, resources, cross.shape[1]):
+    def explained(self, cross: Array, resources: Resources) -> Iterator[Array]:
+        """Yield the exact covariance that the data explain, at the price of a solve with a column for each point."""
+        for _, system in _systems(self._solver, self.process, resources, cross.shape[1]):
             solution, report = system.solve(cross, _TOLERANCE, _MAX_ITER)
             warn_if_short(report, _TOLERANCE, _MAX_ITER, adjustable=False)
-            yield means[:, noise.outputs], cross.T @ solution
+            yield cross.T @ solution
 
     def left_out_variances(self, rows: Array, resources: Resources) -> Array:
         """Return the function's variance at each of these training rows given all the others, indexed [row, noise]."""

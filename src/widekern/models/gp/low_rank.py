@@ -13,26 +13,23 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array
-from widekern.gram import tiles
 from widekern.gram.resources import Resources
 from widekern.kernels.operations import checked_diag
 from widekern.models.gp.data import TrainingData
+from widekern.models.gp.kernel_sum import KernelSumPosterior
 from widekern.models.gp.marginal import ExactMarginalLikelihood, count_noises
 from widekern.models.gp.noise import by_output
-from widekern.models.gp.protocols import LeftOut, Likelihood, Posterior, Process, Solution
+from widekern.models.gp.protocols import LeftOut, Likelihood, Process, Solution
 from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower, square
-from widekern.solvers.landmarks import Basis
 from widekern.solvers.low_rank import LowRank, landmark_count
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report, warn_if_short
 
 ROWS_NOT_KEPT = "this needs the training rows, and a low-rank model keeps only its landmarks; use another solver"
 _TOLERANCE, _MAX_ITER = 1e-3, 20  # the factor is exact, so one iteration leaves only rounding error, which this bounds
-_ENTRIES_AT_A_TIME = 2**22
-_COPIES = 6  # of a batch of features
 
 
-class LowRankPosterior(Posterior):
+class LowRankPosterior(KernelSumPosterior):
     """A posterior that keeps only its landmarks, which are its `support` and the X of its process's data.
 
     `triangles` holds the Cholesky factor of the landmarks' Gram matrix, and then, for each noise, that of the
@@ -45,39 +42,31 @@ class LowRankPosterior(Posterior):
         self.weights = weights
         self._triangles = triangles
 
-    def _features(self, X: Array, resources: Resources) -> Array:
-        return Basis(self.process.kernel, self.support, self._triangles[0]).features(X, resources.without_cache())
+    def held_bytes(self, resources: Resources) -> int:
+        """Return the size of the factors."""
+        return self._triangles.nbytes
 
-    def feature_moments(self, X: Array, resources: Resources) -> tuple[Array, Array, Array]:
-        """Return the means at X, the prior variance that the features capture, and its posterior for each noise."""
-        feature_weights = self._triangles[0].T @ self.weights
-        means, captured = np.empty((len(X), self.weights.shape[1])), np.empty(len(X))
-        remaining = np.empty((len(X), len(self._triangles) - 1))
-        room = (resources.budget - self._triangles.nbytes) // (8 * _COPIES)
-        for rows in tiles.split(len(X), max(min(_ENTRIES_AT_A_TIME, room) // len(self.support), 1)):
-            features = self._features(X[rows], resources)
-            means[rows] = features @ feature_weights
-            captured[rows] = np.sum(features**2, axis=1)
-            for column, factor in enumerate(self._triangles[1:]):
-                remaining[rows, column] = np.sum(solve_lower(factor, features.T) ** 2, axis=0)
-        return means, captured, remaining
+    def _feature_variances(self, features: Array) -> Array:
+        """Return the posterior variance of the part of the process that these features capture, for each noise."""
+        return np.column_stack([np.sum(solve_lower(factor, features) ** 2, axis=0) for factor in self._triangles[1:]])
 
-    def moments(self, X: Array, resources: Resources) -> tuple[Array, Array]:
-        """Return the mean and the variance at each row."""
-        prior_variances = checked_diag(self.process.kernel, X)
-        means, captured, remaining = self.feature_moments(X, resources)
-        variances = remaining + np.maximum(prior_variances - captured, 0)[:, None]
-        return means, by_output(self.process.noises, variances) * self.process.data.scales**2
+    def captured_variances(self, X: Array, resources: Resources) -> Array:
+        """Return the posterior variance at X of the part of the process that the landmarks capture."""
+        query = self.process.query(X)
+        crosses = (self.cross(query, rows, resources) for rows in self.batches(len(X), resources))
+        return np.concatenate([self._feature_variances(solve_lower(self._triangles[0], cross)) for cross in crosses])
 
-    def explained(self, X: Array, operator: Array | None, resources: Resources) -> Iterator[tuple[Array, Array]]:
-        """Yield the means and the explained covariance for each noise."""
-        features = self._features(X, resources)
-        if operator is not None:
-            features = operator @ features
-        means = features @ (self._triangles[0].T @ self.weights) / self.process.data.scales
-        for noise, factor in zip(self.process.noises, self._triangles[1:], strict=True):
-            whitened = solve_lower(factor, features.T)
-            yield means[:, noise.outputs], square(features, mirrored=True) - square(whitened.T, mirrored=True)
+    def variances(self, cross: Array, prior_variances: Array, resources: Resources) -> Array:
+        """Return the variance of the captured part, plus all that the landmarks cannot explain."""
+        features = solve_lower(self._triangles[0], cross)
+        unexplained = np.maximum(prior_variances - np.sum(features**2, axis=0), 0)
+        return self._feature_variances(features) + unexplained[:, None]
+
+    def explained(self, cross: Array, resources: Resources) -> Iterator[Array]:
+        """Yield the covariance that the data explain."""
+        features = solve_lower(self._triangles[0], cross)
+        for factor in self._triangles[1:]:
+            yield square(features.T, mirrored=True) - square(solve_lower(factor, features).T, mirrored=True)
 
     def leave_one_out(self, rows: Array, resources: Resources) -> LeftOut:
         """Refuse, since the training rows are gone."""
@@ -141,7 +130,7 @@ class LowRankInference:
 
         def leave_one_out(rows: Array) -> LeftOut:
             noise_variances = np.column_stack([noise.positive_variances(diagonal)[rows] for noise in noises])
-            leverages = posterior.feature_moments(data.X[rows], resources)[2] / noise_variances
+            leverages = posterior.captured_variances(data.X[rows], resources) / noise_variances
             variances = by_output(noises, noise_variances / np.maximum(1 - leverages, np.finfo(float).eps))
             return LeftOut.from_precisions(coefficients[rows], variances, data.scales)
 

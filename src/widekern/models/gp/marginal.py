@@ -23,7 +23,7 @@ from widekern.kernels.nesting import nested
 from widekern.kernels.operations import checked_diag, contracted_gradient, footprint_of
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.noise import Noise
-from widekern.models.gp.protocols import Likelihood
+from widekern.models.gp.protocols import Likelihood, NoiseLikelihood
 from widekern.solvers.factor import cholesky, inverse_from_factor, log_determinant, pivot_rounding, with_jitter
 
 MAX_ROWS = 46_340
@@ -36,6 +36,41 @@ _GPU_COPIES = 3  # further copies of M, since CuPy neither factorises nor invert
 def count_noises(likelihood: Likelihood) -> int:
     """Count the sets of outputs that need a factorisation of their own."""
     return len(likelihood.noises({name: guess.centre for name, guess in likelihood.parameters(1.0)[1].items()}))
+
+
+def check_factorisable(n: int, bytes_needed: int, resources: Resources, remedy: str) -> None:
+    """Refuse a factorisation of n rows that LAPACK or the memory limit does not allow."""
+    if n > MAX_ROWS:
+        raise InputError(f"a Gaussian process factorises at most {MAX_ROWS:,} rows; {remedy}")
+    require(bytes_needed, resources.budget, f"factorising a Gaussian process on {n:,} rows", remedy)
+
+
+def _twice_weights(coefficients: Array, inverses: Array, tile: tiles.Tile) -> Array:
+    """Return a tile of 2 W, on or below the diagonal, from the lower triangle of the sum of M^-1 over the outputs."""
+    if tile[0] == tile[1]:
+        tiles.mirror(inverses, tile)
+    block = np.dot(coefficients[tile[0]], coefficients[tile[1]].T)
+    block -= inverses[tile]
+    return block
+
+
+def _contracted(
+    kernel: Kernel, X: Array, twice: Callable[[tiles.Tile], Array], names: Collection[str] | None, resources: Resources
+) -> dict[str, Any]:
+    """Contract W with the kernel's derivatives. A tile below the diagonal also stands for its mirror image."""
+    work = tiles.lower_tiles(len(X), footprint_of(kernel, X).choose_edge(len(X), np.float64, resources.budget))
+
+    def weights_of(tile: tiles.Tile) -> Array:
+        return twice(tile) / 2 if tile[0] == tile[1] else twice(tile)
+
+    return contracted_gradient(kernel, X, X, weights_of, work, names=names).parameters
+
+
+def kernel_gradient(
+    kernel: Kernel, X: Array, coefficients: Array, inverses: Array, names: Collection[str] | None, resources: Resources
+) -> dict[str, Any]:
+    """Return the likelihood's derivatives by the kernel's hyperparameters, where each measurement is of one row."""
+    return _contracted(kernel, X, partial(_twice_weights, coefficients, inverses), names, resources)
 
 
 class Factor(NamedTuple):
@@ -58,7 +93,7 @@ def joined_coefficients(factors: Iterable[Factor]) -> Array:
 class ExactMarginalLikelihood:
     """The marginal likelihood of all the data at once, with any operator, constraints and correlated errors."""
 
-    def __init__(self, data: TrainingData, likelihood: Likelihood, resources: Resources) -> None:
+    def __init__(self, data: TrainingData, likelihood: NoiseLikelihood, resources: Resources) -> None:
         self.data = data
         self.likelihood = likelihood
         self.resources = resources.here()
@@ -73,20 +108,17 @@ class ExactMarginalLikelihood:
 
     def check_size(self) -> None:
         """Refuse data that cannot be factorised."""
-        n = len(self.data.residuals)
         remedy = "use the iterative or the low-rank solver" if self.data.is_plain else "fit fewer rows"
-        if n > MAX_ROWS:
-            raise InputError(f"a Gaussian process factorises at most {MAX_ROWS:,} rows; {remedy}")
-        require(self.bytes_needed, self.resources.budget, f"factorising a Gaussian process on {n:,} rows", remedy)
+        check_factorisable(len(self.data.residuals), self.bytes_needed, self.resources, remedy)
 
     def subset(self, rows: Array) -> "ExactMarginalLikelihood":
         """Return the marginal likelihood of some rows of data that have no operator."""
         return ExactMarginalLikelihood(self.data.subset(rows), self.likelihood.subset(rows), self.resources)
 
-    def tile_edge(self, kernel: Kernel, other_rows: int = 0, other_bytes: int = 0) -> int:
-        """Return the edge of the fastest tiles that fit beside the factorisations and some other bytes."""
-        longest, held = max(len(self._X), other_rows), self.bytes_needed + other_bytes
-        return footprint_of(kernel, self._X).choose_edge(longest, np.float64, self.resources.budget, held)
+    def tile_edge(self, kernel: Kernel) -> int:
+        """Return the edge of the fastest tiles that fit beside the factorisations."""
+        footprint = footprint_of(kernel, self._X)
+        return footprint.choose_edge(len(self._X), np.float64, self.resources.budget, self.bytes_needed)
 
     def factors(self, kernel: Kernel, noises: list[Noise], resources: Resources | None = None) -> Iterator[Factor]:
         """Factorise M for each noise, with the least jitter that it needs. `resources` may add a cache or a cluster."""
@@ -160,31 +192,12 @@ class ExactMarginalLikelihood:
                 inverse *= count
             by_variances.append((np.sum(factor.coefficients**2, axis=1) - np.diagonal(inverse))[data.measured] / 2)
             inverses = inverse if inverses is None else np.add(inverses, inverse, out=inverses)
-        by_kernel = self._kernel_gradient(kernel, names, coefficients, inverses, of_constraints)
-        return value, nested("kernel", by_kernel) | self.likelihood.gradient(by_variances)
-
-    def _kernel_gradient(
-        self, kernel: Kernel, names: Collection[str] | None, coefficients: Array, inverses: Array, of_constraints: Array
-    ) -> Any:
-        """Contract W, carried back through the operator, with the kernel's derivatives."""
-        operator, count = self.data.operator, self.data.n_constraints
-
-        def twice_weights(tile: tiles.Tile) -> Array:
-            if tile[0] == tile[1]:
-                tiles.mirror(inverses, tile)
-            block = np.dot(coefficients[tile[0]], coefficients[tile[1]].T)
-            block -= inverses[tile]
-            return block
-
-        if operator is not None:
-            whole = twice_weights((slice(None), slice(None)))
-            whole[:count, :count] -= of_constraints
-            on_grid = operator.T @ whole @ operator
-
-        def weights_of(tile: tiles.Tile) -> Array:
-            """Return a tile of W, doubled below the diagonal, where it also stands for its mirror image."""
-            block = twice_weights(tile) if operator is None else on_grid[tile]
-            return block / 2 if tile[0] == tile[1] else block
-
-        work = tiles.lower_tiles(len(self._X), self.tile_edge(kernel))
-        return contracted_gradient(kernel, self._X, self._X, weights_of, work, names=names).parameters
+        spare = self.resources.less(self.bytes_needed)
+        if data.operator is None:
+            by_kernel = kernel_gradient(kernel, self._X, coefficients, inverses, names, spare)
+        else:
+            whole = _twice_weights(coefficients, inverses, (slice(None), slice(None)))
+            whole[: data.n_constraints, : data.n_constraints] -= of_constraints
+            on_grid = data.operator.T @ whole @ data.operator
+            by_kernel = _contracted(kernel, self._X, on_grid.__getitem__, names, spare)
+        return value, nested("kernel", by_kernel) | self.likelihood.gradient(parameters, by_variances)

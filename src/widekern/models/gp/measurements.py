@@ -1,24 +1,22 @@
-"""What a fit says about the measurements' own errors: chi-squared, the systematics' shifts, and the t0 iteration."""
-
-import warnings
-from collections.abc import Callable
-from typing import TypeVar
+"""What a fit says about the measurements' own errors: chi-squared and the systematics' shifts."""
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from widekern._types import Array
 from widekern.gram.resources import Resources
 from widekern.models.gp.dense import DensePosterior
+from widekern.models.gp.noise import by_output
+from widekern.models.gp.pointwise import PointwiseLikelihood
 from widekern.models.gp.protocols import Solution
 
-_T0_ROUNDS, _T0_TOLERANCE = 30, 1e-4
-_Fit = TypeVar("_Fit")
 
-
-def chi2_per_point(solution: Solution) -> Array:
+def chi2_per_point(solution: Solution, resources: Resources) -> Array:
     """Return r' N^-1 r / n for each output. The residuals r about the posterior mean are N times the coefficients."""
     process, coefficients = solution.posterior.process, solution.coefficients
+    if isinstance(process.likelihood, PointwiseLikelihood):
+        values = process.data.prior_mean + solution.posterior.mean(process.query(process.data.X), resources)
+        errors, variances = process.likelihood.errors(process.parameters, slice(None), values, np.zeros_like(values))
+        return np.mean(errors**2 / variances, axis=0)
     return np.sum(coefficients * process.noise_times(coefficients), axis=0) / len(process.data.observations.y)
 
 
@@ -38,20 +36,5 @@ def systematic_shifts(solution: Solution, resources: Resources) -> tuple[Array, 
     if not sources.size:
         return means, means.copy()
     assert isinstance(posterior, DensePosterior)  # no other inference takes correlated errors
-    return means, np.sqrt(np.maximum(1 - posterior.quadratic_forms(sources, resources) / data.scales**2, 0))
-
-
-def iterate_t0(fit: Callable[[Array | None, _Fit | None], _Fit], curve: Callable[[_Fit], Array]) -> _Fit:
-    """Fit with the multiplicative errors scaled by the last fit's curve, until that curve no longer moves.
-
-    `fit` takes the curve and the fit that gave it. The first round has neither, and leaves those errors out.
-    """
-    result = fit(None, None)
-    t0 = curve(result)
-    for _ in range(_T0_ROUNDS - 1):
-        result = fit(t0, result)
-        previous, t0 = t0, curve(result)
-        if np.abs(t0 - previous).max() <= _T0_TOLERANCE * np.abs(t0).max():
-            return result
-    warnings.warn(f"the t0 iteration did not settle in {_T0_ROUNDS} rounds", ConvergenceWarning, stacklevel=4)
-    return result
+    explained = by_output(posterior.process.noises, posterior.quadratic_forms(sources, resources))
+    return means, np.sqrt(np.maximum(1 - explained / data.scales**2, 0))

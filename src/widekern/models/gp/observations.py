@@ -14,6 +14,7 @@ from widekern.kernels.precomputed import check_symmetric
 from widekern.solvers.factor import cholesky
 
 _ROUNDING_OF_A_TABLE = 1e-8  # how far below zero the eigenvalues of a correlation matrix may lie
+_BY_ROW = "y", "y_std", "systematics", "relative_systematics", "t0", "exposure"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,13 @@ class Observations:
     constraint_operator: Array | None = None
     constraint_values: Array | None = None
     n_latent: int | None = None
+    exposure: Array | None = None
+    """For counts, the factor on each one's rate."""
+    y_gradient: Array | None = None
+    """Measured derivatives by each input, which are NaN where there is none."""
+    y_gradient_std: Array | None = None
+    correlated_outputs: bool = False
+    """Whether the columns of y are one process, in which NaN is a gap, rather than independent ones."""
 
     @classmethod
     def of(cls, n_inputs: int, **given: Any) -> "Observations":
@@ -74,7 +82,7 @@ class Observations:
 
     def subset(self, rows: Array) -> "Observations":
         """Return some of the measurements, with their errors. There must be no operator and no constraints."""
-        by_row = {name: getattr(self, name) for name in ("y", "y_std", "systematics", "relative_systematics", "t0")}
+        by_row = {name: getattr(self, name) for name in _BY_ROW}
         covariance = None if self.covariance is None else self.covariance[np.ix_(rows, rows)]
         return Observations(covariance=covariance, **{name: v[rows] for name, v in by_row.items() if v is not None})
 
@@ -83,17 +91,19 @@ class Observations:
         return replace(self, t0=t0)
 
     def same_data(self, other: "Observations") -> bool:
-        """Tell whether two sets of observations differ at most in the curve that scales their errors."""
-        return all(name == "t0" or np.array_equal(value, getattr(other, name)) for name, value in vars(self).items())
+        """Tell whether two sets of observations differ only in their exposures, or in the curve t0."""
+        pairs = ((value, getattr(other, name)) for name, value in vars(self).items() if name not in ("t0", "exposure"))
+        return all(a is b if a is None or b is None else np.array_equal(a, b, equal_nan=True) for a, b in pairs)
 
     def checked(self, n_inputs: int) -> "Observations":
         """Return a copy whose arrays have proved to fit each other and a grid of `n_inputs` rows."""
-        y = finite_array("y", self.y).copy()
+        y = _with_gaps("y", self.y) if self.correlated_outputs else finite_array("y", self.y).copy()
         if y.ndim not in (1, 2):
             raise InputError(f"y must be a vector, or a matrix with a column for each output; its shape is {y.shape}")
         if y[0].size > 1 and (self.relative_systematics is not None or self.constraint_values is not None):
             raise InputError("relative_systematics and constraints need a single output; fit each output by itself")
-        fields = self._checked_errors(y)
+        fields = self._checked_errors(y) | self._checked_gradients(y)
+        self._check_tagged_rows(y)
 
         n_latent = self.n_latent
         if self.operator is None:
@@ -103,11 +113,13 @@ class Observations:
             n_rows, source = len(fields["operator"]), f"the operator has {len(fields['operator'])}"
         if len(y) != n_rows:
             raise InputError(f"y has {len(y)} rows, but {source}")
-        return Observations(y=y, n_latent=n_latent, **fields, **self._checked_constraints(n_inputs, n_latent or 1))
+        return replace(self, y=y, n_latent=n_latent, **fields, **self._checked_constraints(n_inputs, n_latent or 1))
 
     def _checked_errors(self, y: Array) -> dict[str, Any]:
-        n, names = len(y), ("y_std", "covariance", "systematics", "relative_systematics", "t0")
+        n, names = len(y), ("y_std", "covariance", "systematics", "relative_systematics", "t0", "exposure")
         given = {name: getattr(self, name) for name in names}
+        if self.correlated_outputs and self.y_std is not None and np.shape(self.y_std) == y.shape:
+            given["y_std"] = np.where(np.isnan(y), 0, self.y_std)
         fields = {name: finite_array(name, value).copy() for name, value in given.items() if value is not None}
         if "y_std" in fields:
             _expect_shape("y_std", fields["y_std"], (), (n,), y.shape)
@@ -120,9 +132,63 @@ class Observations:
         for name in {"systematics", "relative_systematics"} & fields.keys():
             _expect_shape(name, fields[name], (n,), (n, fields[name].shape[-1] if fields[name].ndim else 1))
             fields[name] = fields[name].reshape(n, -1)
+        if "exposure" in fields:
+            fields["exposure"] = checked_exposure(fields["exposure"], n)
         if "t0" in fields:
             _expect_shape("t0", fields["t0"], (n,))
         return fields
+
+    def _checked_gradients(self, y: Array) -> dict[str, Any]:
+        if self.y_gradient is None:
+            if self.y_gradient_std is not None:
+                raise InputError("y_gradient_std needs y_gradient")
+            return {}
+        gradients = _with_gaps("y_gradient", self.y_gradient)
+        if y[0].size > 1 or gradients.ndim not in (1, 2) or len(gradients) != len(y):
+            raise InputError("y_gradient needs a single output, and a row of derivatives for each row of X")
+        fields = {"y_gradient": gradients.reshape(len(y), -1)}
+        if self.y_gradient_std is not None:
+            errors = _with_gaps("y_gradient_std", self.y_gradient_std)
+            _expect_shape("y_gradient_std", errors, (), gradients.shape[1:], gradients.shape)
+            errors = np.where(np.isnan(gradients), 0, errors).reshape(len(y), -1)
+            if not np.all(errors >= 0):
+                raise InputError("y_gradient_std must be at least 0 wherever y_gradient is given")
+            fields["y_gradient_std"] = errors
+        return fields
+
+    def _check_tagged_rows(self, y: Array) -> None:
+        """Refuse what cannot be combined with measured derivatives or with correlated outputs."""
+        if self.y_gradient is None and not self.correlated_outputs:
+            return
+        what = "a Coregional kernel" if self.correlated_outputs else "y_gradient"
+        for name in "covariance", "systematics", "relative_systematics", "operator", "constraint_operator":
+            if getattr(self, name) is not None:
+                raise InputError(f"{what} cannot be combined with {name.replace('_operator', 's')}")
+        if self.correlated_outputs and (y.ndim == 1 or y.shape[1] < 2):
+            raise InputError("a Coregional kernel needs y with a column for each of several outputs")
+
+    def joined(self, more: "Observations") -> "Observations":
+        """Return these measurements followed by more, which must come with the same kinds of information."""
+        if (
+            self.operator is not None
+            or self.constraint_operator is not None
+            or self.is_correlated
+            or self.covariance is not None
+        ):
+            raise InputError("a model with an operator, constraints or correlated errors cannot be updated; fit again")
+        fields: dict[str, Any] = {}
+        for name in "y", "y_std", "exposure", "y_gradient", "y_gradient_std":
+            old, new = getattr(self, name), getattr(more, name)
+            if old is not None and new is None and name.startswith("y_gradient") and more.y_gradient is None:
+                new = np.full((len(more.y), old.shape[1]), np.nan if name == "y_gradient" else 0.0)
+            if (old is None) != (new is None):
+                raise InputError(f"{name} must be given for the new rows if, and only if, it was given to fit")
+            if old is not None:
+                if name == "y_std" and old.ndim > new.ndim:
+                    new = np.repeat(new[:, None], old.shape[1], axis=1)
+                _expect_shape(name, new, (len(new), *old.shape[1:]))
+                fields[name] = np.concatenate([old, new])
+        return replace(self, **fields)
 
     def _checked_constraints(self, n_inputs: int, n_latent: int) -> dict[str, Any]:
         if self.constraint_operator is None or self.constraint_values is None:
@@ -134,6 +200,25 @@ class Observations:
         if lengths.min() == 0 or np.linalg.matrix_rank(matrix / lengths) < len(matrix):
             raise InputError("the constraints are not linearly independent: some are redundant or contradictory")
         return {"constraint_operator": matrix, "constraint_values": values}
+
+
+def _with_gaps(name: str, values: ArrayLike) -> Array:
+    """Return a copy in float64 of an array that may hold NaN, but nothing else that is not a finite number."""
+    try:
+        array = np.array(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from None
+    finite_array(name, np.where(np.isnan(array), 0, array))
+    return array
+
+
+def checked_exposure(exposure: ArrayLike, n: int) -> Array:
+    """Return a positive exposure for each of n rows."""
+    values = finite_array("exposure", exposure)
+    _expect_shape("exposure", values, (), (n,))
+    if values.min() <= 0:
+        raise InputError("exposure must be above zero")
+    return values * np.ones(n)
 
 
 def _expect_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:

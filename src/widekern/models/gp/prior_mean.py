@@ -1,7 +1,7 @@
 """The prior mean of a regression, and the units in which its kernel describes the targets."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,20 +15,6 @@ from widekern.models.gp.observations import Observations
 
 GivenMean: TypeAlias = Callable[[Array], ArrayLike] | float | None
 _NO_SPREAD = 1e-12  # the relative scale of a constant output among others
-
-
-class PriorMean(NamedTuple):
-    """The user's number or function, plus an offset for each output."""
-
-    given: GivenMean
-    offsets: Array
-    n_latent: int = 1
-
-    def __call__(self, X: Array) -> Array:
-        """Return the mean of each latent function in turn at the rows of X, with a column for each output."""
-        outputs = len(self.offsets)
-        values = given_values(self.given, X, self.n_latent * outputs).reshape(len(X), self.n_latent, outputs)
-        return (values + self.offsets).transpose(1, 0, 2).reshape(-1, outputs)
 
 
 def given_values(given: GivenMean, X: Array, n_columns: int) -> Array:
@@ -58,13 +44,14 @@ def default_offsets(observations: Observations, kernel: Kernel) -> Array:
     y = observations.columns
     if observations.operator is not None or observations.is_correlated or _is_pinned(kernel):
         return np.zeros(y.shape[1])
-    return np.where(np.ptp(y, axis=0) > 0, y.mean(axis=0), y[0])
+    highest = np.nanmax(y, axis=0)
+    return np.where(np.nanmin(y, axis=0) < highest, np.nanmean(y, axis=0), highest)
 
 
 def output_scales(observations: Observations, prior_mean: Array) -> Array:
     """Return the spread of each output about the prior mean, as a size of the function itself."""
     y, operator = observations.columns, observations.operator
-    spreads = np.sqrt(np.mean((y - (prior_mean if operator is None else operator @ prior_mean)) ** 2, axis=0))
+    spreads = np.sqrt(np.nanmean((y - (prior_mean if operator is None else operator @ prior_mean)) ** 2, axis=0))
     gain = 1.0 if operator is None else np.sqrt(np.mean(np.abs(operator).sum(axis=1) ** 2)) or 1.0
-    if_constant = (np.abs(y).max(axis=0) + ~y.any(axis=0)) * (_NO_SPREAD if spreads.any() else 1.0)
+    if_constant = (np.nanmax(np.abs(y), axis=0) + ~y.any(axis=0)) * (_NO_SPREAD if spreads.any() else 1.0)
     return np.asarray(np.where(spreads > 0, spreads, if_constant) / gain)

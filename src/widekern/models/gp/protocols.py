@@ -8,40 +8,79 @@ function and of its linear functionals. The estimators only check their input an
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from widekern._state import State
 from widekern._types import Array
+from widekern.gram.jobs import itself
 from widekern.gram.resources import Resources
-from widekern.kernels import Kernel
-from widekern.kernels.gradients import Guess
+from widekern.kernels import Guess, Kernel
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.noise import Noise
 from widekern.solvers.report import Report
 
 
+class NewRows(NamedTuple):
+    """Where new observations would be made."""
+
+    X: Array
+    """The kernel's inputs."""
+    exposure: Array | None = None
+
+
+class Query(NamedTuple):
+    """Linear functionals of the process, such as its values, its derivatives, or the values of one of its terms.
+
+    Their prior covariance is kernel(X, X), and their covariance with the process at some rows is
+    kernel(X, support_rows(rows)).
+    """
+
+    kernel: Kernel
+    X: Array
+    support_rows: Callable[[Array], Array] = itself
+
+
 class Likelihood(Protocol):
-    """The distribution of the measurements given the function. Its parameters are passed to it by name."""
+    """The distribution of the measurements given the function. Its parameters are passed to it by name.
+
+    Each also has derivatives for its inference method: a `NoiseLikelihood` those by its variances, and a
+    `pointwise.PointwiseLikelihood` those of its log density.
+    """
+
+    has_log_link: ClassVar[bool]
+    """Whether the process is the logarithm of the measurements' mean, rather than that mean itself."""
 
     def parameters(self, variance: float) -> tuple[dict[str, Any], dict[str, Guess]]:
         """Return each parameter's given value (None if there is none) and its default prior for data of this size."""
 
     def noises(self, parameters: Mapping[str, Any]) -> list[Noise]:
-        """Return the density as the covariance of Gaussian noise, once for each set of outputs that share it."""
+        """Return the Gaussian noise that is, or stands in for, the density: one for each set of outputs sharing it."""
 
-    def gradient(self, by_variances: list[Array]) -> dict[str, Any]:
-        """Turn the derivatives by each noise's independent variances into derivatives by the parameters."""
+    def scatter(self, parameters: Mapping[str, Any], rows: NewRows, values: Array) -> Array:
+        """Return the variance of a new observation about these values, which are indexed [point, output]."""
 
-    def scatter(self, parameters: Mapping[str, Any]) -> Array:
-        """Return the variance of a new observation about the function, for each output and in the units of y."""
+    def interval(
+        self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array, level: float
+    ) -> tuple[Array, Array]:
+        """Return the central interval of a new observation, where the process has these means and variances."""
 
-    def subset(self, rows: Array) -> Likelihood:
+    def draw(self, parameters: Mapping[str, Any], rows: NewRows, values: Array, random: np.random.RandomState) -> Array:
+        """Draw a new observation about each of these values, which are indexed [point, output, draw]."""
+
+    def subset(self, rows: Array) -> Self:
         """Return the likelihood of some of the measurements."""
+
+
+class NoiseLikelihood(Likelihood, Protocol):
+    """A likelihood whose density is exactly its Gaussian noise."""
+
+    def gradient(self, parameters: Mapping[str, Any], by_variances: list[Array]) -> dict[str, Any]:
+        """Turn the derivatives by each noise's independent variances into derivatives by the parameters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +98,10 @@ class Process:
         """The noise at these parameters."""
         return self.likelihood.noises(self.parameters)
 
+    def query(self, X: Array) -> Query:
+        """Return the query for the process's own values at these rows."""
+        return Query(self.kernel, X)
+
     def noise_times(self, coefficients: Array) -> Array:
         """Multiply each output's column by its noise covariance. The constraints' rows, having no noise, give zero."""
         out, measured = np.zeros_like(coefficients), self.data.measured
@@ -71,10 +114,13 @@ class MarginalLikelihood(Protocol):
     """The log probability of the data as a function of the kernel and of the likelihood's parameters."""
 
     data: TrainingData
-    likelihood: Likelihood
     resources: Resources
     bytes_needed: int
     """The memory that one evaluation takes, apart from the kernel's tiles."""
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The distribution of the measurements given the function."""
 
     def check_size(self) -> None:
         """Refuse data on which an evaluation cannot fit in the memory limit."""
@@ -119,12 +165,20 @@ class Posterior(ABC):
     """The mean at X is K(X, support) @ weights, in the units of y."""
 
     @abstractmethod
-    def moments(self, X: Array, resources: Resources) -> tuple[Array, Array]:
-        """Return the mean and the variance at each row, in the units of y."""
+    def mean(self, query: Query, resources: Resources) -> Array:
+        """Return the mean of each functional, in the units of y."""
 
     @abstractmethod
-    def explained(self, X: Array, operator: Array | None, resources: Resources) -> Iterator[tuple[Array, Array]]:
-        """For each noise, yield the means of operator g(X) and the part of their covariance that the data explain."""
+    def moments(self, query: Query, resources: Resources) -> tuple[Array, Array]:
+        """Return the mean and the variance of each functional."""
+
+    @abstractmethod
+    def joint(self, query: Query, operator: Array | None, resources: Resources) -> tuple[Array, Array]:
+        """Return the means of the functionals, or of an operator times them, and their covariance for each output."""
+
+    @abstractmethod
+    def prior(self, query: Query, resources: Resources) -> tuple[Array, Array]:
+        """Return the means and the covariance that the functionals have given the constraints, but no measurement."""
 
     @abstractmethod
     def leave_one_out(self, rows: Array, resources: Resources) -> LeftOut:
@@ -155,10 +209,10 @@ class Inference(Protocol):
     keeps_rows: bool
     """Whether the posterior holds on to all the training rows."""
 
-    def objective(self, data: TrainingData, likelihood: Likelihood, resources: Resources) -> MarginalLikelihood:
+    def objective(self, data: TrainingData, likelihood: Any, resources: Resources) -> MarginalLikelihood:
         """Return the marginal likelihood by which hyperparameters are chosen."""
 
-    def check(self, data: TrainingData, likelihood: Likelihood, resources: Resources) -> None:
+    def check(self, data: TrainingData, likelihood: Any, resources: Resources) -> None:
         """Refuse, before any search, data on which `condition` could not run."""
 
     def condition(self, process: Process, resources: Resources) -> Solution:

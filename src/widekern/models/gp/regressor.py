@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin, clone
-from sklearn.utils import check_random_state
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from widekern._checks import check_integer
-from widekern._errors import InputError, MissingCodeError
+from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
-from widekern.kernels.base import as_rows, check_kernel
+from widekern.kernels.base import check_kernel
+from widekern.kernels.coregional import has_outputs
 from widekern.kernels.independent import Independent
-from widekern.models.copies import Copies, are_coincidences, find_copies
-from widekern.models.gp import checks, measurements
-from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.data import TrainingData
-from widekern.models.gp.likelihood import NOISE, GaussianLikelihood
+from widekern.models.copies import find_copies
+from widekern.models.gp import checks, measurements, regression_design, storage
+from widekern.models.gp.design import GAUSSIAN
+from widekern.models.gp.fitted_mean import LinearisedMean, ParametricMean
+from widekern.models.gp.likelihood import NOISE
 from widekern.models.gp.observations import Observations
-from widekern.models.gp.predictor import Predictor, gaussian_draws, latent_rows
-from widekern.models.gp.prior_mean import PriorMean, default_offsets, given_values, output_scales
-from widekern.models.gp.protocols import Likelihood
+from widekern.models.gp.predictions import RegressionPredictions, as_grid
+from widekern.models.gp.protocols import Solution
 
-_SHARE_FOR_DISTINCT_ROWS = 0.1  # of the memory limit, since merging copies of rows makes a new array of the others
+_MOST_ROUNDS = 30
+_SAVED_FIGURES: dict[str, Any] = {
+    "noise_variance_": int | float | np.ndarray,
+    "chi2_per_point_": int | float | np.ndarray,
+    "systematic_shifts_": np.ndarray,
+    "systematic_shifts_std_": np.ndarray,
+}
 
 
-class GPRegressor(RegressorMixin, GaussianProcess):
+class GPRegressor(RegressorMixin, RegressionPredictions):
     """Gaussian process regression, with hyperparameters that maximise the marginal likelihood.
 
     With `kernels.NTK` the mean is that of an infinite ensemble of trained networks, but the variance is not the
@@ -49,9 +54,10 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         The variance of the noise in the units of y squared, added to any errors that `fit` is given. Like a kernel's
         numbers, a number is a starting value unless it is `fixed`. "auto" starts from the data, or is 0 if errors are
         given.
-    mean : float, callable or None, default=None
-        The prior mean: a number, or a function of X as an array. None is the mean of y, except that it is 0 without
-        `normalize_y`, under an operator, with correlated errors, and with an `Envelope` or `Brownian` kernel.
+    mean : float, callable, one of `widekern.means` or None, default=None
+        The prior mean: a number, a function of X as an array, or a mean whose parameters are fitted. None is the
+        mean of y, except that it is 0 without `normalize_y`, under an operator, with correlated errors, and with an
+        `Envelope` or `Brownian` kernel.
     priors : dict, default=None
         For any hyperparameter's name, a frozen SciPy distribution or a pair of bounds. A vector of length scales may
         instead be "pooled", which draws them towards each other as the default kernel's are.
@@ -67,6 +73,10 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         The seed for those draws, and for the choice of `search_rows`.
     memory_limit : int, str or None, default=None
         Bytes, or a size such as "2GB". None is most of the free memory.
+    likelihood : {"gaussian", "student-t", "poisson", "heteroscedastic"}, default="gaussian"
+        How measurements scatter about the function. "student-t" has heavy tails, and so ignores outliers. "poisson"
+        is for counts, and makes the function the logarithm of their rate. "heteroscedastic" is Gaussian noise whose
+        size varies smoothly with the inputs.
     solver : {"auto", "cholesky", "iterative", "low-rank"}, default="auto"
         "cholesky" is exact. "iterative" has exact means, and variances and a likelihood whose errors `report_` gives.
         "low-rank" approximates the kernel. "auto" is Cholesky up to 16,000 rows if that fits in memory, and iterative
@@ -88,7 +98,10 @@ class GPRegressor(RegressorMixin, GaussianProcess):
     kernel_ : Kernel or list of Kernel
         The kernel with its fitted hyperparameters.
     noise_variance_ : float or ndarray of shape (n_outputs,)
-        The fitted noise variance, in the units of y squared.
+        The fitted noise variance, in the units of y squared. It is the square of the scale for Student-t noise, the
+        typical variance for heteroscedastic noise, and 0 for counts.
+    mean_parameters_, mean_parameters_std_ : dict
+        The posterior mean and standard deviation of each parameter of a fitted mean. Otherwise they are empty.
     hyperparameters_ : dict
         The value of every hyperparameter, by name.
     priors_ : dict
@@ -132,7 +145,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self,
         kernel: Kernel | Sequence[Kernel] | str | None = None,
         noise_variance: float | str = "auto",
-        mean: Callable[[Array], ArrayLike] | float | None = None,
+        mean: Callable[[Array], ArrayLike] | ParametricMean | float | None = None,
         priors: Mapping[str, Any] | None = None,
         fixed: Sequence[str] = (),
         optimize: bool = True,
@@ -141,6 +154,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         random_state: Any = 0,
         memory_limit: MemoryLimit = None,
         *,
+        likelihood: str = "gaussian",
         solver: str = "auto",
         n_landmarks: int | str = "auto",
         search_rows: int | str = "auto",
@@ -148,7 +162,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         client: Any = None,
         device: str = "cpu",
     ) -> None:
-        self.kernel: Any = kernel
+        self.kernel = kernel
         self.noise_variance = noise_variance
         self.mean = mean
         self.priors = priors
@@ -158,6 +172,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         self.n_restarts = n_restarts
         self.random_state = random_state
         self.memory_limit = memory_limit
+        self.likelihood = likelihood
         self.solver = solver
         self.n_landmarks = n_landmarks
         self.search_rows = search_rows
@@ -177,6 +192,10 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         y_std: ArrayLike | None = None,
         systematics: ArrayLike | None = None,
         relative_systematics: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        y_gradient: ArrayLike | None = None,
+        y_gradient_std: ArrayLike | None = None,
     ) -> Self:
         """Fit to measurements of the function.
 
@@ -185,7 +204,7 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         X : array-like of shape (n_samples, ...)
             The inputs, or the Gram matrix for a precomputed kernel.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            The measurements.
+            The measurements. With a `Coregional` kernel, NaN marks an output that was not measured.
         y_std : float or array-like, default=None
             Each measurement's independent error.
         systematics : array-like of shape (n_samples, n_systematics), default=None
@@ -193,18 +212,39 @@ class GPRegressor(RegressorMixin, GaussianProcess):
         relative_systematics : array-like of shape (n_samples, n_systematics), default=None
             The correlated errors that multiply the function, as fractions. They are scaled by the fitted curve and
             iterated (the t0 method), since scaling them by the data biases the fit low.
+        exposure : float or array-like of shape (n_samples,), default=None
+            Under a Poisson likelihood, the time, area or population of each count. None is 1.
+        y_gradient : array-like of shape (n_samples, n_features), default=None
+            Measured derivatives of the function, with NaN where there is none.
+        y_gradient_std : float or array-like, default=None
+            Their errors. If there are none, a noise variance is fitted for the derivative by each input.
 
         Returns
         -------
         self : GPRegressor
             The fitted model.
         """
-        rows, targets = self._training_rows(X, y, multi_output=True, y_numeric=True)
-        kernel = self._fitting_kernel(rows, keep=False)
+        correlated = isinstance(self.kernel, Kernel) and has_outputs(self.kernel)
+        if correlated:  # scikit-learn's checks of y do not allow its gaps
+            rows, targets = self._training_rows(X), y
+        else:
+            rows, targets = self._training_rows(X, y, multi_output=True, y_numeric=True)
         observations = Observations.of(
-            len(rows), y=targets, y_std=y_std, systematics=systematics, relative_systematics=relative_systematics
+            len(rows),
+            y=targets,
+            y_std=y_std,
+            systematics=systematics,
+            relative_systematics=relative_systematics,
+            exposure=exposure,
+            y_gradient=y_gradient,
+            y_gradient_std=y_gradient_std,
+            correlated_outputs=correlated,
         )
-        return self._fit(kernel, observations)
+        if observations.y_gradient is not None and observations.y_gradient.shape[1:] != rows.shape[1:]:
+            raise InputError(
+                f"y_gradient must have the shape of X, {rows.shape}, but has {observations.y_gradient.shape}"
+            )
+        return self._fit(self._fitting_kernel(rows, keep=False), observations)
 
     def fit_linear(
         self,
@@ -246,13 +286,13 @@ class GPRegressor(RegressorMixin, GaussianProcess):
             The fitted model.
         """
         constraint_operator, constraint_values = _as_pair(constraints)
-        rows = self._training_rows(_as_grid(grid))
+        rows = self._training_rows(as_grid(grid))
         n_kernels = len(self.kernel) if isinstance(self.kernel, list | tuple) else None
         if n_kernels is None:
             kernel = self._fitting_kernel(rows, keep=False)
         else:
-            kernel = Independent(clone(list(self.kernel), safe=False))
-            check_kernel("kernel", kernel)
+            kernel = clone(list(self.kernel), safe=False)
+            check_kernel("kernel", Independent(kernel))
             self.X_train_ = rows
         observations = Observations.of(
             len(rows),
@@ -265,240 +305,127 @@ class GPRegressor(RegressorMixin, GaussianProcess):
             constraint_operator=constraint_operator,
             constraint_values=constraint_values,
             n_latent=n_kernels,
+            correlated_outputs=n_kernels is None and has_outputs(kernel),
         )
         if observations.n_latent and (self._precomputed or observations.operator is None):
             raise InputError("several latent functions need kernels, and an operator of shape (rows, functions, grid)")
-        if observations.n_latent and n_kernels is None:
-            kernel = Independent(kernel)
         return self._fit(kernel, observations)
 
-    def _fit(self, kernel: Kernel, observations: Observations) -> Self:
-        if callable(self.mean) and self._precomputed:
-            raise InputError("a precomputed kernel has no inputs to give to a mean function")
-        self._remember_settings(mean=self.mean if callable(self.mean) else copy.copy(self.mean))
-        self.observations_ = observations
-        has_inputs = observations.operator is None and not self._precomputed
-        copies = find_copies(self.X_train_, observations.y) if has_inputs else None
-        self._merged = copies if copies is not None and self._should_merge(copies) else None
-        n_outputs = observations.y[0].size
-        centred = self.normalize_y and self.mean is None
-        self.y_mean_ = default_offsets(observations, kernel) if centred else np.zeros(n_outputs)
-        self.prior_mean_ = self._prior_mean(self.X_train_)
-        self.y_scale_ = output_scales(observations, self.prior_mean_) if self.normalize_y else np.ones(n_outputs)
+    def _fit(self, kernel: Any, observations: Observations) -> Self:
+        mean = self.mean if callable(self.mean) else copy.copy(self.mean)
+        self._remember_settings(mean=mean, likelihood=self.likelihood)
+        design = regression_design.regression_design(
+            self.X_train_,
+            observations,
+            kernel,
+            likelihood=self.likelihood,
+            mean=mean,
+            noise=self.noise_variance,
+            normalize=self.normalize_y,
+        )
+        resources, copies = self._resources(), None
+        if observations.operator is None and design.layout.n_tags is None and not self._precomputed:
+            copies = find_copies(design.X, observations.y)
+            if self.optimize and NOISE not in np.atleast_1d(self.fixed or ()):
+                design = regression_design.with_copies_merged(design, copies, resources.budget)
 
-        if observations.relative_systematics is None:
-            fit = self._fit_round(kernel)
+        fit = self._fit_round(design, kernel)
+        for _ in range(_MOST_ROUNDS):
+            if (following := regression_design.refined(fit.design, fit.solution, resources)) is None:
+                break
+            fit = self._fit_round(following, kernel, fit)
         else:
-            fit = measurements.iterate_t0(
-                partial(self._fit_round, kernel), lambda fit: measurements.fitted_values(fit.solution)
-            )
-        process = fit.solution.posterior.process
-        self.observations_ = observations.with_t0(process.data.observations.t0)
-        scatter = process.likelihood.scatter(process.parameters)
-        self.noise_variance_ = observations.like_y(scatter) if self.noise_variance == "auto" else float(scatter[0])
-        self.chi2_per_point_ = observations.like_y(measurements.chi2_per_point(fit.solution))
-        shifts = measurements.systematic_shifts(fit.solution, self._resources())
-        self.systematic_shifts_, self.systematic_shifts_std_ = map(observations.like_y, shifts)
-        findings = checks.check_fit(fit.solution, self.X_train_, copies, self._remedies(fit))
-        self._adopt(fit, findings)
+            what = "t0 iteration" if observations.relative_systematics is not None else "parameters of the mean"
+            warnings.warn(f"the {what} did not settle in {_MOST_ROUNDS} rounds", ConvergenceWarning, stacklevel=3)
+        self._adopt(fit, checks.check_fit(fit.solution, fit.design, copies, self._remedies(fit)))
+        self._describe(fit.solution)
         return self
 
-    def _should_merge(self, copies: Copies) -> bool:
-        """Tell whether to take copied rows as one, lest they convince the fit that there is no noise."""
-        observations, fixed = self.observations_, self.fixed or ()
-        fits_noise = self.optimize and self.noise_variance != 0 and NOISE not in np.atleast_1d(fixed)
-        is_plain = not observations.has_errors and observations.constraint_operator is None
-        fits_in_memory = 8 * self.X_train_.size < _SHARE_FOR_DISTINCT_ROWS * self._resources().budget
-        if not (copies.count and fits_noise and is_plain and fits_in_memory):
-            return False
-        return not are_coincidences(copies, copies.totals(), self.X_train_, observations.y)
+    def _describe(self, solution: Solution) -> None:
+        """Set the attributes that only a regression has."""
+        design, resources = self._design, self._resources()
+        like_y = design.layout.observations.like_y
+        noise = self.hyperparameters_.get(NOISE, 0.0)
+        shared = self.given_[NOISE] != "auto" or design.observations.correlated_outputs
+        self.noise_variance_ = noise if shared else like_y(noise * design.noise_shares)
+        self.chi2_per_point_ = like_y(measurements.chi2_per_point(solution, resources))
+        self.systematic_shifts_, self.systematic_shifts_std_ = map(
+            like_y, measurements.systematic_shifts(solution, resources)
+        )
+        self.mean_parameters_: dict[str, float] = {}
+        self.mean_parameters_std_: dict[str, float] = {}
+        if isinstance(design.mean, LinearisedMean):
+            moves = regression_design.mean_posterior(design, solution.posterior, resources)
+            self.mean_parameters_, self.mean_parameters_std_ = design.mean.report(*moves)
 
-    @property
-    def _prior_mean(self) -> PriorMean:
-        return PriorMean(self.given_["mean"], self.y_mean_, self.observations_.n_latent or 1)
+    def update(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        y_std: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        y_gradient: ArrayLike | None = None,
+        y_gradient_std: ArrayLike | None = None,
+    ) -> Self:
+        """Add measurements, keeping the hyperparameters, the prior mean and the units as they were fitted.
 
-    def _data_and_likelihood(self, t0: Array | None) -> tuple[TrainingData, Likelihood]:
-        observations, noise, scales = self.observations_.with_t0(t0), self.given_[NOISE], self.y_scale_
-        data = TrainingData(latent_rows(self.X_train_, observations.n_latent), observations, self.prior_mean_, scales)
-        if self._merged is not None:
-            data = data.subset(self._merged.first)
-            observations = data.observations
-        if noise != "auto":  # a number is the same noise for every output
-            return data, GaussianLikelihood(observations, scales, np.ones_like(scales), float(noise))
-        shares = scales**2 / np.mean(scales**2)
-        return data, GaussianLikelihood(observations, scales, shares, 0.0 if observations.has_errors else None)
-
-    def _predictor(self) -> Predictor:
-        check_is_fitted(self)
-        return Predictor(self._posterior, self._prior_mean, self._resources())
-
-    def _checked_rows(self, X: ArrayLike) -> Array:
-        """Check new inputs. Under an operator they are points of a grid, which may be given as a vector."""
-        check_is_fitted(self)
-        return np.ascontiguousarray(self._test_rows(X if self.observations_.operator is None else _as_grid(X)), float)
-
-    def predict(
-        self, X: ArrayLike, return_std: bool = False, return_cov: bool = False, include_noise: bool = False
-    ) -> Any:
-        """Predict the function at new inputs.
+        With Gaussian noise and the Cholesky solver this extends the factorisation, in O(n^2) for each new row.
+        Otherwise it conditions on all the rows again. The checks of the fit are not repeated, and leave `report_`.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, ...)
-            The inputs.
-        return_std : bool, default=False
-            Whether to return the standard deviation at each input.
-        return_cov : bool, default=False
-            Whether to return the covariance between the inputs instead.
-        include_noise : bool, default=False
-            Whether the spread describes a new observation rather than the function, by adding `noise_variance_`.
-            Errors that were given to `fit` belong to those measurements, and are not added.
+        X : array-like of shape (n_new, ...)
+            The new inputs.
+        y : array-like of shape (n_new,) or (n_new, n_outputs)
+            The new measurements.
+        y_std : float or array-like, default=None
+            Their errors, which are needed if `fit` was given any.
+        exposure : float or array-like of shape (n_new,), default=None
+            Under a Poisson likelihood, the exposure of each count. None is 1.
+        y_gradient : array-like of shape (n_new, n_features), default=None
+            Measured derivatives, if `fit` was given any.
+        y_gradient_std : float or array-like, default=None
+            Their errors, if `fit` was given any.
 
         Returns
         -------
-        mean : ndarray of shape (n_samples,) or (n_samples, n_outputs)
-            The posterior mean. With several latent functions, each has a column.
-        std : ndarray, shaped like the mean
-            Only returned with `return_std`.
-        cov : ndarray of shape (n_samples, n_samples) or (n_samples, n_samples, n_outputs)
-            Only returned with `return_cov`.
+        self : GPRegressor
+            The updated model.
         """
-        return self._predictor().predict(self._checked_rows(X), return_std, return_cov, include_noise)
-
-    def predict_linear(
-        self, grid: ArrayLike, operator: ArrayLike, return_std: bool = False, return_cov: bool = False
-    ) -> Any:
-        """Predict linear functionals of the function, such as its integral.
-
-        Parameters
-        ----------
-        grid : array-like of shape (n_grid,) or (n_grid, n_features)
-            The inputs at which the operator reads the function.
-        operator : array-like of shape (n_rows, n_grid) or (n_rows, n_functions, n_grid)
-            The weights of each functional.
-        return_std : bool, default=False
-            Whether to return the standard deviation of each functional.
-        return_cov : bool, default=False
-            Whether to return their covariance instead.
-
-        Returns
-        -------
-        mean : ndarray of shape (n_rows,) or (n_rows, n_outputs)
-            The posterior mean of operator f(grid).
-        std : ndarray, shaped like the mean
-            Only returned with `return_std`.
-        cov : ndarray of shape (n_rows, n_rows) or (n_rows, n_rows, n_outputs)
-            Only returned with `return_cov`.
-        """
-        return self._predictor().predict_linear(self._checked_rows(_as_grid(grid)), operator, return_std, return_cov)
-
-    def leave_one_out(self) -> tuple[Array, Array]:
-        """Predict each training observation from all the others.
-
-        The hyperparameters, and the units that `normalize_y` chose, stay as fitted. Copies of a row that the fit
-        merged are left out together.
-
-        Returns
-        -------
-        mean : ndarray, shaped like y
-            The prediction of each observation.
-        std : ndarray, shaped like y
-            Its standard deviation, with the noise included.
-        """
-        check_is_fitted(self)
-        given = self.observations_
-        measured = np.arange(len(self._posterior.process.data.observations.y))
-        errors, variances = self._posterior.leave_one_out(measured, self._resources())
-        if self._merged is not None:
-            errors, variances = errors[self._merged.group], variances[self._merged.group]
-        return given.y - given.like_y(errors), given.like_y(np.sqrt(variances))
-
-    def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = False) -> Array:
-        """Draw functions from the posterior.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_inputs, ...)
-            The inputs at which to draw.
-        n_samples : int, default=1
-            The number of draws.
-        random_state : int, RandomState or None, default=0
-            The seed.
-        include_noise : bool, default=False
-            Whether to draw new observations rather than the function.
-
-        Returns
-        -------
-        ndarray
-            The draws, in the shape of the mean that `predict` returns, with a last axis of length `n_samples`.
-        """
-        check_integer("n_samples", n_samples, 1)
-        random = check_random_state(random_state)
-        return self._predictor().sample(self._checked_rows(X), n_samples, random, include_noise=include_noise)
-
-    def sample_prior(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
-        """Draw functions from the prior.
-
-        After a fit they have the fitted hyperparameters, units and constraints. Before one, the kernel is as given.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_inputs, ...)
-            The inputs at which to draw.
-        n_samples : int, default=1
-            The number of draws.
-        random_state : int, RandomState or None, default=0
-            The seed.
-
-        Returns
-        -------
-        ndarray
-            The draws, in the shape of the mean that `predict` returns, with a last axis of length `n_samples`.
-        """
-        check_integer("n_samples", n_samples, 1)
-        random = check_random_state(random_state)
-        if self.__sklearn_is_fitted__():
-            return self._predictor().sample(self._checked_rows(X), n_samples, random, prior=True)
-        rows, several = as_rows("X", X).astype(np.float64), isinstance(self.kernel, list | tuple)
-        parts = self.kernel if several else [self._default_kernel(rows) if self.kernel is None else self.kernel]
-        for part in parts:
-            check_kernel("kernel", part)
-        covariance = np.stack([part(rows, memory_limit=self.memory_limit) for part in parts], axis=2)
-        draws = gaussian_draws(given_values(self.mean, rows, len(parts)), covariance, n_samples, random)
-        return draws if several else draws[:, 0]
+        rows = self._checked_rows(X)
+        if self._precomputed:
+            raise InputError("a model with a precomputed kernel cannot be updated; fit again")
+        observations = Observations.of(
+            len(rows),
+            y=y,
+            y_std=y_std,
+            exposure=exposure,
+            y_gradient=y_gradient,
+            y_gradient_std=y_gradient_std,
+            correlated_outputs=self.observations_.correlated_outputs,
+        )
+        self._check_rows_kept()
+        self._describe(self._condition_again(regression_design.with_more_rows(self._design, rows, observations)))
+        return self
 
     def __save_state__(self) -> State:
         check_is_fitted(self)
-        entries = {name: getattr(self, name) for name in _OWN_STATE}
-        return self._saved_state(**entries, copies_merged=self._merged is not None)
+        names = *_SAVED_FIGURES, "mean_parameters_", "mean_parameters_std_"
+        return self._saved_state(
+            **{name: getattr(self, name) for name in names}, **storage.design_entries(self._design)
+        )
 
     def __load_state__(self, state: State) -> None:
         self._load_shared_state(state)
         if state.version == 1:
-            self.given_["mean"] = self.mean
-        for name, kind in _OWN_STATE.items():
+            self.given_ |= {"mean": self.mean, "likelihood": GAUSSIAN}
+        for name, kind in _SAVED_FIGURES.items():
             setattr(self, name, state.take(name, kind))
-        self.observations_ = self.observations_.checked(self._n_train)
-        if not self.y_mean_.shape == self.y_scale_.shape == (self.observations_.y[0].size,):
-            raise InputError("the units do not match the outputs")
-        if state.take("copies_merged", bool, False):
-            self._merged = find_copies(self.X_train_, self.observations_.y)
-        self._restore_posterior(state, self.observations_.t0, self.observations_.n_latent)
-        saved = self.prior_mean_[getattr(self, "landmarks_", slice(None))]
-        if not np.allclose(self._prior_mean(self.X_train_), saved, rtol=1e-6, atol=1e-9 * self.y_scale_.min()):
-            raise MissingCodeError("this is not the prior mean that the model was fitted with")
-
-
-_OWN_STATE: dict[str, Any] = {
-    "noise_variance_": int | float | np.ndarray,
-    "chi2_per_point_": int | float | np.ndarray,
-    "systematic_shifts_": np.ndarray,
-    "systematic_shifts_std_": np.ndarray,
-    "prior_mean_": np.ndarray,
-    "y_mean_": np.ndarray,
-    "y_scale_": np.ndarray,
-    "observations_": Observations,
-}
+        self.mean_parameters_ = state.take("mean_parameters_", dict, {})
+        self.mean_parameters_std_ = state.take("mean_parameters_std_", dict, {})
+        landmarks = getattr(self, "landmarks_", None)
+        self._restore(storage.read_design(state, self.X_train_, self._n_train, landmarks, self.given_), state)
 
 
 def _as_pair(constraints: Any) -> tuple[Any, Any]:
@@ -507,7 +434,3 @@ def _as_pair(constraints: Any) -> tuple[Any, Any]:
     if not isinstance(constraints, tuple | list) or len(constraints) != 2 or any(part is None for part in constraints):
         raise InputError("constraints must be a pair (B, c), for B f(grid) = c")
     return constraints[0], constraints[1]
-
-
-def _as_grid(grid: ArrayLike) -> Any:
-    return np.reshape(grid, (-1, 1)) if np.ndim(grid) == 1 else grid

@@ -1,0 +1,161 @@
+"""Predictions averaged over a weighted set of posteriors: the hyperparameters' draws, and the models."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+
+from widekern._checks import check_integer
+from widekern._types import Array
+from widekern.models.gp.predictions import as_grid
+from widekern.models.gp.predictor import Predictor, check_one_spread
+
+
+def _outer(change: Array, covariance: Array) -> Array:
+    """Return the outer product of a change of the mean with itself, in the shape of its covariance."""
+    if covariance.ndim == 2 * change.ndim:
+        return np.multiply.outer(change, change)
+    by_output = change.reshape(-1, change.shape[-1])  # independent outputs lie along the last axis of both
+    return np.einsum("ik,jk->ijk", by_output, by_output).reshape(covariance.shape)
+
+
+def mixture(parts: Iterable[tuple[float, Any]], return_std: bool, return_cov: bool) -> Any:
+    """Combine weighted predictions into those of their mixture, by a running update that cancels nothing."""
+    total, mean, squares = 0.0, np.zeros(()), np.zeros(())
+    for weight, part in parts:
+        own_mean, spread = part if return_std or return_cov else (part, np.zeros(()))
+        total += weight
+        change = own_mean - mean
+        mean = mean + weight / total * change
+        if return_cov:
+            squares = squares + weight * (spread + _outer(change, spread) * (1 - weight / total))
+        elif return_std:
+            squares = squares + weight * (spread**2 + change**2 * (1 - weight / total))
+    if return_cov:
+        return mean, squares / total
+    return (mean, np.sqrt(squares / total)) if return_std else mean
+
+
+class Averaged(ABC):
+    """The predictions of a mixture of Gaussian processes."""
+
+    @abstractmethod
+    def _weighted(self, X: ArrayLike, n_draws: int) -> Iterator[tuple[float, Predictor, Array]]:
+        """Yield posteriors that represent the mixture, each with its weight and with X as it has checked it."""
+
+    @abstractmethod
+    def _drawn(self, X: ArrayLike, count: int, random: np.random.RandomState) -> Iterator[tuple[int, Predictor, Array]]:
+        """Yield `count` posteriors that are drawn at random, each with the number of times that it came up."""
+
+    def _averaged(
+        self, ask: Callable[[Predictor, Array], Any], X: ArrayLike, n_draws: int, return_std: bool, return_cov: bool
+    ) -> Any:
+        check_integer("n_draws", n_draws, 1)
+        check_one_spread(return_std, return_cov)
+        parts = ((weight, ask(predictor, rows)) for weight, predictor, rows in self._weighted(X, n_draws))
+        return mixture(parts, return_std, return_cov)
+
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        include_noise: bool = False,
+        n_draws: int = 64,
+        *,
+        return_cov: bool = False,
+    ) -> Any:
+        """Predict with the uncertainty of the hyperparameters, and for a comparison that of the model, included.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs.
+        return_std : bool, default=False
+            Whether to return the standard deviation too.
+        include_noise : bool, default=False
+            Whether the spread describes a new observation rather than the function.
+        n_draws : int, default=64
+            The number of draws of the hyperparameters to average over. Each costs a factorisation.
+        return_cov : bool, default=False
+            Whether to return the covariance between the inputs, rather than the standard deviation.
+
+        Returns
+        -------
+        mean : ndarray
+            The mean, shaped as by `GPRegressor.predict`.
+        std or cov : ndarray
+            Only returned if asked for.
+        """
+
+        def ask(predictor: Predictor, rows: Array) -> Any:
+            return predictor.predict(rows, return_std, return_cov, include_noise)
+
+        return self._averaged(ask, X, n_draws, return_std, return_cov)
+
+    def predict_linear(
+        self,
+        grid: ArrayLike,
+        operator: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        n_draws: int = 64,
+    ) -> Any:
+        """Predict linear functionals of the function, such as its integral, averaged as in `predict`.
+
+        Parameters
+        ----------
+        grid : array-like of shape (n_grid,) or (n_grid, n_features)
+            The inputs at which the operator reads the function.
+        operator : array-like of shape (n_rows, n_grid) or (n_rows, n_functions, n_grid)
+            The weights of each functional.
+        return_std : bool, default=False
+            Whether to return the standard deviation of each functional.
+        return_cov : bool, default=False
+            Whether to return their covariance instead.
+        n_draws : int, default=64
+            The number of draws of the hyperparameters to average over. Each costs a factorisation.
+
+        Returns
+        -------
+        mean : ndarray
+            The mean, shaped as by `GPRegressor.predict_linear`.
+        std or cov : ndarray
+            Only returned if asked for.
+        """
+
+        def ask(predictor: Predictor, rows: Array) -> Any:
+            return predictor.linear(rows, operator, return_std, return_cov)
+
+        return self._averaged(ask, as_grid(grid), n_draws, return_std, return_cov)
+
+    def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = False) -> Array:
+        """Draw replicas of the function, each with hyperparameters, and for a comparison a model, of its own.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_inputs, ...)
+            The inputs at which to draw.
+        n_samples : int, default=1
+            The number of replicas. Each costs a factorisation, unless it shares its hyperparameters with another.
+        random_state : int, RandomState or None, default=0
+            The seed.
+        include_noise : bool, default=False
+            Whether to draw new observations rather than the function.
+
+        Returns
+        -------
+        ndarray
+            The replicas, in the shape of the mean that `predict` returns, with a last axis of length `n_samples`.
+        """
+        check_integer("n_samples", n_samples, 1)
+        random = check_random_state(random_state)
+        draws = [
+            predictor.sample(rows, count, random, include_noise=include_noise)
+            for count, predictor, rows in self._drawn(X, n_samples, random)
+        ]
+        return np.concatenate(draws, axis=-1)[..., random.permutation(n_samples)]
