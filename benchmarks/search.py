@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.optimize import minimize
+from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
@@ -66,7 +67,7 @@ def peer_optimum(X, y, model):
         result = minimize(penalised, start, jac=True, method="L-BFGS-B", bounds=bounds)
         return result.x, result.fun
 
-    kernel = sk.clone(peer_kernel(model, X))
+    kernel = clone(peer_kernel(model, X))  # so that terms which share a part get one each
     peer = GaussianProcessRegressor(
         kernel, optimizer=optimizer, n_restarts_optimizer=STARTS - 1, normalize_y=True, random_state=0
     )

@@ -46,7 +46,7 @@ def test_a_weekly_cycle_is_not_taken_for_noise(unit, origin, slope, kernel, rng)
 
 
 def test_a_cycle_within_bursts_of_measurements_far_apart(rng):
-    x = (np.array([[0], [3e4], [1e6]]) + rng.uniform(0, 10, (3, 40))).ravel()
+    x = (np.array([[0], [3e5], [1e7]]) + rng.uniform(0, 10, (3, 40))).ravel()
     assert fitted(x, cycle(x, 3), 0.1, rng).noise_variance_ == pytest.approx(0.01, rel=0.5)
 
 
@@ -124,7 +124,7 @@ def friedman(X):
     return 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3] + 5 * X[:, 4]
 
 
-@pytest.mark.parametrize("width", [32, 33, 120])
+@pytest.mark.parametrize("width", [32, 33, pytest.param(120, marks=pytest.mark.slow)])
 def test_the_inputs_that_matter_are_found_at_any_width(width, rng):
     X, new = rng.uniform(size=(2, 250, width))
     model = fitted(X, friedman(X), 1.0, rng)
@@ -146,7 +146,7 @@ def test_images_share_one_length_scale(rng):
 
 
 @pytest.mark.filterwarnings("ignore::widekern.FitWarning")
-@pytest.mark.parametrize(("rows", "width"), [(30, 10), (50, 20), (60, 150)])
+@pytest.mark.parametrize(("rows", "width"), [(30, 10), (50, 20), pytest.param(60, 150, marks=pytest.mark.slow)])
 def test_intervals_cover_with_few_rows_for_each_input(rows, width, rng):
     covered = []
     for _ in range(8):
@@ -167,6 +167,24 @@ def test_a_named_kernel_is_pooled_only_on_request(rng):
     assert plain.log_marginal_likelihood_ > pooled.log_marginal_likelihood_ + 2
     with pytest.raises(InputError, match="only length scales"):
         wk.GPRegressor(priors={"noise_variance": "pooled"}).fit(X, y)
+
+
+def test_one_input_among_many_is_found_in_few_rows(rng):
+    errors = []
+    for _ in range(5):
+        X, new = rng.standard_normal((2, 60, 80))
+        errors.append(rmse(fitted(X, X[:, 0], 0.8, rng).predict(new), new[:, 0]))
+    assert np.median(errors) < 0.35
+
+
+@pytest.mark.filterwarnings("ignore::widekern.FitWarning")
+@pytest.mark.parametrize("kernel", [None, 1.0 * kernels.Periodic() + 1.0 * kernels.RBF()])
+@pytest.mark.parametrize("x", [[1.0], [1.0, 2.0], [3.0] * 9, [0.0, 1.0] * 6])
+@pytest.mark.parametrize("size", [0, 1e100])
+def test_data_with_no_pattern_to_measure(kernel, x, size, rng):
+    y = size * rng.standard_normal(len(x))
+    predicted = wk.GPRegressor(kernel).fit(np.c_[x], y).predict(np.c_[x])
+    assert np.abs(predicted - y.mean()).max() <= np.ptp(y)
 
 
 def test_the_gradient_of_the_pooling_penalty(rng):
@@ -268,3 +286,38 @@ def test_adaptive_sampling_learns_a_shifted_and_stretched_target(rng):
     assert effective_sample_size(log_weights) >= 200
     assert special.logsumexp(log_weights) - np.log(len(points)) == pytest.approx(5, abs=0.15)
     assert special.softmax(log_weights) @ points == pytest.approx(target.mean, abs=0.6)
+
+
+def test_the_evidence_of_a_skewed_posterior_has_samples_that_match_quadrature(rng):
+    x = np.linspace(0, 1, 12)
+    model = fitted(x, x, 0.1, rng, 1.0 * kernels.RBF(), noise_variance=0.01, fixed="noise_variance", normalize_y=False)
+    y, evidence = model.observations_.y, wk.evidence(model)
+    amplitudes, lengths = np.meshgrid(*[np.linspace(-4, 4, 81)] * 2)  # in standard deviations of their priors
+    log_lengths = np.log(x.std()) + 2 * lengths
+    shapes = np.exp(-(((x - x[:, None]) / np.exp(log_lengths)[..., None, None]) ** 2) / 2)
+    covariances = np.mean(y**2) * np.exp(2.5 * amplitudes)[..., None, None] * shapes + 0.01 * np.eye(12)
+    log_posterior = -(np.linalg.inv(covariances) @ y @ y + np.linalg.slogdet(2 * np.pi * covariances)[1]) / 2
+    log_posterior += stats.norm.logpdf(amplitudes) + stats.norm.logpdf(lengths)
+    weights = special.softmax(log_posterior)
+    mean = np.sum(weights * log_lengths)
+    samples = np.log(evidence.samples[SCALES])
+    assert abs(evidence.log_evidence - special.logsumexp(log_posterior) - np.log(0.1**2)) < 3 * evidence.error < 0.6
+    assert samples.mean() == pytest.approx(mean, abs=0.15)
+    assert samples.std() == pytest.approx(np.sqrt(np.sum(weights * (log_lengths - mean) ** 2)), rel=0.2)
+    assert 100 <= evidence.effective_sample_size <= 300
+    assert np.unique(samples, return_counts=True)[1].max() <= 8
+
+
+def test_samples_that_are_worth_few_give_a_warning(rng):
+    X = rng.standard_normal((25, 40))
+    model = fitted(X, X[:, 0], 0.3, rng)
+    with pytest.warns(ConvergenceWarning, match="effective sample size of"):
+        assert wk.evidence(model, n_samples=100).effective_sample_size < 10
+
+
+def test_the_evidence_keeps_a_period_that_is_far_from_its_prior(rng):
+    x = rng.uniform(0, 600, 40)
+    model = fitted(x, cycle(x, 30), 0.1, rng, 1.0 * kernels.Periodic())
+    with pytest.warns(ConvergenceWarning, match="period more than 6 standard deviations"):
+        evidence = wk.evidence(model, n_samples=40)
+    assert evidence.samples["kernel__k2__period"] == pytest.approx(30, rel=0.01)

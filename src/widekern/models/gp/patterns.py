@@ -19,8 +19,9 @@ _MOST_BINS = 2**22
 
 
 def leading_output(values: Array) -> Array:
-    """Reduce a column for each output to the one combination of them that varies most."""
-    centred = np.reshape(values, (len(values), -1)) - np.mean(values, axis=0)
+    """Reduce a column for each output to the combination that varies most, scaled to a size of about 1."""
+    centred = np.reshape(values, (len(values), -1)) - np.mean(values, axis=0, dtype=np.float64)
+    centred /= np.abs(centred).max() or 1.0
     return centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
 
 

@@ -6,246 +6,190 @@ smooth trend or a certain period. The search climbs only from the best start of 
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from widekern._types import Array
-from widekern.models.gp import patterns
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.likelihood import NOISE
+from widekern.models.gp.patterns import leading_output
+from widekern.models.gp.scales import CYCLE_SLIP, RUNG, Length, Period, periods_of
 from widekern.models.gp.space import Parameter, Space
 
 Group = list[Array]
 
-_RUNG = math.log(5)  # between one trial length and the next
-_SPARSE = 0.5  # a distance between neighbours, in default lengths
-_SPACINGS = 3.0  # the shortest trial length, in distances between neighbours
-_LITTLE_NOISE, _SOME_NOISE, _MUCH_NOISE = np.log([3.0, 10.0, 30.0])  # as multiples of the default prior's median
-_LESS_NOISE = math.log(0.05)  # than a summit has that may be mistaking signal for noise
-_DEFAULT_NOISE = 0.01  # the default prior's median, as a share of the variance
-_NOISE_OF_SCATTER = 0.1
-_STANDARD_ERRORS = 3.5  # by which neighbours' residuals must be alike to suggest a missed scale
-_MOST_COLUMNS = 5  # whose scales are shortened at once
-_PEAKS = 3  # tried from each periodogram
-_HARMONICS = (2, 3)
-_SURPRISE = 5.0  # that a peak in the residuals must have to suggest a missed period
-_PERIODS_CLIMBED = 2
-_TREND_WINDOWS = 16  # the running mean that removes a trend spans one of this many parts of the rows
-_CYCLE_SLIP = 0.3  # a first move of a period shifts the phase across the data by this share of a cycle
+_DEFAULT_NOISE = 0.01  # the default prior's median, as a share of the targets' variance
+_LITTLE_NOISE, _SOME_NOISE, _MUCH_NOISE = 3.0, 10.0, 30.0  # as multiples of that median
+_LESS_NOISE = 0.05  # as a multiple of the noise at a summit that may be mistaking signal for noise
+_NOISE_OF_SCATTER = 0.1  # the share of the scatter between neighbours that a short scale starts by calling noise
 _SAME_PLACE = 0.7  # in units of `Starts.steps`
 
 
-class _Length:
-    """A free length scale, with the spacing of its kernel's inputs."""
-
-    def __init__(self, free: Parameter, inputs: Array) -> None:
-        self.free = free
-        self.inputs = inputs
-        self.neighbours = patterns.Neighbours(inputs / free.values(free.centre))
-        self.shortest = min(math.log(_SPACINGS * self.neighbours.spacing), -_RUNG)
-        """The logarithm of the factor that takes the prior's median to the shortest length worth trying."""
-
-
-class _Period:
-    """One entry of a free period, with the inputs that it applies to."""
-
-    def __init__(self, index: int, columns: list[Array]) -> None:
-        self.index = index
-        self.columns = columns
-        self.span = max(np.ptp(x) for x in columns)
-
-
-class Starts:
-    """The starts for a search of this space on these data, and the bounds that contain them."""
-
-    def __init__(self, space: Space, data: TrainingData) -> None:
-        self._space = space
-        self._targets = patterns.leading_output(data.residuals) if data.operator is None else None
-        self._is_noise = space.joined(free.name == NOISE and free.prior is None for free in space.free)
-        self.bounds = np.column_stack(
-            [space.joined(f.low for f in space.free), space.joined(f.high for f in space.free)]
-        )
-        self._centre = space.coordinates(space.from_normal(np.zeros(space.size)))
-        given = space.coordinates(space.vector(space.given))
-        self._given = np.where(np.isfinite(given), given, self._centre)
-        self._lengths: list[_Length] = []
-        self._periods: list[_Period] = []
-        for free in space.free:
-            if free.guess.inputs is not None:
-                inputs = free.guess.inputs[: len(data.X)]
-                if free.guess.is_length:
-                    self._add_length(free, inputs)
-                elif free.guess.is_period:
-                    self._add_periods(free, inputs)
-
-    def _add_length(self, free: Parameter, inputs: Array) -> None:
-        length = _Length(free, inputs)
-        self._lengths.append(length)
-        self._make_room(free, free.entries, free.centre + length.shortest - _RUNG, free.centre)
-
-    def _add_periods(self, free: Parameter, inputs: Array) -> None:
-        for entry in range(free.size):
-            columns = [x for x in (inputs.T if free.size == 1 else inputs.T[[entry]]) if np.ptp(x) > 0]
-            if columns:
-                index = free.entries.start + entry
-                self._periods.append(_Period(index, columns))
-                ranges = np.log([patterns.period_range(x) for x in columns])
-                self._make_room(free, slice(index, index + 1), ranges.min(), ranges.max())
-
-    def _make_room(self, free: Parameter, entries: slice, low: Array, high: Array) -> None:
-        """Widen default bounds to hold what the data can show. The user's bounds and the kernel's stay."""
-        if free.prior is None:
-            widened = np.minimum(self.bounds[entries, 0], low), np.maximum(self.bounds[entries, 1], high)
-            self.bounds[entries] = np.clip(np.column_stack(widened), *free.coordinates(np.array(free.guess.bounds)))
-
-    def steps(self, point: Array) -> Array:
-        """Return the size of a sensible first move along each axis. A period that repeats often needs a small one."""
-        steps = np.ones(len(point))
-        for period in self._periods:
-            steps[period.index] = _CYCLE_SLIP * min(math.exp(point[period.index]) / period.span, 1.0)
-        return steps
-
-    def are_alike(self, point: Array, summit: Array) -> bool:
-        """Tell whether a point has so nearly a summit's lengths, periods and noise that a climb would end there."""
-        distances = np.abs(point - summit) / self.steps(summit)
-        return bool(self._lengths or self._periods) and distances[self._telling].max() < _SAME_PLACE
-
-    @property
-    def _telling(self) -> Array:
-        telling = self._is_noise > 0
-        for length in self._lengths:
-            telling[length.free.entries] = True
-        telling[[period.index for period in self._periods]] = True
-        return telling
-
-    def first(self, cost: Callable[[Array], float], *, thorough: bool) -> list[Group]:
-        """Return the groups for the first climbs. Long and short scales form separate groups only if `thorough`."""
-        base, groups = self._centre, []
-        if self._periods:
-            groups.append([self._given, self._noisier(self._with_periods(base, self._given), _SOME_NOISE)])
-            base, by_period = self._best_periods(cost)
-            groups += by_period
-        long = [self._noisier(base, _LITTLE_NOISE), self._noisier(base, _MUCH_NOISE)]
-        short = self._ladder(base, self._lengths)
-        if not self._periods:
-            given = [self._given]
-            if any(np.any(self._given[each.free.entries] != each.free.centre) for each in self._lengths):
-                given.append(self._noisier(self._given, _MUCH_NOISE))
-            (short if self._is_short(self._given) else long).extend(given)
-        # With many inputs, even the nearest rows are too far apart to show a shorter scale in all of them.
-        can_resolve = any(length.neighbours.spacing < _SPARSE for length in self._lengths)
-        groups += [long, short] if thorough and can_resolve else [long + short]
-        if len(self._lengths) > 1:  # terms that start alike would stay alike
-            groups += [self._ladder(base, [length]) for length in self._lengths]
-        return groups
-
-    def _noisier(self, point: Array, log_factor: float) -> Array:
-        return point + log_factor * self._is_noise
-
-    def _is_short(self, point: Array) -> bool:
-        return any(np.mean(point[each.free.entries] - each.free.centre) < -_RUNG for each in self._lengths)
-
-    def _ladder(self, base: Array, lengths: list[_Length]) -> Group:
-        """Shorten these lengths together, in even steps from their default medians to the spacing of the inputs."""
-        count = max((math.ceil(-length.shortest / _RUNG) for length in lengths), default=0)
-        noise = min([_LITTLE_NOISE, *map(self._noise_between_neighbours, lengths)])
-        rungs = []
-        for rung in range(1, count + 1):
-            rungs.append(self._noisier(base, noise))
-            for length in lengths:
-                rungs[-1][length.free.entries] = length.free.centre + length.shortest * rung / count
-        return rungs
-
-    def _noise_between_neighbours(self, length: _Length) -> float:
-        """Return the log factor on the default noise at which most of the difference between neighbours is signal."""
-        if self._targets is None or not (scatter := length.neighbours.scatter(self._targets)):
-            return _LITTLE_NOISE
-        return math.log(_NOISE_OF_SCATTER * scatter / (_DEFAULT_NOISE * self._targets.var()))
-
-    def _with_periods(self, point: Array, source: Array) -> Array:
-        indices = [period.index for period in self._periods]
-        return _replaced(point, indices, source[indices])
-
-    def _best_periods(self, cost: Callable[[Array], float]) -> tuple[Array, list[Group]]:
-        """Choose each period in turn among the peaks of the periodograms. Return them, and groups for the best few."""
-        base, runners_up = self._centre, []
-        for period in self._periods:
-            candidates = [base[period.index], *self._likely_periods(period)]
-            ranked = sorted(
-                candidates, key=lambda value: cost(self._noisier(_replaced(base, period.index, value), _SOME_NOISE))
-            )
-            base = _replaced(base, period.index, ranked[0])
-            runners_up += [(period.index, value) for value in ranked[1:_PERIODS_CLIMBED]]
-        points = [base, *(_replaced(base, index, value) for index, value in runners_up)]
-        return base, [[self._noisier(point, _SOME_NOISE)] for point in points]
-
-    def _likely_periods(self, period: _Period) -> list[float]:
-        """Return the logarithms of the strongest periods in the targets, both with and without their slow changes."""
-        if self._targets is None:
-            return []
-        found: list[float] = []
-        for x in period.columns:
-            order = np.argsort(x)
-            ordered = self._targets[order]
-            line = np.polynomial.Polynomial.fit(x[order], ordered, 1)(x[order])
-            for values in ordered - line, patterns.without_trend(ordered, max(len(x) // _TREND_WINDOWS, 5)):
-                peaks = [peak.period for peak in self._peaks(period, x[order], values, _PEAKS)]
-                # The strongest line of a cycle that is not a sinusoid may be a harmonic.
-                for value in peaks + [multiple * top for top in peaks[:1] for multiple in _HARMONICS]:
-                    if all(abs(1 / value - 1 / other) * period.span > _CYCLE_SLIP for other in found):
-                        found.append(value)
-        return [math.log(value) for value in found]
-
-    def _peaks(self, period: _Period, x: Array, values: Array, count: int) -> list[patterns.Peak]:
-        return patterns.strongest_peaks(x, values, count, *np.exp(self.bounds[period.index]))
-
-    @property
-    def can_follow_up(self) -> bool:
-        """Whether the residuals of a summit can suggest further starts."""
-        return self._targets is not None and bool(self._lengths or self._periods)
-
-    def following(self, summit: Array, coefficients: Array) -> Iterator[Group]:
-        """Yield starts that could explain a pattern left in M^-1 times the residuals. A good fit leaves none."""
-        residuals = patterns.leading_output(coefficients)
-        afresh = self._noisier(self._with_periods(self._centre, summit), _LITTLE_NOISE)
-        quieter = self._noisier(summit, _LESS_NOISE)
-        afresh = np.where(self._is_noise, np.minimum(afresh, quieter), afresh)
-        for length in self._lengths:
-            if length.neighbours.likeness(residuals) > _STANDARD_ERRORS:
-                yield self._ladder(self._with_periods(self._centre, summit), [length])[-1:]
-            # The pattern may call for a new explanation on its own scale, or only for an input to count a little more.
-            changes = _shorter_lengths(length, summit, residuals)
-            yield [_replaced(point, *change) for change in changes for point in (quieter, afresh)]
-            yield [
-                _replaced(summit, entries, np.minimum(values + rungs * _RUNG, summit[entries]))
-                for entries, values in changes
-                for rungs in (1, 2)
-                if values[0] + (rungs + 1) * _RUNG < summit[entries[0]]
-            ]
-        for period in self._periods:
-            peaks = [peak for x in period.columns for peak in self._peaks(period, x, residuals, 1)]
-            if peaks and max(peaks).surprise > _SURPRISE:
-                values = np.log(max(peaks).period * np.array([1, *_HARMONICS]))
-                yield [_replaced(point, period.index, value) for point in (summit, afresh) for value in values]
-
-
-def _replaced(point: Array, entries: int | list[int], values: Array | float) -> Array:
+def _replaced(point: Array, entries: Any, values: Any) -> Array:
     point = point.copy()
     point[entries] = values
     return point
 
 
-def _shorter_lengths(length: _Length, summit: Array, residuals: Array) -> list[tuple[list[int], Array]]:
-    """Propose entries of a length scale, and new coordinates for them, for the inputs that the residuals depend on."""
-    free, width = length.free, length.inputs.shape[1]
-    threshold = _STANDARD_ERRORS + math.log(width) / 2  # more inputs raise more false alarms
-    found = []
-    for column, x in enumerate(length.inputs.T):
-        order = np.argsort(x)
-        standard_errors, distance = patterns.dependence(x[order], residuals[order])
-        if standard_errors > threshold:
-            found.append((standard_errors, free.entries.start + column % free.size, math.log(distance)))
-    found = sorted(found, reverse=True)[: min(_MOST_COLUMNS, free.size)]
-    entries = [entry for _, entry, _ in found]
-    values = np.minimum([value for _, _, value in found], summit[entries] - _RUNG / 2)
-    return [(entries[:count], values[:count]) for count in {1, len(found)} if found]
+class Starts:
+    """The starts for a search of this space on these data.
+
+    Attributes
+    ----------
+    bounds : array of shape (space.size, 2)
+        The bounds of the search. The default ones are widened to hold every scale that the inputs can show.
+    can_follow_up : bool
+        Whether the residuals of a summit can suggest further starts.
+    """
+
+    def __init__(self, space: Space, data: TrainingData) -> None:
+        self.bounds = np.vstack([np.column_stack([free.low, free.high]) for free in space.free])
+        self._targets = leading_output(data.residuals) if data.operator is None else None
+        self._is_noise = space.joined(free.name == NOISE and not free.is_distribution for free in space.free) > 0
+        self._centre = space.joined(map(_middle, space.free))
+        given = space.coordinates(space.vector(space.given))
+        self._given = np.where(np.isfinite(given), given, self._centre)
+
+        self._lengths: list[Length] = []
+        self._periods: list[Period] = []
+        for free in space.free:
+            if free.guess.inputs is None:
+                continue
+            inputs = free.guess.inputs[: len(data.X)]  # these data may be the first part of those that gave the guess
+            if free.guess.is_length:
+                length = Length(free, inputs)
+                self._lengths.append(length)
+                self._make_room(free, length.entries, length.centre + length.shortening - RUNG, length.centre)
+            elif free.guess.is_period:
+                for period in periods_of(free, inputs):
+                    self._periods.append(period)
+                    self._make_room(free, period.entry, *period.resolvable)
+        self._period_entries = [period.entry for period in self._periods]
+        self.can_follow_up = self._targets is not None and bool(self._lengths or self._periods)
+
+    def _make_room(self, free: Parameter, entries: Any, low: Any, high: Any) -> None:
+        """Widen default bounds to reach these coordinates. The user's bounds and the kernel's stay."""
+        if free.prior is None:
+            lowest, highest = free.coordinates(np.array(free.guess.bounds))
+            self.bounds[entries, 0] = np.clip(low, lowest, self.bounds[entries, 0])
+            self.bounds[entries, 1] = np.clip(high, self.bounds[entries, 1], highest)
+
+    def steps(self, point: Array) -> Array:
+        """Return the size of a sensible first move along each axis. A period that repeats often needs a small one."""
+        steps = np.ones(len(point))
+        for period in self._periods:
+            steps[period.entry] = CYCLE_SLIP * min(math.exp(point[period.entry]) / period.span, 1.0)
+        return steps
+
+    def are_alike(self, point: Array, summit: Array) -> bool:
+        """Tell whether a point has so nearly a summit's lengths, periods and noise that a climb would end there."""
+        scales = [*self._period_entries, *(entry for length in self._lengths for entry in length.entries)]
+        distances = np.abs(point - summit) / self.steps(summit)
+        return bool(scales) and bool(distances[_replaced(self._is_noise, scales, True)].max() < _SAME_PLACE)
+
+    def first(self, cost: Callable[[Array], float], *, thorough: bool) -> list[Group]:
+        """Return the groups for the first climbs. Unless `thorough`, leave the less likely ones to `following`."""
+        base, groups = self._centre, []
+        given = [self._given]
+        if self._periods:
+            groups.append([self._given, self._with_noise(self._with_periods_of(self._given), _SOME_NOISE)])
+            base, *runners_up = self._best_periods(cost)
+            groups += [[self._with_noise(point, _SOME_NOISE)] for point in (base, *runners_up)]
+            given = []
+        elif any(np.any(self._given[length.entries] != length.centre) for length in self._lengths):
+            given.append(self._with_noise(self._given, _MUCH_NOISE))
+
+        long = [self._with_noise(base, _LITTLE_NOISE), self._with_noise(base, _MUCH_NOISE)]
+        short = self._ladder(base, self._lengths)
+        if not (thorough and any(length.can_be_short for length in self._lengths)):
+            groups.append(long + short + given)
+        elif any(np.mean(self._given[length.entries] - length.centre) < -RUNG for length in self._lengths):
+            groups += [long, short + given]
+        else:
+            groups += [long + given, short]
+        if len(self._lengths) > 1:  # terms that start alike would stay alike
+            groups += [self._ladder(base, [length]) for length in self._lengths]
+        if thorough:
+            groups += [self._few_inputs(base, length) for length in self._lengths]
+        return groups
+
+    def following(self, summit: Array, coefficients: Array) -> Iterator[Group]:
+        """Yield starts that could explain a pattern left in M^-1 times the residuals. A good fit leaves none."""
+        residuals = leading_output(coefficients)
+        base = self._with_periods_of(summit)
+        quieter = self._with_noise(summit, _LESS_NOISE)
+        afresh = np.where(self._is_noise, np.minimum(self._with_noise(base, _LITTLE_NOISE), quieter), base)
+        for length in self._lengths:
+            if length.has_alike_neighbours(residuals):
+                yield self._ladder(base, [length])[-1:]
+            entries, scales = length.missed_scales(residuals)
+            if len(entries):
+                # The pattern may need a new explanation on its own scale, or only an input that counts for more.
+                yield _shortened(quieter, entries, scales, summit) + _shortened(afresh, entries, scales, summit)
+                milder = [
+                    scales + rungs * RUNG for rungs in (1, 2) if scales[0] + (rungs + 1) * RUNG < summit[entries[0]]
+                ]
+                yield [start for longer in milder for start in _shortened(summit, entries, longer, summit)]
+        for period in self._periods:
+            values = period.missed(residuals, self.bounds[period.entry])
+            yield [_replaced(point, period.entry, value) for point in (summit, afresh) for value in values]
+
+    def _with_noise(self, point: Array, factor: float) -> Array:
+        """Multiply a point's noise variance by a factor."""
+        return point + math.log(factor) * self._is_noise
+
+    def _with_periods_of(self, point: Array) -> Array:
+        """Return the middle of the priors, but with this point's periods."""
+        return _replaced(self._centre, self._period_entries, point[self._period_entries])
+
+    def _ladder(self, base: Array, lengths: list[Length]) -> Group:
+        """Shorten these lengths together, in even steps from their default medians to the spacing of the inputs."""
+        count = max((math.ceil(-length.shortening / RUNG) for length in lengths), default=0)
+        noise = min([_LITTLE_NOISE, *map(self._noise_between_neighbours, lengths)])
+        rungs = []
+        for rung in range(1, count + 1):
+            point = self._with_noise(base, noise)
+            for length in lengths:
+                point[length.entries] = length.centre + length.shortening * rung / count
+            rungs.append(point)
+        return rungs
+
+    def _noise_between_neighbours(self, length: Length) -> float:
+        """Return the multiple of the default noise at which most of the difference between neighbours is signal."""
+        if self._targets is None or not (scatter := length.neighbours.scatter(self._targets)):
+            return _LITTLE_NOISE
+        return float(_NOISE_OF_SCATTER * scatter / (_DEFAULT_NOISE * self._targets.var()))
+
+    def _few_inputs(self, base: Array, length: Length) -> Group:
+        """Return a start at which only the inputs that are clearly correlated with the targets matter, if any are."""
+        if self._targets is None or not len(entries := length.prominent_entries(self._targets)):
+            return []
+        point = _replaced(self._with_noise(base, _MUCH_NOISE), length.entries, length.centre + RUNG)
+        point[entries] -= RUNG + math.log(len(length.entries) / len(entries)) / 2
+        return [point]
+
+    def _best_periods(self, cost: Callable[[Array], float]) -> list[Array]:
+        """Choose each period in turn among the periodograms' peaks. Return that point, and then each runner-up's."""
+        best, runners_up = self._centre, []
+        for period in self._periods:
+            values = [best[period.entry]]
+            if self._targets is not None:
+                values.extend(period.likely(self._targets, self.bounds[period.entry]))
+            points = [_replaced(best, period.entry, value) for value in values]
+            best, *others = sorted(points, key=lambda point: cost(self._with_noise(point, _SOME_NOISE)))
+            runners_up += [(period.entry, other[period.entry]) for other in others[:1]]
+        return [best, *(_replaced(best, entry, value) for entry, value in runners_up)]
+
+
+def _middle(free: Parameter) -> Array:
+    """Return the median of the user's distribution, or else that of the default prior, since bounds are only bounds."""
+    if free.is_distribution:
+        return free.coordinates(free.density.from_normal(np.zeros(free.size)))
+    return np.clip(free.centre, free.low, free.high)
+
+
+def _shortened(point: Array, entries: Array, scales: Array, summit: Array) -> Group:
+    """Give the first of these entries its scale, and then all of them theirs, each well below its value at a summit."""
+    scales = np.minimum(scales, summit[entries] - RUNG / 2)
+    return [_replaced(point, entries[0], scales[0]), _replaced(point, entries, scales)]
