@@ -299,6 +299,12 @@ def test_many_idle_columns_neither_blur_nor_overfit(rng):
     assert scores["coverage_95"] > 0.85
 
 
+def test_columns_that_matter_alike_share_one_scale(rng):
+    X = rng.standard_normal((80, 30))
+    model = quick("y").fit(pd.DataFrame(X).assign(y=X.sum(axis=1) + 2 * rng.standard_normal(80)))
+    assert np.ndim(model.model_.kernel_.k2.length_scale) == 0
+
+
 def test_arrays_get_a_kernel_and_a_scaling_that_suit_them(rng):
     images, labels = rng.integers(0, 256, (40, 8, 8), np.uint8), np.arange(40) % 2
     for y, method, bias in (labels, "unit", 0), (labels + 0.5, "global", 1):

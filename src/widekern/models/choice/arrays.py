@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from widekern._types import Array
 from widekern.kernels import NNGP, NTK, Brownian, Constant, Kernel, Network, Stochastic
-from widekern.kernels.base import as_rows
+from widekern.kernels.rows import as_rows
 from widekern.models.choice.learners import make_learner, relative_c
 from widekern.models.choice.tasks import is_classification
 from widekern.models.scaling import ZCA, InputScaler, looks_like_images

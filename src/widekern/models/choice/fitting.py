@@ -15,6 +15,7 @@ from widekern.kernels import NNGP, RBF, Constant, Kernel, Matern, Scaled, Stocha
 from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import hyperparameter_values, is_network, with_hyperparameters
 from widekern.models.choice.learners import automatic_model, make_learner, relative_c
+from widekern.models.gp.pooling import pooling_penalty
 from widekern.models.gp.sampling import sample_rows
 from widekern.models.gp.space import POOLED
 
@@ -25,6 +26,9 @@ _SCALES = "kernel__k2__length_scale"
 _RANKING_SHARE = 2 / 3  # of SEARCH_ROWS. Ranking kernels takes fewer rows than fitting the best of them.
 _AUTOMATIC_KERNELS = ("matern", "stochastic")
 _SOLVER_SETTINGS = {"solver", "n_landmarks", "search_rows"}
+_AMPLE_ROWS_PER_SCALE = 20
+_CHARGE_PER_LOG_SCALES = 0.6
+_SURCHARGE_FOR_CLASSES = 1.4  # a Gaussian likelihood of labels overstates what a closer fit is worth
 _MOST_INTEGRATED_SCALES = 32  # an integral over more of them would be slow and unreliable
 
 
@@ -61,68 +65,111 @@ def usual_kernels() -> dict[str, Kernel]:
     }
 
 
-def _gaussian_process(kernel: Kernel, examples: Examples, settings: Mapping[str, Any], *, each: bool = True) -> Any:
-    """Return an unfitted Gaussian process that gives the kernel an amplitude, and a scale for `each` feature or all."""
-    check_kernel("kernel", kernel)
-    scales = np.ones(examples.X.shape[1]) if each else 1.0
-    fixed, priors = settings.get("fixed") or [], settings.get("priors") or {}
-    fixed = [fixed] if isinstance(fixed, str) else list(fixed)
-    if is_network(kernel):
-        if getattr(kernel, "activation", None) == "relu":
-            # Between an amplitude and input scales, a ReLU network's weight variance has nothing left to do.
-            redundant = [name for name in hyperparameter_values(kernel) if name.endswith("weight_variance")]
-            fixed += [f"kernel__k2__kernel__{name}" for name in redundant]
-        kernel = Scaled(kernel, scales)
-        priors = {_SCALES: POOLED, **priors}
-    elif isinstance(kernel, RBF | Matern) and np.ndim(kernel.length_scale) == 0:
-        kernel = with_hyperparameters(kernel, {"length_scale": scales * np.asarray(kernel.length_scale)})
-        priors = {_SCALES: POOLED, **priors}
-    settings = {**settings, "fixed": fixed, "priors": priors}
-    return make_learner("gp", Constant() * kernel, settings, classify=examples.classify)
+class _Candidate(NamedTuple):
+    """A kernel, and whether the features are to have a scale each rather than one in common."""
+
+    kernel: Kernel
+    each: bool
 
 
 class _Trial(NamedTuple):
-    """A candidate kernel, the process that was fitted with it, and what that fit warned of."""
+    """A candidate, the process that was fitted with it, and what that fit warned of."""
 
-    kernel: Kernel
+    candidate: _Candidate
     process: Any
     warned: list[warnings.WarningMessage]
 
 
-def _try_kernel(kernel: Kernel, examples: Examples, settings: Mapping[str, Any], *, each: bool = True) -> _Trial:
-    """Fit a kernel to a few rows, which need neither a cache, a cluster nor an approximate solver."""
+def _takes_scales(kernel: Kernel) -> bool:
+    return is_network(kernel) or (isinstance(kernel, RBF | Matern) and np.ndim(kernel.length_scale) == 0)
+
+
+def _candidates(kernel: Kernel | None, examples: Examples, settings: Mapping[str, Any]) -> list[_Candidate]:
+    """List the kernels to try. Where rows are few for the features, each is also tried with one scale for all."""
+    if kernel is not None:
+        check_kernel("kernel", kernel)
+    kernels = [usual_kernels()[name] for name in _AUTOMATIC_KERNELS] if kernel is None else [kernel]
+    n_rows, width = examples.X.shape
+    is_crowded = min(n_rows, SEARCH_ROWS) < _AMPLE_ROWS_PER_SCALE * (width - 1)
+    may_share = is_crowded and _SCALES not in (settings.get("priors") or {})
+    shared = [_Candidate(own, each=False) for own in kernels if may_share and _takes_scales(own)]
+    return [*(_Candidate(own, each=True) for own in kernels), *shared]
+
+
+def _gaussian_process(candidate: _Candidate, examples: Examples, settings: Mapping[str, Any]) -> Any:
+    """Return an unfitted Gaussian process that gives the kernel an amplitude and scales for the features."""
+    kernel = candidate.kernel
+    check_kernel("kernel", kernel)
+    scales = np.ones(examples.X.shape[1]) if candidate.each else 1.0
+    fixed, priors = settings.get("fixed") or [], settings.get("priors") or {}
+    fixed = [fixed] if isinstance(fixed, str) else list(fixed)
+    if is_network(kernel) and getattr(kernel, "activation", None) == "relu":
+        # Between an amplitude and input scales, a ReLU network's weight variance has nothing left to do.
+        redundant = [name for name in hyperparameter_values(kernel) if name.endswith("weight_variance")]
+        fixed += [f"kernel__k2__kernel__{name}" for name in redundant]
+    if _takes_scales(kernel):
+        priors = {_SCALES: POOLED, **priors}
+        if is_network(kernel):
+            kernel = Scaled(kernel, scales)
+        else:
+            kernel = with_hyperparameters(
+                kernel, {"length_scale": scales * hyperparameter_values(kernel)["length_scale"]}
+            )
+    settings = {**settings, "fixed": fixed, "priors": priors}
+    return make_learner("gp", Constant() * kernel, settings, classify=examples.classify)
+
+
+def _try(candidate: _Candidate, examples: Examples, settings: Mapping[str, Any]) -> _Trial:
+    """Fit a candidate to a few rows, which need neither a cache, a cluster nor an approximate solver."""
     unneeded = _SOLVER_SETTINGS | {"cache", "client", "device"}
     needed = {name: value for name, value in settings.items() if name not in unneeded}
-    process = _gaussian_process(kernel, examples, needed, each=each)
+    process = _gaussian_process(candidate, examples, needed)
     with warnings.catch_warnings(record=True, action="always") as warned:
-        return _Trial(kernel, process.fit(examples.X, examples.y, **examples.errors), warned or [])
+        return _Trial(candidate, process.fit(examples.X, examples.y, **examples.errors), warned or [])
 
 
-def _best_trial(kernels: list[Kernel], examples: Examples, settings: Mapping[str, Any]) -> _Trial:
-    trials = (_try_kernel(kernel, examples, settings) for kernel in kernels)
-    return max(trials, key=lambda trial: trial.process.log_marginal_likelihood_ + trial.process.log_prior_)
+def _merit(trial: _Trial, examples: Examples) -> float:
+    """Return the marginal likelihood, less a charge for the freedom that the features' scales have used.
+
+    The search pays the pooling penalty once, and takes every gain that exceeds it. But the largest gains by chance grow
+    with the logarithm of the number of scales, so a choice between fits charges a multiple of it that grows likewise.
+    """
+    process, spreads = trial.process, examples.X.std(axis=0)
+    merit = float(process.log_marginal_likelihood_ + process.log_prior_)
+    if examples.classify:  # the k log-rates of a label carry k - 1 numbers
+        merit *= 1 - 1 / len(process.classes_)
+    if trial.candidate.each and _takes_scales(trial.candidate.kernel) and spreads.any():
+        relative_scales = process.hyperparameters_[_SCALES][spreads > 0] / spreads[spreads > 0]
+        penalty, _ = pooling_penalty(np.log(relative_scales), len(examples.y))
+        charge = max(1.0, _CHARGE_PER_LOG_SCALES * np.log(len(relative_scales)))
+        merit -= penalty * charge * (_SURCHARGE_FOR_CLASSES if examples.classify else 1.0)
+    return merit
+
+
+def _best_trial(candidates: list[_Candidate], examples: Examples, settings: Mapping[str, Any]) -> _Trial:
+    trials = (_try(candidate, examples, settings) for candidate in candidates)
+    return max(trials, key=lambda trial: _merit(trial, examples))
 
 
 def fit_on_sample(kernels: Mapping[str, Kernel], examples: Examples, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Fit a Gaussian process with each kernel to the same sample of at most `SEARCH_ROWS` rows, for their evidence."""
     each = examples.X.shape[1] <= _MOST_INTEGRATED_SCALES
     sample = examples.sample(SEARCH_ROWS, settings["random_state"])
-    return {name: _try_kernel(kernel, sample, settings, each=each).process for name, kernel in kernels.items()}
+    return {name: _try(_Candidate(kernel, each), sample, settings).process for name, kernel in kernels.items()}
 
 
-def _fit_gaussian_process(kernels: list[Kernel], examples: Examples, settings: dict[str, Any]) -> Any:
-    """Fit the best of the kernels to all rows. Only that fit warns."""
-    kernel = kernels[0]
-    if len(kernels) > 1:
+def _fit_gaussian_process(candidates: list[_Candidate], examples: Examples, settings: dict[str, Any]) -> Any:
+    """Fit the best of the candidates to all rows. Only that fit warns."""
+    best = candidates[0]
+    if len(candidates) > 1:
         is_small = len(examples.y) <= SEARCH_ROWS
         sample = examples if is_small else examples.sample(int(_RANKING_SHARE * SEARCH_ROWS), settings["random_state"])
-        kernel, process, warned = _best_trial(kernels, sample, settings)
+        best, process, warned = _best_trial(candidates, sample, settings)
         if is_small and not settings.keys() & _SOLVER_SETTINGS:
             for warning in warned:
                 warnings.warn(warning.message, stacklevel=2)
             return process
-        del process
-    process = _gaussian_process(kernel, examples, {"search_rows": SEARCH_ROWS} | settings)
+    process = _gaussian_process(best, examples, {"search_rows": SEARCH_ROWS} | settings)
     return process.fit(examples.X, examples.y, **examples.errors)
 
 
@@ -142,15 +189,15 @@ def fit_chosen(
     if errors and model != "gp":
         raise InputError(f'error columns need `model="gp"`, not `model="{model}"`')
     learner = make_learner(model, kernel, settings, classify=classify)  # which refuses settings that do not apply
-    kernels = [usual_kernels()[name] for name in _AUTOMATIC_KERNELS] if kernel is None else [kernel]
     if model == "gp":
-        return _fit_gaussian_process(kernels, examples, {"random_state": random_state} | settings), None
+        candidates = _candidates(kernel, examples, settings)
+        return _fit_gaussian_process(candidates, examples, {"random_state": random_state} | settings), None
     if classify:
         if model == "logistic" and "C" not in settings:
             learner.set_params(C=relative_c(kernel, X))
         return learner.fit(X, y), None
     sample = examples.sample(SEARCH_ROWS, random_state)
-    process = _best_trial(kernels, sample, {"memory_limit": settings["memory_limit"]}).process
+    process = _best_trial(_candidates(kernel, sample, {}), sample, {"memory_limit": settings["memory_limit"]}).process
     learner.set_params(kernel=process.kernel_).fit(X, y)
     if sample is not examples:
         learner.report_.note_search(len(sample.y))
