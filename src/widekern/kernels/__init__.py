@@ -7,18 +7,24 @@ from widekern.kernels.classic import RBF, Brownian, Matern, Polynomial
 from widekern.kernels.coregional import Coregional
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
 from widekern.kernels.envelope import Envelope
+from widekern.kernels.gibbs import Gibbs
 from widekern.kernels.gradients import Gradient
 from widekern.kernels.learned import Hermite
+from widekern.kernels.linear import Linear
 from widekern.kernels.network import Network
+from widekern.kernels.oscillator import SHO
 from widekern.kernels.parameters import Guess
 from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
+from widekern.kernels.rational import RationalQuadratic
 from widekern.kernels.sampled import Bochner, MonteCarlo, RandomLayer
+from widekern.kernels.spectral_mixture import SpectralMixture
 from widekern.kernels.wrappers import Columns, Periodic, Scaled, Warped
 
 __all__ = [
     "NNGP",
     "NTK",
     "RBF",
+    "SHO",
     "ArcCosine",
     "Bochner",
     "Brownian",
@@ -26,17 +32,21 @@ __all__ = [
     "Constant",
     "Coregional",
     "Envelope",
+    "Gibbs",
     "Gradient",
     "Guess",
     "Hermite",
     "Kernel",
+    "Linear",
     "Matern",
     "MonteCarlo",
     "Network",
     "Periodic",
     "Polynomial",
     "RandomLayer",
+    "RationalQuadratic",
     "Scaled",
+    "SpectralMixture",
     "Stochastic",
     "Warped",
     "conv_stochastic",
