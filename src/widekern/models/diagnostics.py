@@ -27,8 +27,8 @@ _CORRELATED, _CORRELATION_SIGMAS, _NOTICEABLE_SHARE = 0.25, 4.0, 1e-3
 _OUTLIER_RATIO, _OUTLIER_SPREADS, _OUTLIER_SHARE = 7.0, 1.5, 1 / 3
 _SKEWED, _HEAVY_TAILS, _GOOD_SKILL = 2.0, 5.0, 0.9
 _NAMED_ROWS = 5
-_NEIGHBOUR_QUERIES = 400
-_NUMBERS_AT_A_TIME = 2**15
+_FEWEST_QUERIES, _MOST_QUERIES = 256, 400  # for neighbours; wide rows get the fewest
+_NUMBERS_AT_A_TIME = 2**14
 
 
 class LeftOutErrors(NamedTuple):
@@ -100,7 +100,8 @@ def nearest_neighbours(X: Array, candidates: Array | None = None) -> tuple[Array
     Features count in units of their spread. X is read a band at a time, since it may be the mapping of a large file.
     """
     candidates = np.arange(len(X)) if candidates is None else candidates
-    queries = np.sort(np.random.default_rng(0).permutation(candidates)[:_NEIGHBOUR_QUERIES])
+    count = np.clip(_NUMBERS_AT_A_TIME // X[0].size, _FEWEST_QUERIES, _MOST_QUERIES)
+    queries = np.sort(np.random.default_rng(0).permutation(candidates)[:count])
     points = X[queries].reshape(len(queries), -1).astype(np.float64)
     centre, varies = points.mean(axis=0), np.ptp(points, axis=0) > 0
     points -= centre

@@ -85,10 +85,7 @@ class GaussianProcess(KernelModel):
             kernel = sized_for(kernel, design.observations.y.shape[1])
         kernel, given = design.process_kernel(kernel), dict(self.given_)
         if isinstance(given["fixed"], str | Collection):
-            given["fixed"] = [
-                _nested(kernel, name)
-                for name in ([given["fixed"]] if isinstance(given["fixed"], str) else given["fixed"])
-            ]
+            given["fixed"] = [_nested(kernel, name) for name in _as_list(given["fixed"])]
         if isinstance(given["priors"] or {}, Mapping):
             own = {} if design.noise_features is None else {NOISE_SHAPE: SHAPE_PRIOR}
             given["priors"] = own | {_nested(kernel, name): prior for name, prior in (given["priors"] or {}).items()}
@@ -133,9 +130,8 @@ class GaussianProcess(KernelModel):
 
     def _remedies(self, fit: Fit) -> Remedies:
         """Return the advice to give if the checks find the fit to be poor."""
-        given = self.given_
-        was_fitted = bool(self.optimize and not given["fixed"])
-        return checks.remedies_for(fit.solution, was_fitted=was_fitted, kernel_was_given=given["kernel"] is not None)
+        free = {parameter.name for parameter in fit.hyperparameters.space.free} if self.optimize else set()
+        return checks.remedies_for(fit.solution, free, kernel_was_given=self.given_["kernel"] is not None)
 
     def _adopt(self, fit: Fit, findings: Findings) -> None:
         """Set the fitted attributes from the last round and its checks, and give their warnings."""
@@ -258,8 +254,11 @@ class GaussianProcess(KernelModel):
         data, likelihood = design.data_and_likelihood()
         kernel = design.process_kernel(Precomputed(np.zeros((0, 0))) if self._precomputed else self.kernel_)
         self._check_arrays(kernel, len(data.X if design.merged is None else design.X))
-        # A kernel may have more hyperparameters than it had when the file was written.
-        self.hyperparameters_ = nested("kernel", hyperparameter_values(kernel)) | self.hyperparameters_
+        # A kernel may have gained hyperparameters since the file was written. They were not fitted, so they stay fixed.
+        values = nested("kernel", hyperparameter_values(kernel))
+        if gained := [name for name in values if name not in self.hyperparameters_]:
+            self.given_["fixed"] = [*_as_list(self.given_["fixed"]), *gained]
+        self.hyperparameters_ = values | self.hyperparameters_
         inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
         if inference.keeps_rows == hasattr(self, "landmarks_"):
             raise InputError("the landmarks do not match the solver")
@@ -271,6 +270,10 @@ class GaussianProcess(KernelModel):
         self._set_design(design)
 
 
+def _as_list(fixed: Any) -> list[Any]:
+    return [fixed] if isinstance(fixed, str) else list(() if fixed is None else fixed)
+
+
 def _nested(kernel: Kernel, name: Any) -> Any:
     """Turn a short name, such as "season.period", into the estimator's nested one. Any other is left as it is."""
     found = nested_name(kernel, name) if isinstance(name, str) else None
@@ -279,7 +282,7 @@ def _nested(kernel: Kernel, name: Any) -> Any:
 
 def _as_if_named(fitted: Any, fixed: Any) -> dict[str, Any]:
     """Return the settings that spell out version 1's default kernel, so that its evidence stays what it was."""
-    held = [fixed] if isinstance(fixed, str) else list(fixed or ())
+    held = _as_list(fixed)
     if isinstance(subkernels(fitted)["k2"], Scaled):  # with many features, these scales only standardised them
         held.append("kernel__k2__length_scale")
     return {"kernel": fitted, "fixed": held}

@@ -1,5 +1,7 @@
 """Checking a Gaussian process after its fit."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from widekern._errors import FitWarning
@@ -17,26 +19,25 @@ _SAMPLED_ROWS, _SUSPECTS = 400, 32
 _CHECKED_OUTPUTS = 20
 
 
-def remedies_for(solution: Solution, *, was_fitted: bool, kernel_was_given: bool) -> Remedies:
-    """Return the advice that suits how the model was set up."""
-    process = solution.posterior.process
+def remedies_for(solution: Solution, fitted: Collection[str], *, kernel_was_given: bool) -> Remedies:
+    """Return the advice that suits how the model was set up, and which of its hyperparameters were fitted."""
     if solution.report.get("unexplained", 0) > NEGLIGIBLE_TRACE:
         structure = (
-            f"The landmarks miss {solution.report.unexplained:.1%} of the kernel's trace: raise `n_landmarks`, or "
-            'use `solver="iterative"`.'
+            f"The landmarks miss {solution.report.unexplained:.1%} of the kernel's trace: raise `n_landmarks`, or use "
+            '`solver="iterative"`.'
         )
-    elif not was_fitted:
-        structure = "Its hyperparameters were not all free: let the fit choose them."
+    elif not any(name.startswith("kernel__") for name in fitted):
+        structure = "The kernel's hyperparameters were not fitted: let the fit choose them."
     elif kernel_was_given:
-        structure = "Try leaving out `kernel`, since the default one fits an amplitude and a scale for each input."
+        structure = "Add a term to the kernel for what it misses, such as 1.0 * Matern(), or leave out `kernel`."
     else:
         structure = "Try inputs that show the pattern directly, such as the phase of a cycle, or more rows."
-    if process.data.observations.has_errors and not np.any(process.parameters.get(NOISE)):
-        return Remedies(
-            structure,
-            "The data scatter more than their errors allow: to fit the excess, set noise_variance to a starting value.",
-        )
-    return Remedies(structure, "If the noise was fixed, let the fit choose it." if not was_fitted else structure)
+    if NOISE in fitted:
+        return Remedies(structure, structure)
+    if solution.posterior.process.data.observations.has_errors:
+        excess = "The data scatter more than their errors allow: to fit the excess, set noise_variance to a number."
+        return Remedies(structure, excess)
+    return Remedies(structure, "The noise was not fitted: let the fit choose it.")
 
 
 def check_fit(solution: Solution, design: Design, copies: Copies | None, remedies: Remedies) -> Findings:

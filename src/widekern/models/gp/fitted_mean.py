@@ -29,6 +29,7 @@ PRIOR_WIDTH = 100.0
 """The prior spread of the mean along each direction of its parameters, over the spread of the data about it."""
 _NEGLIGIBLE = 1e-9  # a direction that the data see less than this, beside the best seen, is left at its start
 _STEP = 1e-6
+_MOST_HALVINGS = 30
 
 
 class ParametricMean(ABC):
@@ -213,9 +214,16 @@ class LinearisedMean:
         return replace(self, parameters=parameters, directions=directions)
 
     def moved(self, moves: Array, X: Array, observe: Callable[[Array], Array]) -> LinearisedMean:
-        """Expand about the parameters that these moves lead to, with a prior of the same width."""
-        width = float(np.sqrt(np.mean(observe(self.basis(X)) ** 2)))
-        return self.about(self.parameters + self.directions @ moves, X, width, observe)
+        """Expand about the parameters that these moves lead to, or as far that way as the expansion holds."""
+        basis, start = observe(self.basis(X)), observe(self(X))
+        for _ in range(_MOST_HALVINGS):
+            parameters = self.parameters + self.directions @ moves
+            with np.errstate(all="ignore"):
+                surprise = observe(self.mean._values(X, self.centre, parameters)) - start - basis @ moves
+            if np.linalg.norm(surprise) <= np.linalg.norm(basis @ moves) / 2:
+                break
+            moves = moves / 2
+        return self.about(parameters, X, float(np.sqrt(np.mean(basis**2))), observe)
 
     def __call__(self, X: Array) -> Array:
         """Return the mean at the parameters about which it is expanded."""

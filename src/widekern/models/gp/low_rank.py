@@ -13,6 +13,7 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._state import State
 from widekern._types import Array
+from widekern.gram import tiles
 from widekern.gram.resources import Resources
 from widekern.kernels.operations import checked_diag
 from widekern.models.gp.data import TrainingData
@@ -27,6 +28,7 @@ from widekern.solvers.report import Report, warn_if_short
 
 ROWS_NOT_KEPT = "this needs the training rows, and a low-rank model keeps only its landmarks; use another solver"
 _TOLERANCE, _MAX_ITER = 1e-3, 20  # the factor is exact, so one iteration leaves only rounding error, which this bounds
+_FEWEST_AT_A_TIME = 128  # rows to leave out; with more landmarks, as many rows take no more memory than those
 
 
 class LowRankPosterior(KernelSumPosterior):
@@ -130,7 +132,8 @@ class LowRankInference:
 
         def leave_one_out(rows: Array) -> LeftOut:
             noise_variances = np.column_stack([noise.positive_variances(diagonal)[rows] for noise in noises])
-            leverages = posterior.captured_variances(data.X[rows], resources) / noise_variances
+            bands = (data.X[rows[band]] for band in tiles.split(len(rows), max(rank, _FEWEST_AT_A_TIME)))
+            leverages = np.concatenate([posterior.captured_variances(X, resources) for X in bands]) / noise_variances
             variances = by_output(noises, noise_variances / np.maximum(1 - leverages, np.finfo(float).eps))
             return LeftOut.from_precisions(coefficients[rows], variances, data.scales)
 

@@ -335,8 +335,10 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
                 break
             fit = self._fit_round(following, kernel, fit)
         else:
-            what = "t0 iteration" if observations.relative_systematics is not None else "parameters of the mean"
-            warnings.warn(f"the {what} did not settle in {_MOST_ROUNDS} rounds", ConvergenceWarning, stacklevel=3)
+            message = f"the t0 iteration did not settle in {_MOST_ROUNDS} rounds"
+            if observations.relative_systematics is None:
+                message = "the mean's parameters did not settle, so the data may not determine them all. Try fewer."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self._adopt(fit, checks.check_fit(fit.solution, fit.design, copies, self._remedies(fit)))
         self._describe(fit.solution)
         return self
