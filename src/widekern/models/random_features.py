@@ -78,8 +78,10 @@ class _HiddenLayers:
         )
         if not isinstance(kernel, Layered):
             raise refusal
-        layers: list[Any]
-        layers, self._ntk, self._averages_inputs = recipe_of(kernel)
+        recipe = recipe_of(kernel)
+        self._ntk = recipe.ntk
+        self._averages_inputs = recipe.averages_inputs
+        layers: Any = recipe.layers
         if isinstance(layers[0], Activation):
             layers = [Dense(), *layers]
         if isinstance(layers[-1], Activation):
