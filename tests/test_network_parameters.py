@@ -117,3 +117,13 @@ def test_small_variances_that_a_precision_can_hold_are_right():
         assert halving(90, *start).diag(np.ones((1, 2), np.float32)) / 2.0**-90 == pytest.approx(1, rel=1e-5)
         assert halving(900, *start).diag(np.ones((1, 2))) / 2.0**-900 == pytest.approx(1)
     assert not halving(5)(np.zeros((2, 2))).any()
+
+
+def test_a_float32_solve_is_right_or_refused_at_any_depth(rng):
+    X = rng.standard_normal((30, 3))
+    single, double = (
+        wk.KernelRidgeRegressor(kernels.Stochastic(depth=45), 0.01, dtype=d) for d in ("float32", "float64")
+    )
+    assert_near(single.fit(X, X[:, 0]).predict(X), double.fit(X, X[:, 0]).predict(X), 1e-3)
+    with pytest.raises(InputError, match="underflows float32"):
+        single.set_params(kernel__depth=61).fit(X, X[:, 0])

@@ -71,7 +71,7 @@ class DenseEngine:
 
     def diagonal(self, X: Array) -> Array:
         trace = self._trace(flat(X))
-        if trace.underflowed:
+        if trace.has_underflowed():
             raise UnderflowError(np.dtype(np.float64))
         return trace.diagonal()
 

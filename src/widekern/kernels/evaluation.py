@@ -35,7 +35,9 @@ def checked_diag(kernel: Kernel, X: Array, dtype: DTypeLike | None = None) -> Ar
     if not np.isfinite(diagonal).all():
         remedy = "Use float64, scale them down," if diagonal.dtype == np.float32 else "Scale them down,"
         raise InputError(f"{kernel!r} overflows {diagonal.dtype} on these inputs. {remedy} or lower its parameters.")
-    if 0 < exact.max() < np.finfo(diagonal.dtype).tiny:
+    limits = np.finfo(diagonal.dtype)
+    smallest = limits.tiny if dtype is None else limits.tiny / limits.eps  # A solver divides by small eigenvalues.
+    if 0 < exact.max() < smallest:
         remedy = "Use float64, scale them up," if diagonal.dtype == np.float32 else "Scale them up,"
         raise InputError(f"{kernel!r} underflows {diagonal.dtype} on these inputs. {remedy} or raise its parameters.")
     return diagonal

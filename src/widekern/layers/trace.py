@@ -47,17 +47,14 @@ class Trace:
         self._variables: dict[str, Jet] = {}
         self._own_tangent: Array = np.zeros(self._n_rows)
         self._overflowed = False
-        self.underflowed = False
-        """Whether the variances became too small for float64 on the way."""
+        self._variances: list[Array] = []
 
         self._open(duals.IDENTITY, Jet.of(input_scale**0.5))
         self.variance = self._variable(SQUARED_NORM, squared_norms) * input_scale
         with np.errstate(over="ignore", invalid="ignore"):  # An overflow shows in the diagonal.
             for self._position, layer in layers:
-                was_positive = np.max(self.variance.value) > 0
+                self._variances.append(self.variance.value)
                 layer._advance(self)
-                if was_positive and np.max(self.variance.value) < smallest_variance(np.float64):
-                    self.underflowed = True
             self._close(Jet.of(1.0), self.variance, Jet.of(0.0))
 
     def _variable(self, name: str, value: Array | np.float64) -> Jet:
@@ -103,6 +100,11 @@ class Trace:
         if self._ntk:
             slope = duals.evaluate(duals.DERIVATIVE[dual.kind], dual.own.value)
             self._own_tangent = self._own_tangent * (dual.inner.value * dual.outer.value) ** 2 * slope
+
+    def has_underflowed(self) -> bool:
+        """Tell whether some layer made all variances too small for float64."""
+        largest = np.array([variance.max() for variance in (*self._variances, self.variance.value)])
+        return bool(np.any((largest[:-1] > 0) & (largest[1:] < smallest_variance(np.float64))))
 
     def diagonal(self) -> Array:
         """Return k(x, x). It is infinite if a variance overflowed, even where a bounded activation hid that."""
