@@ -54,6 +54,7 @@ def test_round_trip(model, path):
     assert list(loaded.feature_names_in_) == ["a", "é"]
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same(path):
     code = f"import sys, widekern; print(*widekern.load(sys.argv[1]).decision_function({X.tolist()})[:, 0])"
     output = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
