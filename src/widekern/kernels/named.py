@@ -72,6 +72,14 @@ def part_names(kernel: Kernel) -> list[str]:
     return [part.name for _, part in walk(kernel) if isinstance(part, Named)]
 
 
+def terms(kernel: Kernel) -> dict[str, Kernel]:
+    """Return the terms of a sum, or else the kernel alone, each under the prefix of its nested names."""
+    if not isinstance(kernel, Sum):
+        return {"": kernel}
+    parts = kernel.named_subkernels().items()
+    return {_joined(step, prefix): term for step, part in parts for prefix, term in terms(part).items()}
+
+
 def _joined(*steps: str) -> str:
     return "__".join(filter(None, steps))
 

@@ -32,6 +32,8 @@ from widekern.models.gp.low_rank import ROWS_NOT_KEPT
 from widekern.models.gp.objective import Objective, settings
 from widekern.models.gp.predictor import Predictor
 from widekern.models.gp.protocols import Inference, MarginalLikelihood, Posterior, Process, Solution
+from widekern.models.gp.sampling import sample_rows
+from widekern.models.gp.summary import Summary, summarise
 from widekern.models.gp.varying_noise import NOISE_SHAPE, SHAPE_PRIOR
 from widekern.solvers.cholesky import CholeskySolver
 
@@ -77,7 +79,7 @@ class GaussianProcess(KernelModel):
         if self.noise_variance != "auto":
             check_positive('noise_variance, unless it is "auto",', self.noise_variance, zero=True)
         self.given_ = {name: copy.deepcopy(getattr(self, name)) for name in ("kernel", NOISE, "priors", "fixed")}
-        self.given_ |= others
+        self.given_ |= {"optimize": bool(self.optimize)} | others
 
     def _search_inputs(self, design: Design, kernel: Any) -> tuple[Kernel, dict[str, Any]]:
         """Return the process's kernel, and the given settings with every hyperparameter under its nested name."""
@@ -189,14 +191,46 @@ class GaussianProcess(KernelModel):
         marginal.check_size()
         return marginal
 
-    def _hyperparameter_objective(self, design: Design) -> Objective:
+    def _hyperparameter_objective(self, design: Design, marginal: MarginalLikelihood | None = None) -> Objective:
         """Return the objective that `fit` maximised. Its default priors depend on the kernel as it was given."""
-        marginal, kernel = self._marginal_likelihood(design), self.given_["kernel"]
+        marginal, kernel = marginal or self._marginal_likelihood(design), self.given_["kernel"]
         if self._precomputed:
             kernel = self._posterior.process.kernel
         elif kernel is None:
             kernel = self._default_kernel(self.X_train_)
         return fitting.hyperparameter_objective(marginal, *self._search_inputs(design, kernel))
+
+    def _searched_objective(self) -> Objective:
+        """Return that objective on the rows that the search used."""
+        if "search_rows" not in self.report_:
+            return self._hyperparameter_objective(self._design)
+        data, likelihood = self._design.data_and_likelihood()
+        rows = sample_rows(data.X, data.residuals, self.report_.search_rows, check_random_state(self.random_state))
+        inference = selection.inference_of(self.report_.solver, self.n_landmarks, self._design)
+        marginal = inference.objective(data, likelihood, self._resources()).subset(rows)
+        return self._hyperparameter_objective(self._design, marginal)
+
+    def summary(self, errors: bool = True) -> Summary:
+        """Summarise the fit: each hyperparameter with its error and unit, the likelihood, and the checks.
+
+        Amplitudes and noise are standard deviations in the units of y, whatever `normalize_y` did, and lengths and
+        periods are in the units of the inputs. The errors come from the curvature of the likelihood, with any `priors`,
+        on the rows that the search used. `widekern.evidence` gives the whole posterior, which may be skewed.
+
+        Parameters
+        ----------
+        errors : bool, default=True
+            Whether to estimate the hyperparameters' errors, which takes two gradients of the likelihood for each. A
+            low-rank model has none, since it does not keep its rows.
+
+        Returns
+        -------
+        Summary
+            A table to print. Its `parameters` give the `value`, `error`, `unit` and `note` of each row by name, and it
+            also has the attributes `likelihood`, `log_marginal_likelihood`, `chi2_per_point` and `checks`.
+        """
+        check_is_fitted(self)
+        return summarise(self, errors=errors)
 
     def log_marginal_likelihood(
         self, hyperparameters: Mapping[str, Any] | None = None, eval_gradient: bool = False
