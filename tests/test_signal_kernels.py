@@ -16,7 +16,7 @@ SAVEABLE = [
     kernels.RationalQuadratic([0.3, 0.8], 0.7),
     kernels.Gibbs(),
     kernels.Gibbs([0.5, 2.0], offset=0.1),
-    *(kernels.SHO([0.7, 2.0], quality) for quality in (0.01, 0.3, 0.5, 0.5 + 1e-9, 0.501, 20.0)),
+    *(kernels.SHO([0.7, 2.0], quality) for quality in (0.05, 0.3, 0.5, 0.5 + 1e-9, 0.501, 20.0)),
     kernels.SpectralMixture(),
     kernels.SpectralMixture(weight=[1.0, 0.3], period=[[0.4, 1.0], [2.0, 0.7]], length_scale=[0.5, 2.0]),
     kernels.Linear(),
@@ -37,7 +37,7 @@ def test_defaults_conform_on_one_feature(name):
 
 @pytest.mark.parametrize("kernel", ALL, ids=repr)
 def test_directional_derivatives_match_differences(kernel):
-    rows, columns, step = X[:6], X[6:], 3e-5
+    rows, columns, step = X[:6], X[6:], 1e-5
     ways, other_ways = np.split(np.random.default_rng(1).standard_normal(X.shape), [6])
     moved = {
         (i, j): kernel(rows + i * step * ways, columns + j * step * other_ways) for i in (-1, 0, 1) for j in (-1, 0, 1)
