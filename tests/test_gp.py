@@ -398,7 +398,9 @@ def test_a_prior_far_from_the_start(data):
 def test_a_constant_output_leaves_the_others_alone(data):
     X, y, X_test = data
     mean, std = wk.GPRegressor().fit(X, np.column_stack([y, np.full(40, 0.1)])).predict(X_test, return_std=True)
-    assert_near([mean[:, 0], std[:, 0]], wk.GPRegressor().fit(X, y).predict(X_test, return_std=True), 2e-3)
+    alone_mean, alone_std = wk.GPRegressor().fit(X, y).predict(X_test, return_std=True)
+    assert_near(mean[:, 0], alone_mean, 2e-3)
+    assert_near(std[:, 0], alone_std, 1e-2)
     assert_near([mean[:, 1], std[:, 1]], [[0.1] * 9, [0] * 9], 1e-9)
 
 

@@ -85,7 +85,7 @@ def _find_mode(objective: Objective, fitted: Array) -> tuple[Array, float]:
     start = np.clip(space.to_normal(fitted), -farthest, farthest)
     bounds = np.tile([-_REACH, _REACH], (space.size, 1))
     steps = np.ones(space.size)
-    for entry in np.flatnonzero(is_period):
+    for entry in np.flatnonzero(is_period).tolist():
         steps[entry] = 1 / math.sqrt(max(_curvatures_along(objective, start, entry, _PRECISE)[entry], 1.0))
     mode = descend(lambda z: _cost(objective, z), start, bounds, _PRECISE, steps)
     if not math.isfinite(mode.cost):

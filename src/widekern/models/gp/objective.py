@@ -104,7 +104,8 @@ class Cost:
     def _penalty(self, point: Array) -> tuple[float, Array]:
         """Return the part of the cost that does not depend on the targets, and its gradient."""
         total, slopes = 0.0, np.zeros_like(point)
-        rows, outputs = self._objective.marginal.data.residuals.shape
+        data = self._objective.marginal.data
+        rows, outputs = len(data.residuals), int(data.informative.sum())
         for entries, centre in self._pools:
             # Outputs may repeat each other, as two classes do, so each of them pays the penalty.
             penalty, gradient = pooling_penalty(point[entries] - centre, rows)
