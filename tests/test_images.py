@@ -73,7 +73,7 @@ def test_leave_one_out_predictions_exactly_and_by_probes(rng):
     shifted, exact = gram + 0.01 * np.eye(900), left_out_predictions(gram, targets, 0.01)
     assert_near(exact[0], gram[0, 1:] @ np.linalg.solve(shifted[1:, 1:], targets[1:]), 1e-8)
     probes = Probes.for_rows(900, 12_000 * 900, rng)
-    assert (probes.count, len(probes.signs)) == (12, 72)
+    assert (probes.columns, len(probes.signs)) == (12, 72)
     estimate = probes.left_out_predictions(targets, np.linalg.solve(shifted, probes.beside(targets)), 0.01)
     assert np.linalg.norm(estimate - exact[:72]) < 0.08 * np.linalg.norm(targets[:72] - exact[:72])
 

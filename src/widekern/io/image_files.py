@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from widekern._errors import InputError
 from widekern._progress import track
@@ -95,7 +95,7 @@ def _opened(file: Path) -> Iterator[Image.Image]:
         with Image.open(file, formats=_FORMATS) as image:
             yield image
     except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
-        cause = "it is not an image, or is damaged" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "it is not an image, or is damaged" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"cannot read the image {file}: {cause}. Repair or remove it.") from None
 
 
@@ -110,7 +110,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers, which only an .npz file can hold")
     if image.mode.startswith("I"):  # Pillow's own conversion would clip sixteen bits rather than scale them
-        image = Image.fromarray(np.round(np.clip(image, 0, 65535) / 257).astype(np.uint8))
+        image = Image.fromarray(np.round(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from widekern.models.images.held_out import Probes
 from widekern.models.images.kernel import MirroredGaussian
 from widekern.models.images.preparation import Images, PixelScale, as_images, chosen, typical_size
 from widekern.models.images.recipes import EFFORTS, candidates
-from widekern.models.images.selection import SHARPNESS, choose
+from widekern.models.images.selection import SHARPNESS, Trial
 from widekern.models.resources import ResourceMixin
 from widekern.models.sketch.streaming import stream_features
 from widekern.solvers import Problem, Report, Settings
@@ -78,7 +79,7 @@ class ImageModel(ResourceMixin):
 
     def _training_images(self, X: ArrayLike, y: ArrayLike) -> Images:
         """Forget the last fit, and check the settings and the images."""
-        vars(self).pop("report_", None)
+        self.__dict__.pop("report_", None)
         check_choice("effort", self.effort, EFFORTS)
         self._resources()
         images = as_images(X)
@@ -88,10 +89,10 @@ class ImageModel(ResourceMixin):
             raise InputError(f"a fit needs at least {_FEWEST_IMAGES} images")
         return images
 
-    def _fit(self, images: Images, targets: Array, loss: Callable[[Array, Array], float]) -> tuple[Array, Report]:
+    def _fit(self, images: Images, targets: Array, loss: Callable[[Array, Array], Array]) -> tuple[Array, Report]:
         """Fit centred targets. Return the leave-one-out predictions of `left_out_rows_`, and the report.
 
-        `loss` takes some rows and their leave-one-out predictions.
+        `loss` takes some rows and their leave-one-out predictions, and gives the loss in each row.
         """
         n, effort, resources = len(images), EFFORTS[self.effort], self._feature_resources()
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
@@ -102,12 +103,11 @@ class ImageModel(ResourceMixin):
         size = typical_size([image.shape[:2] for image in sample])
         self.image_shape_ = (round(size[0]), round(size[1]), len(self._scale.background))
         self.n_images_ = n
-        recipes = candidates(size, n, effort)
-        choice = choose(
-            recipes, sample, self._scale, targets[some], lambda scores: loss(some, scores), resources.here(), random
-        )
+        trial = Trial(sample, self._scale, targets[some], partial(loss, some))
+        choice = trial.choose(candidates(size, n, effort), n, resources.here(), random)
+        del trial
 
-        self._embedding = choice.recipe.embedding(len(self._scale.background), effort)
+        self._embedding = choice.recipe.embedding(len(self._scale.background), n, effort)
         prepared = self._scale.prepared(images, choice.recipe.size)[order]
         count, symmetric = choice.recipe.components(n, effort), choice.mirroring > 0
         resources = resources.less(prepared.nbytes)
@@ -131,7 +131,7 @@ class ImageModel(ResourceMixin):
         n, resources = len(targets), self._resources().less(self._rows.nbytes)
         probes = Probes.for_rows(n, resources.budget, random)
         problem = Problem.of(self._kernel, self._rows, resources)
-        settings = Settings(targets.shape[1] + probes.count, "float32")
+        settings = Settings(targets.shape[1] + probes.columns, "float32")
         is_direct = n <= _DIRECT_ROWS and CholeskySolver().fits(problem, settings)
         solver = CholeskySolver() if is_direct else IterativeSolver()
         solver.check(problem, settings)

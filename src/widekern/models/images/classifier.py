@@ -47,7 +47,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):
     n_images_ : int
         The number of training images.
     left_out_rows_ : ndarray of shape (n_left_out,)
-        The positions of up to 4,000 random training images.
+        The positions of up to 3,000 random training images.
     left_out_predictions_ : ndarray of shape (n_left_out, n_classes)
         The probabilities that each of those gets from all the other training images.
     report_ : Report
@@ -86,15 +86,15 @@ class ImageClassifier(ClassifierMixin, ImageModel):
         targets = (labels[:, None] == np.arange(len(self.classes_))).astype(np.float64)
         self._shares = shares = targets.mean(axis=0)
 
-        def loss(rows: Array, scores: Array) -> float:
+        def loss(rows: Array, scores: Array) -> Array:
             return calibrated(scores + shares, labels[rows])[1]
 
         scores, report = self._fit(images, targets - shares, loss)
         rows = self.left_out_rows_
-        self._slope, log_loss = calibrated(scores + shares, labels[rows])
+        self._slope, losses = calibrated(scores + shares, labels[rows])
         self.left_out_predictions_ = self._probabilities(scores)
         is_wrong = self.left_out_predictions_.argmax(axis=1) != labels[rows]
-        report.update(loo_error=float(is_wrong.mean()), loo_log_loss=log_loss)
+        report.update(loo_error=float(is_wrong.mean()), loo_log_loss=float(losses.mean()))
         self.report_ = report
         return self
 

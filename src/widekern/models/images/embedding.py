@@ -91,7 +91,7 @@ class Embedding:
     def _sample_features(self, images: Array, n_components: int, resources: Resources) -> Array:
         """Return the sketch's features of as many images as the principal components need, or as memory allows."""
         width, itemsize = self.sketch(images[:1]).shape[1], self.dtype.itemsize
-        matrices, each = 3 * width * min(width, 4096) * itemsize, 3 * width * itemsize
+        matrices, each = 3 * width * width * itemsize, 3 * width * itemsize
         fewest = min(len(images), n_components)
         memory.require(matrices + fewest * each, resources.budget, "the principal components", 'use `effort="quick"`')
         wanted = max(_ROWS_PER_AXIS * n_components, _FEWEST_SAMPLE_ROWS)

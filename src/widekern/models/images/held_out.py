@@ -15,10 +15,11 @@ from scipy import optimize, special
 from widekern._types import Array
 from widekern.solvers.factor import add_to_diagonal, cholesky, inverse_factor
 
-_MOST_PROBED_ROWS = 4000
-_FEWEST_PROBES, _MOST_PROBES = 12, 256
-_PROBE_WORK = 3e10  # entries of the kernel matrix times probes, in each iteration
+_MOST_PROBED_ROWS = 3000
+_MOST_PROBES = 256
+_FREE_WORK = 1e9  # entries of the kernel matrix times probes, that take no time to speak of
 _ROWS_PER_PROBED_ROW = 150  # in one probe; the diagonal's relative error is about the inverse root of this
+_BYTES_PER_ROW = 1000  # of the budget, for each probe; the solver's vectors take a small part of that
 _STEEPEST = 100.0
 
 
@@ -39,43 +40,45 @@ class Probes(NamedTuple):
     """
 
     signs: Array
-    count: int
+    columns: int
 
     @classmethod
     def for_rows(cls, n: int, budget: int, random: np.random.Generator) -> Self:
         """Choose probes that add little to the time and the memory of a solve with n rows."""
-        count = min(max(int(_PROBE_WORK / n**2), _FEWEST_PROBES), _MOST_PROBES, n, max(budget // (1000 * n), 1))
-        probed = min(n, _MOST_PROBED_ROWS, count * max(n // _ROWS_PER_PROBED_ROW, 2))
+        wanted, rows_in_each = min(n, _MOST_PROBED_ROWS), max(n // _ROWS_PER_PROBED_ROW, 1)
+        count = max(-(-wanted // rows_in_each), int(_FREE_WORK / n**2))
+        count = min(count, _MOST_PROBES, n, max(budget // (_BYTES_PER_ROW * n), 1))
+        probed = min(wanted, count * max(rows_in_each, 2))
         return cls(random.choice([-1.0, 1.0], probed), count)
 
     def _places(self) -> tuple[Array, Array]:
         rows = np.arange(len(self.signs))
-        return rows, rows % self.count
+        return rows, rows % self.columns
 
     def beside(self, targets: Array) -> Array:
         """Return the targets with the probes as further columns."""
-        probes = np.zeros((len(targets), self.count))
+        probes = np.zeros((len(targets), self.columns))
         probes[self._places()] = self.signs
         return np.hstack([targets, probes])
 
     def left_out_predictions(self, targets: Array, solution: Array, ridge: float) -> Array:
         """Return the first rows' predictions from all the others, given the solution for the result of `beside`."""
         n = len(self.signs)
-        coefficients, probed = solution[:n, : -self.count], solution[:, -self.count :]
+        coefficients, probed = solution[:n, : -self.columns], solution[:, -self.columns :]
         diagonal = np.maximum(probed[self._places()] * self.signs, 1 / (1 + ridge))  # a bound, as k(x, x) <= 1
         return np.asarray(targets[:n] - coefficients / diagonal[:, None])
 
 
-def calibrated(scores: Array, labels: Array) -> tuple[float, float]:
-    """Return the slope at which softmax(slope * scores) predicts the labels best, and its log loss.
+def calibrated(scores: Array, labels: Array) -> tuple[float, Array]:
+    """Return the slope at which softmax(slope * scores) predicts the labels best, and each example's log loss.
 
     As in Platt scaling, the labels are softened by one example's worth, so that no sample can justify certainty.
     """
     doubt = 1 / (len(labels) + 2)
-    own = np.mean((1 - doubt) * scores[np.arange(len(labels)), labels] + doubt * scores.mean(axis=1))
+    own = (1 - doubt) * scores[np.arange(len(labels)), labels] + doubt * scores.mean(axis=1)
 
-    def loss(slope: float) -> float:
-        return float(special.logsumexp(slope * scores, axis=1).mean() - slope * own)
+    def losses(slope: float) -> Array:
+        return np.asarray(special.logsumexp(slope * scores, axis=1) - slope * own)
 
-    best = optimize.minimize_scalar(loss, bounds=(1e-3, _STEEPEST), method="bounded", options={"xatol": 1e-3})
-    return float(best.x), float(best.fun)
+    best = optimize.minimize_scalar(lambda slope: losses(slope).mean(), bounds=(1e-3, _STEEPEST), method="bounded")
+    return float(best.x), losses(best.x)

@@ -8,24 +8,38 @@ from typing import NamedTuple
 from widekern.layers import Conv, Exp, Flatten, GaussianPool, GlobalAvgPool, Layer
 from widekern.models.images.embedding import Embedding
 from widekern.models.images.preparation import working_size
+from widekern.models.sketch.mirror import WIDEST_COVARIANCE
 from widekern.models.sketch.network import Branches, SoftMaximum, Whitening, Width
 
 COARSE_SIDE = 32
 """The side of a square with as many pixels as the images are usually shrunk to."""
 _FINEST_SIDE = 96
 _LARGE_SET = 50_000  # images, for which the numbers of components below are meant
-_PATCH_WHITENING = Whitening(power=0.5, floor=0.1)
+_MILD_WHITENING = Whitening(power=0.5, floor=0.1)
+_STRONG_WHITENING = Whitening(power=0.5, floor=0.01)
 _PATCHES = (3, 5)
+_POOLING_SPREAD = 0.58
 _MAXIMUM = SoftMaximum(sharpness=14.0, power=0.1)
 
 
-class Effort(NamedTuple):
-    """The width of each branch of a wide sketch, those of a deep sketch's layers, and the components kept of each."""
+class Size(NamedTuple):
+    """How large a sketch is."""
 
-    wide: Width
-    wide_components: int
-    deep: tuple[Width, Width]
-    deep_components: int
+    landmarks: int
+    """Those of its last activation, in each branch."""
+    features: int
+    """The most that it gives for an image."""
+    components: int
+    """How many principal components of those are kept, for a large set."""
+
+
+class Effort(NamedTuple):
+    """How much a fit may spend."""
+
+    wide: Size
+    deep: Size
+    first_layer: Width
+    """That of the deep sketch."""
     trial_images: int
     """On how many images the architectures are compared."""
     fine_images: int
@@ -33,11 +47,11 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(Width(256, 80), 1500, (Width(64, 24), Width(128, 64)), 600, 1000, 4_000),
-    "default": Effort(Width(1536, 192), 4000, (Width(64, 32), Width(384, 128)), 1000, 2000, 20_000),
-    "best": Effort(Width(4096, 256), 6000, (Width(128, 48), Width(1024, 256)), 2500, 3000, 50_000),
+    "quick": Effort(Size(256, 2560, 1500), Size(128, 1600, 800), Width(64, 24), 1000, 4_000),
+    "default": Effort(Size(1024, 6144, 3000), Size(512, 3200, 1500), Width(64, 32), 2000, 20_000),
+    "best": Effort(Size(4096, 8192, 6000), Size(1536, 4096, 3000), Width(128, 48), 3000, 50_000),
 }
-TRIAL = Effort(Width(128, 32), 800, (Width(64, 24), Width(128, 48)), 800, 0, 0)
+TRIAL = Effort(Size(128, 1024, 512), Size(128, 1024, 512), Width(64, 24), 0, 0)
 """The sizes at which the architectures are compared."""
 
 
@@ -46,36 +60,45 @@ def finest_side(n: int, effort: Effort) -> float:
     return min(max(COARSE_SIDE * math.sqrt(effort.fine_images / n), COARSE_SIDE), _FINEST_SIDE)
 
 
-def _pooling(size: tuple[int, int], cells: int) -> Layer:
-    """Return a pooling that leaves about `cells` x `cells` pixels."""
-    return GlobalAvgPool() if cells == 1 else GaussianPool(math.ceil(math.sqrt(size[0] * size[1]) / cells))
-
-
 class Recipe(NamedTuple):
     """An architecture for images of one size."""
 
     name: str
     size: tuple[int, int]
     cells: int
-    """The side of the grid into which the last layer pools."""
+    """The side of the square grid that has about as many cells as the last pooling leaves."""
 
-    def embedding(self, channels: int, effort: Effort) -> Embedding:
-        """Return an embedding with this architecture that has yet to be fitted."""
-        height, width = self.size
+    def _size(self, effort: Effort) -> Size:
+        return effort.deep if self.name == "shapes" else effort.wide
+
+    def _pooling(self, height: int, width: int) -> tuple[Layer, int]:
+        """Return the last pooling for features of this size, and how many cells it leaves."""
+        if self.cells == 1:
+            return GlobalAvgPool(), 1
+        stride = math.ceil(math.sqrt(height * width) / self.cells)
+        return GaussianPool(stride, _POOLING_SPREAD), math.ceil(height / stride) * math.ceil(width / stride)
+
+    def embedding(self, channels: int, n: int, effort: Effort) -> Embedding:
+        """Return an embedding with this architecture, for n images, that has yet to be fitted."""
+        (height, width), (landmarks, features, _) = self.size, self._size(effort)
+        # A few images cannot use many features. Their principal axes must also span them all, for new images' sake.
+        features = min(features, 1024 + 2 * n, max(n, WIDEST_COVARIANCE))
         if self.name == "shapes":
-            first = [Conv(3), _PATCH_WHITENING, Exp(), GaussianPool(2)]
-            second = [Conv(3), Exp(), _pooling((-(-height // 2), -(-width // 2)), self.cells)]
-            return Embedding([*first, *second, Flatten()], (height, width, channels), effort.deep)
-        branches: list[list[object]] = []
+            pooling, cells = self._pooling(math.ceil(height / 2), math.ceil(width / 2))
+            layers = [Conv(3), _MILD_WHITENING, Exp(), GaussianPool(2), Conv(3), Exp(), pooling, Flatten()]
+            widths = [effort.first_layer, Width(landmarks, max(features // cells, 1))]
+            return Embedding(layers, (height, width, channels), widths)
+        landmarks //= 2 if channels == 1 else 1  # grey patches vary far less
+        branches, widths = list[list[object]](), []
         for patch in _PATCHES:
-            pooling = _pooling((height - patch + 1, width - patch + 1), self.cells)
-            branches.append([Conv(patch, padding="valid"), _PATCH_WHITENING, _MAXIMUM, pooling, Flatten()])
-        return Embedding([Branches(branches)], (height, width, channels), [effort.wide] * len(branches))
+            pooling, cells = self._pooling(height - patch + 1, width - patch + 1)
+            branches.append([Conv(patch, padding="valid"), _STRONG_WHITENING, _MAXIMUM, pooling, Flatten()])
+            widths.append(Width(landmarks, max(features // (cells * len(_PATCHES)), 1)))
+        return Embedding([Branches(branches)], (height, width, channels), widths)
 
     def components(self, n: int, effort: Effort) -> int:
         """Return how many principal components to keep. The exact solve costs n^2 for each."""
-        count = effort.deep_components if self.name == "shapes" else effort.wide_components
-        return int(count * min(_LARGE_SET / n, 2))
+        return int(self._size(effort).components * min(_LARGE_SET / n, 3))
 
 
 def candidates(size: tuple[float, float], n: int, effort: Effort) -> list[Recipe]:

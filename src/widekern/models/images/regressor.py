@@ -41,7 +41,7 @@ class ImageRegressor(RegressorMixin, ImageModel):
     n_images_ : int
         The number of training images.
     left_out_rows_ : ndarray of shape (n_left_out,)
-        The positions of up to 4,000 random training images.
+        The positions of up to 3,000 random training images.
     left_out_predictions_ : ndarray of shape (n_left_out,) or (n_left_out, n_outputs)
         The prediction for each of those from all the other training images.
     report_ : Report
@@ -88,8 +88,8 @@ class ImageRegressor(RegressorMixin, ImageModel):
         self._mean, self._spread = np.asarray(values.mean(axis=0)), np.where(spread > 0, spread, 1.0)
         targets = ((values - self._mean) / self._spread).reshape(len(values), -1)
 
-        def loss(rows: Array, predictions: Array) -> float:
-            return float(np.mean((predictions - targets[rows]) ** 2))
+        def loss(rows: Array, predictions: Array) -> Array:
+            return np.asarray(np.mean((predictions - targets[rows]) ** 2, axis=1))
 
         scores, report = self._fit(images, targets, loss)
         self.left_out_predictions_ = self._in_units(scores)

@@ -166,7 +166,7 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Resourc
         NetworkFeatures
             This transformer.
         """
-        vars(self).pop("report_", None)
+        self.__dict__.pop("report_", None)
         examples, budget = self._examples(X, reset=True), self._resources().budget
         self._shape = examples.shape[1:]
         self._plan(self.network, self.n_landmarks, self.n_channels, np.promote_types(examples.dtype, np.float32))
@@ -248,5 +248,5 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Resourc
         self._sketch.restore(state.take("arrays", list))
         self.n_features_in_ = self._shape[0]
         self.n_features_out_ = self._sketch(np.zeros((1, *self._shape))).shape[1]
-        vars(self).update(take_feature_names(state, self.n_features_in_))
+        self.__dict__.update(take_feature_names(state, self.n_features_in_))
         self.report_ = Report(**state.take("report", dict))

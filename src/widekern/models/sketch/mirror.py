@@ -13,7 +13,7 @@ from scipy import linalg
 
 from widekern._types import Array
 
-_WIDEST_COVARIANCE = 4096  # for fewer vectors than features; beyond it their singular vectors are cheaper to find
+WIDEST_COVARIANCE = 4096  # for fewer vectors than features; beyond it their singular vectors are cheaper to find
 
 
 class Subspace(NamedTuple):
@@ -137,7 +137,7 @@ def principal_axes(vectors: Array, mirror: Mirror | None, count: int, centre: Ar
         if centre is not None:
             rows -= subspace.coordinates(centre[None])
         rows /= len(rows) ** 0.5
-        if rows.shape[1] <= max(len(rows), _WIDEST_COVARIANCE):
+        if rows.shape[1] <= max(len(rows), WIDEST_COVARIANCE):
             return _eigenpairs(rows.T @ rows)
         _, spreads, axes = linalg.svd(rows, full_matrices=False, overwrite_a=True, check_finite=False)
         return spreads**2, axes.T

@@ -152,7 +152,8 @@ class Sketch:
         return plans[0][1]._replace(channels=sum(end.channels for _, end in plans))
 
     def _add_patches(self, layer: Conv | Dense | Flatten, steps: list[Step], shape: _Shape) -> _Shape:
-        rows, columns = np.arange(shape.height), np.arange(shape.width)
+        rows: Array = np.arange(shape.height)
+        columns: Array = np.arange(shape.width)
         if isinstance(layer, Conv):
             shape = self._add_projection(steps, shape) if steps else shape
             rows, columns = layer.windows(shape[:2], self.axes)

@@ -32,7 +32,7 @@ def _padded(table: Array, width: int) -> Array:
 class Nystrom(Step):
     """An activation, the pooling that follows it, and a reduction to at most `channels` principal components."""
 
-    learned = ("landmarks", "matrix")
+    learned: tuple[str, ...] = ("landmarks", "matrix")
     narrows = True
     landmarks: Array
     matrix: Array
@@ -72,7 +72,7 @@ class Nystrom(Step):
             gram[rows] = self.activation.dual(variances[rows, None], variances, gram[rows])
         least = _LEAST_EIGENVALUE[dtype.name] * gram.diagonal().mean() or 1.0
         spectrum = symmetric_spectrum(gram, swap)
-        spectrum = spectrum.leading(max(np.count_nonzero(spectrum.values > least), 1))
+        spectrum = spectrum.leading(int(np.count_nonzero(spectrum.values > least)) or 1)
         return (spectrum.vectors / np.sqrt(np.maximum(spectrum.values, least))).astype(dtype), spectrum.parities
 
     def _factors(self, vectors: Array) -> Array:

@@ -91,7 +91,7 @@ class Sample:
     def pixels(self, count: int, *, then: Callable[[Array], Array] | None = None) -> Array:
         """Return about `count` random pixels as rows, or all that there are, after one further step if it is given."""
         self.settle()
-        steps = [*self.pending, then] if then else self.pending
+        steps: Sequence[Callable[[Array], Array]] = self.pending if then is None else [*self.pending, then]
         _, height, width, _ = apply_steps(steps, self.features[:1]).shape
         n = min(len(self.features), max(-(-count // (height * width)), min(_FEWEST_EXAMPLES, count)))
         each = min(-(-count // n), height * width)

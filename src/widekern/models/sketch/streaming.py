@@ -25,7 +25,7 @@ class FeatureMap(Protocol):
     def work_bytes(self, n: int) -> int:
         """Return the memory that a call with n examples needs."""
 
-    def __call__(self, examples: Array) -> Array: ...
+    def __call__(self, examples: Array, /) -> Array: ...
 
 
 class _FeatureTable:
