@@ -127,3 +127,48 @@ def test_a_float32_solve_is_right_or_refused_at_any_depth(rng):
     assert_near(single.fit(X, X[:, 0]).predict(X), double.fit(X, X[:, 0]).predict(X), 1e-3)
     with pytest.raises(InputError, match="underflows float32"):
         single.set_params(kernel__depth=61).fit(X, X[:, 0])
+
+
+class Gain(layers.Layer):
+    """A layer with a hyperparameter that is not a dataclass."""
+
+    hyperparameters = ("factor",)
+
+    def __init__(self, factor):
+        self.factor = factor
+
+    def limit(self, covariance):
+        return covariance.replace(self.factor**2 * covariance.nngp, self.factor**2 * covariance.ntk)
+
+    def finite(self, x, weights):
+        return self.factor * x
+
+
+def test_a_plain_class_keeps_its_fitted_hyperparameter_in_a_model_file(rng, tmp_path):
+    X = rng.standard_normal((20, 1))
+    network = kernels.Network([Dense(1.0, 0.1), Gain(1.0), layers.Erf(), Dense()])
+    model = wk.GPRegressor(network).fit(X, np.tanh(3 * X[:, 0]) + 0.05 * rng.standard_normal(20))
+    wk.save(model, tmp_path / "model.wk")
+    assert wk.load(tmp_path / "model.wk", kernel=network).kernel_.layers[1].factor == model.kernel_.layers[1].factor
+    assert model.kernel_.layers[1].factor != network.layers[1].factor == 1
+
+
+def test_a_prior_brings_back_a_variance_that_a_costly_network_leaves_alone(monkeypatch, rng):
+    monkeypatch.setattr("widekern.kernels.network._AFFORDABLE_WORK", 0)
+    X, network = rng.standard_normal((12, 3, 1)), kernels.Network([Conv(2, 1.5, 0.1), Relu(), Flatten(), Dense()])
+    with pytest.warns(RuntimeWarning, match="keep their values"):
+        model = wk.GPRegressor(network, priors={"kernel__layers__0__bias_variance": (0.2, 5.0)}).fit(X, X[:, 0, 0])
+    assert model.kernel_.layers[0].weight_variance == 1.5
+    assert 0.2 <= model.kernel_.layers[0].bias_variance <= 5
+
+
+def test_inference_with_a_regulariser_relative_to_the_diagonal(rng):
+    X, X_test, y = rng.standard_normal((8, 2)), rng.standard_normal((3, 2)), 5 + rng.standard_normal(8)
+    network = kernels.Network(CHAIN)
+    noise = 0.01 * network.diag(X).mean()
+    gain = np.linalg.solve(network(X) + noise * np.eye(8), network(X, X_test)).T
+    model = wk.GPRegressor(network, noise_variance=noise, optimize=False, normalize_y=False).fit(X, y)
+    mean, covariance = model.predict(X_test, return_cov=True)
+    assert_near(mean, gain @ y, 1e-9)
+    assert_near(covariance, network(X_test) - gain @ network(X, X_test), 1e-8)
+    assert_near(wk.KernelRidgeRegressor(network, 0.01).fit(X, y).predict(X_test), mean, 1e-7)
