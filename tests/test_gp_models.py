@@ -151,6 +151,14 @@ def test_a_polynomial_mean_is_universal_kriging(solver, rng, tmp_path):
     assert gp.mean_parameters_std_["x0^2"] == pytest.approx(covariance[2, 2] ** 0.5, rel=1e-3)
 
 
+def test_a_mean_that_fits_exactly_keeps_the_uncertainty_of_the_stated_errors():
+    X = np.arange(5.0)[:, None]
+    gp = wk.GPRegressor(1e-9 * kernels.RBF(), mean=means.Polynomial(1), optimize=False).fit(X, 2 * X[:, 0], y_std=0.5)
+    assert gp.mean_parameters_std_["x0"] == pytest.approx(0.5 / 10**0.5, rel=1e-3)
+    with pytest.raises(wk.InputError, match="6 parameters, but there are only 5"):
+        wk.GPRegressor(mean=means.Polynomial(5)).fit(X, X[:, 0])
+
+
 def decay(X, height, rate):
     return height * np.exp(-rate * X[:, 0])
 

@@ -103,6 +103,12 @@ def test_student_t_withstands_gross_outliers(rng):
     assert robust < 1.3 * best
 
 
+def test_student_t_follows_a_steep_curve_with_little_noise(rng):
+    X = rng.uniform(0, 6, (50, 1))
+    gp = wk.GPRegressor(likelihood="student-t").fit(X, np.exp(1.5 * X[:, 0]) + rng.standard_normal(50))
+    assert np.abs(gp.predict(X) - np.exp(1.5 * X[:, 0])).max() < 3
+
+
 def test_exposure_scales_counts_and_not_the_rate(rng):
     X, exposure = rng.uniform(0, 6, (80, 1)), rng.uniform(50, 5000, 80)
     rate = 0.01 * np.exp(np.sin(X[:, 0]))

@@ -185,9 +185,16 @@ class LinearisedMean:
     directions: Array
 
     @classmethod
-    def of(cls, mean: ParametricMean, X: Array, y: Array, observe: Callable[[Array], Array]) -> LinearisedMean:
-        """Expand about the least-squares fit to y, where `observe` turns values at X into measurements."""
+    def of(
+        cls, mean: ParametricMean, X: Array, y: Array, observe: Callable[[Array], Array], least_spread: float
+    ) -> LinearisedMean:
+        """Expand about the least-squares fit to y, where `observe` turns values at X into measurements.
+
+        The prior's width follows the spread of y about that fit, or `least_spread` if that is larger.
+        """
         centre, start = flat(X).mean(axis=0, dtype=np.float64), mean._start(X[0].size)
+        if len(start) > len(y):
+            raise InputError(f"the prior mean has {len(start)} parameters, but there are only {len(y)} measurements")
         first = cls(mean, centre, start, np.zeros(0))
         finite_array("the prior mean at its starting parameters", first(X))
         if mean.is_linear:
@@ -200,7 +207,7 @@ class LinearisedMean:
                     lambda trial: (observe(mean._values(X, centre, trial)) - y) / unit, start, x_scale="jac"
                 ).x
         spread = np.sqrt(np.mean((observe(mean._values(X, centre, parameters)) - y) ** 2))
-        return first.about(parameters, X, PRIOR_WIDTH * max(spread, _NEGLIGIBLE * np.abs(y).max()) or 1.0, observe)
+        return first.about(parameters, X, PRIOR_WIDTH * (max(spread, least_spread) or 1.0), observe)
 
     def about(self, parameters: Array, X: Array, width: float, observe: Callable[[Array], Array]) -> LinearisedMean:
         """Expand about these parameters, along directions that each move the measurements independently by `width`."""

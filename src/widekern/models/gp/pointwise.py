@@ -59,6 +59,10 @@ class PointwiseLikelihood(ABC):
     def log_density(self, f: Array, parameters: Mapping[str, Any]) -> tuple[Array, Array]:
         """Return log p(y | f) and its derivative by f."""
 
+    def reweighted(self, f: Array, added: float, parameters: Mapping[str, Any]) -> tuple[Array, Array]:
+        """Return stand-ins and their variances that suit a function near f, if the noise were larger by `added`."""
+        return self.stand_in(self._observations).ravel(), self._stand_in_variances(parameters) + added
+
     def parameter_slopes(self, f: Array, parameters: Mapping[str, Any]) -> dict[str, Array]:
         """Return the derivative of log p(y | f) by each parameter."""
         return {}
@@ -147,6 +151,11 @@ class StudentT(PointwiseLikelihood):
         width = nu * self._stand_in_variances(parameters)[:, None]
         value = -special.betaln(nu / 2, 0.5) - np.log(width) / 2 - (nu + 1) / 2 * np.log1p(errors**2 / width)
         return value, (nu + 1) * errors / (width + errors**2)
+
+    def reweighted(self, f: Array, added: float, parameters: Mapping[str, Any]) -> tuple[Array, Array]:
+        """Return the targets themselves, each with a variance that grows with its distance from f."""
+        nu, y = parameters[DEGREES], self._observations.y.ravel()
+        return y, (nu * (self._stand_in_variances(parameters) + added) + (y - f) ** 2) / (nu + 1)
 
     def parameter_slopes(self, f: Array, parameters: Mapping[str, Any]) -> dict[str, Array]:
         """Return the derivatives of log p(y | f) by the squared scale and by the degrees of freedom."""

@@ -10,6 +10,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram.resources import Resources
 from widekern.kernels import Kernel, Polynomial
+from widekern.kernels.algebra import mean_diagonal
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.copies import Copies, are_coincidences
 from widekern.models.gp import measurements
@@ -22,6 +23,7 @@ from widekern.models.gp.protocols import Posterior, Query, Solution
 from widekern.models.gp.varying_noise import NoiseFeatures
 
 _T0_TOLERANCE = 1e-4
+_EXACT_FIT = 1e-4  # of the spread of y
 _MEAN_TOLERANCE = 0.01  # standard deviations
 _SHARE_FOR_DISTINCT_ROWS = 0.1  # of the memory limit, since merging copies of rows makes a new array of the others
 
@@ -29,6 +31,8 @@ _SHARE_FOR_DISTINCT_ROWS = 0.1  # of the memory limit, since merging copies of r
 def _check_combination(observations: Observations, kernel: Kernel, likelihood: str, mean: Any, noise: Any) -> None:
     """Refuse, by name, settings and data that cannot work together."""
     check_choice("likelihood", likelihood, LIKELIHOODS)
+    if isinstance(mean, type):
+        raise InputError(f"mean must be a number, a function or an instance such as {mean.__name__}(), not a class")
     has = {
         "several outputs": observations.y[0].size > 1,
         "several latent functions": bool(observations.n_latent),
@@ -65,6 +69,16 @@ def _observe(observations: Observations) -> Any:
     return np.asarray if observations.operator is None else observations.operator.__matmul__
 
 
+def _least_spread(observations: Observations, kernel: Kernel | None, X: Array) -> float:
+    """Return a spread of the data about a fitted mean to expect, even if least squares happens to fit them exactly.
+
+    A kernel counts only if it is in the units of y.
+    """
+    y, errors = observations.y, observations.y_std
+    spreads = [_EXACT_FIT * (y.std() or np.abs(y).max()), 0.0 if errors is None else np.median(errors)]
+    return float(max(*spreads, 0.0 if kernel is None else np.sqrt(mean_diagonal(kernel, X))))
+
+
 def noise_settings(given: Any, observations: Observations, likelihood: str, scales: Array) -> dict[str, Any]:
     """Return a design's `noise` and `noise_shares`. A number is the same noise for every output."""
     if given != "auto":
@@ -84,8 +98,11 @@ def regression_design(
     seen = observations if pointwise is None else replace(observations, y=pointwise.stand_in(observations))
     if np.isnan(seen.columns).all(axis=0).any():
         raise InputError("every column of y needs at least one value")
+    least_spread = 0.0
     if isinstance(mean, ParametricMean):
-        mean = LinearisedMean.of(mean, np.asarray(X, np.float64), seen.y.ravel(), _observe(observations))
+        rows = np.asarray(X, np.float64)
+        least_spread = _least_spread(seen, None if normalize else kernel, rows)
+        mean = LinearisedMean.of(mean, rows, seen.y.ravel(), _observe(observations), least_spread)
     offsets = default_offsets(seen, kernel) if normalize and mean is None else np.zeros(n_outputs)
     if pointwise is Poisson and offsets.any():
         assert observations.exposure is not None
@@ -98,6 +115,8 @@ def regression_design(
     if normalize and pointwise is not Poisson:  # the logarithm of a rate has no unit
         by_column = mean_values.reshape(n_outputs, -1).T if observations.correlated_outputs else mean_values
         scales = output_scales(seen, by_column[: len(X)] if design.has_gradients else by_column)
+        if observations.operator is None:
+            scales = np.maximum(scales, least_spread)
     features = NoiseFeatures.of(X) if likelihood == HETEROSCEDASTIC else None
     settings = noise_settings(noise, observations, likelihood, scales)
     return replace(design, scales=scales, mean_values=mean_values, noise_features=features, **settings)

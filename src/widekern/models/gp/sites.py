@@ -27,8 +27,8 @@ from widekern.solvers.factor import (
 )
 
 _LEAST_PRECISION = 1e-6  # times the prior variance; a site any weaker has no effect, and its reciprocal loses digits
-_MOST_ROUNDS, _MOST_MEAN_STEPS, _MOST_HALVINGS = 200, 25, 30
-_SHORTEST_STEP = 1e-3
+_MOST_ROUNDS, _MOST_MEAN_STEPS, _MOST_HALVINGS = 40, 15, 12
+_SHORTEST_STEP = 0.02
 
 Expectations = Callable[[Array, Array], tuple[float, Array, Array]]
 """From the means and variances of g, gives the expected log likelihood and its derivatives by each of them."""

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import LinAlgError
 from sklearn.exceptions import ConvergenceWarning
 
 from widekern._errors import InputError
@@ -34,6 +35,7 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 _NEARBY = 0.5  # the largest relative change of a hyperparameter across which the last sites are a good start
 _CAUTIOUS_NOISE = 0.01  # of the kernel's size; it keeps a fresh start from bending towards outliers
+_STAGE = 4.0
 _LEAST_STD = 1e-7
 _POOR_SHORTFALL = 0.1  # nats
 
@@ -74,6 +76,26 @@ class VariationalMarginalLikelihood:
         slopes *= self.data.scales
         return float(np.sum(values @ _WEIGHTS)), slopes @ _WEIGHTS, slopes @ (_WEIGHTS * _NODES) / (2 * stds)
 
+    def _fresh_start(self, gram: Array, parameters: Mapping[str, Any]) -> tuple[Array, Array]:
+        """Return the precisions and targets of Gaussian measurements whose posterior is near the one that is sought.
+
+        The first are the stand-ins with added noise, so that the fit does not bend towards outliers. If the true noise
+        is far smaller, that addition is lowered by stages, as every row would otherwise look like an outlier.
+        """
+        data, (stand_in,) = self.data, self.likelihood.noises(parameters)
+        added, unit = _CAUTIOUS_NOISE, data.scales[0]
+        precisions, targets = 1 / (stand_in.variances + added), data.residuals[:, 0]
+        while added > _STAGE * np.median(stand_in.variances):
+            added /= _STAGE
+            try:
+                means = gram @ SiteFactor(gram, precisions).solve(targets)
+            except LinAlgError:
+                break
+            f = data.prior_mean[:, 0] + unit * means
+            values, variances = self.likelihood.reweighted(f, added * unit**2, parameters)
+            precisions, targets = unit**2 / variances, (values - data.prior_mean[:, 0]) / unit
+        return precisions, targets
+
     def sites(self, kernel: Kernel, parameters: Mapping[str, Any]) -> Sites:
         """Fit the Gaussian approximation at these hyperparameters."""
         self.check_size()
@@ -83,8 +105,7 @@ class VariationalMarginalLikelihood:
         if self._last is not None and np.allclose(point, self._last[0], rtol=_NEARBY, atol=0):
             _, precisions, targets = self._last
         else:
-            (stand_in,) = self.likelihood.noises(parameters)
-            precisions, targets = 1 / (stand_in.variances + _CAUTIOUS_NOISE), self.data.residuals[:, 0]
+            precisions, targets = self._fresh_start(gram, parameters)
         with np.errstate(over="ignore", invalid="ignore"):  # a trial step may go far, and is then shortened
             sites = fit_sites(gram, precisions, targets, partial(self._expectations, parameters), _tolerance(len(gram)))
         precisions = sites.factor.precisions
