@@ -45,7 +45,7 @@ class Averaged(ABC):
     """The predictions of a mixture of Gaussian processes."""
 
     @abstractmethod
-    def _weighted(self, X: ArrayLike, n_draws: int) -> Iterator[tuple[float, Predictor, Array]]:
+    def _weighted(self, X: ArrayLike, n_draws: int | None) -> Iterator[tuple[float, Predictor, Array]]:
         """Yield posteriors that represent the mixture, each with its weight and with X as it has checked it."""
 
     @abstractmethod
@@ -53,9 +53,15 @@ class Averaged(ABC):
         """Yield `count` posteriors that are drawn at random, each with the number of times that it came up."""
 
     def _averaged(
-        self, ask: Callable[[Predictor, Array], Any], X: ArrayLike, n_draws: int, return_std: bool, return_cov: bool
+        self,
+        ask: Callable[[Predictor, Array], Any],
+        X: ArrayLike,
+        n_draws: int | None,
+        return_std: bool,
+        return_cov: bool,
     ) -> Any:
-        check_integer("n_draws", n_draws, 1)
+        if n_draws is not None:
+            check_integer("n_draws", n_draws, 1)
         check_one_spread(return_std, return_cov)
         parts = ((weight, ask(predictor, rows)) for weight, predictor, rows in self._weighted(X, n_draws))
         return mixture(parts, return_std, return_cov)
@@ -65,7 +71,7 @@ class Averaged(ABC):
         X: ArrayLike,
         return_std: bool = False,
         include_noise: bool = False,
-        n_draws: int = 64,
+        n_draws: int | None = None,
         *,
         return_cov: bool = False,
     ) -> Any:
@@ -79,8 +85,9 @@ class Averaged(ABC):
             Whether to return the standard deviation too.
         include_noise : bool, default=False
             Whether the spread describes a new observation rather than the function.
-        n_draws : int, default=64
-            The number of draws of the hyperparameters to average over. Each costs a factorisation.
+        n_draws : int or None, default=None
+            The most draws of the hyperparameters to average over. Each costs a factorisation. None takes them all, with
+            their weights, for up to 500 measurements, and fewer beyond that, down to 64.
         return_cov : bool, default=False
             Whether to return the covariance between the inputs, rather than the standard deviation.
 
@@ -103,7 +110,7 @@ class Averaged(ABC):
         operator: ArrayLike,
         return_std: bool = False,
         return_cov: bool = False,
-        n_draws: int = 64,
+        n_draws: int | None = None,
     ) -> Any:
         """Predict linear functionals of the function, such as its integral, averaged as in `predict`.
 
@@ -117,8 +124,9 @@ class Averaged(ABC):
             Whether to return the standard deviation of each functional.
         return_cov : bool, default=False
             Whether to return their covariance instead.
-        n_draws : int, default=64
-            The number of draws of the hyperparameters to average over. Each costs a factorisation.
+        n_draws : int or None, default=None
+            The most draws of the hyperparameters to average over. Each costs a factorisation. None takes them all, with
+            their weights, for up to 500 measurements, and fewer beyond that, down to 64.
 
         Returns
         -------

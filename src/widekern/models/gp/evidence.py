@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from widekern._checks import check_choice, check_integer, check_positive
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.kernels.named import short_names
 from widekern.models.gp.averaging import Averaged
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.design import Design
@@ -28,6 +29,20 @@ from widekern.models.gp.selection import inference_of
 from widekern.solvers.cholesky import CholeskySolver
 
 _NEGLIGIBLE_MODEL = 1e-6
+_NEGLIGIBLE_DRAW = 1e-9
+_FEWEST_DRAWS = 64
+_CHEAP_ROWS = 500  # beyond this, a prediction takes fewer draws so that its time does not grow
+
+
+class _Samples(dict[str, Array]):
+    """Draws under the hyperparameters' nested names, which also answers to their short names."""
+
+    def __init__(self, samples: Mapping[str, Array], short: Mapping[str, str]) -> None:
+        super().__init__(samples)
+        self._nested = {alias: name for name, alias in short.items()}
+
+    def __missing__(self, alias: str) -> Array:
+        return self[self._nested[alias]]
 
 
 class Evidence(Averaged):
@@ -40,7 +55,9 @@ class Evidence(Averaged):
     error : float
         The estimated error of `log_evidence`.
     samples : dict of ndarray
-        For each free hyperparameter, equally weighted draws from its posterior.
+        For each free hyperparameter, equally weighted draws from its posterior. Short names work as keys too.
+    short_names : dict of str
+        The short name of each free hyperparameter that lies in a named part of the kernel, under its nested name.
     effective_sample_size : float
         The number of independent draws that the samples are worth.
     priors : dict of str
@@ -49,12 +66,14 @@ class Evidence(Averaged):
         Whether each free hyperparameter is positive, and so is best shown on a logarithmic scale.
     method : str
         The method of integration.
+    model : GPRegressor or GPClassifier
+        The model as it was fitted.
     """
 
     def __init__(
         self, model: GaussianProcess, design: Design, objective: Objective, integral: Integral, method: str
     ) -> None:
-        self._model = copy.copy(model)
+        self.model = copy.copy(model)
         self._design = design
         self._objective = objective
         self._integral = integral
@@ -62,11 +81,13 @@ class Evidence(Averaged):
         self.error = integral.error
         self.method = method
         draws = [
-            objective.space.named(point)
-            for point in integral.points[resampled(integral.weights, len(integral.weights))]
+            objective.space.named(point) for point in integral.points[resampled(integral.weights, integral.n_samples)]
         ]
         order = np.random.default_rng(0).permutation(len(draws))
-        self.samples = {free.name: np.array([draws[k][free.name] for k in order]) for free in objective.space.free}
+        samples = {free.name: np.array([draws[k][free.name] for k in order]) for free in objective.space.free}
+        short = {f"kernel__{name}": alias for name, alias in short_names(objective.kernel).items()}
+        self.short_names = {name: short[name] for name in samples if name in short}
+        self.samples = _Samples(samples, self.short_names)
         self.effective_sample_size = integral.effective_sample_size
         self.positive = {free.name: free.guess.positive for free in objective.space.free}
         self.priors = {free.name: free.describe() for free in objective.space.free}
@@ -79,7 +100,7 @@ class Evidence(Averaged):
 
     def _posteriors(self, X: ArrayLike, indices: Array) -> Iterator[tuple[int, Predictor, Array]]:
         """Condition on the data at each of these draws, once however often it is listed."""
-        model, objective = self._model, self._objective
+        model, objective = self.model, self._objective
         if not isinstance(model, GPRegressor):
             raise InputError("predictions are averaged only in regression")
         rows, design, marginal = model._checked_rows(X), self._design, objective.marginal
@@ -91,9 +112,18 @@ class Evidence(Averaged):
             ).posterior
             yield int(count), Predictor(posterior, design, marginal.resources), rows
 
-    def _weighted(self, X: ArrayLike, n_draws: int) -> Iterator[tuple[float, Predictor, Array]]:
-        for count, predictor, rows in self._posteriors(X, resampled(self._integral.weights, n_draws)):
-            yield count / n_draws, predictor, rows
+    def _weighted(self, X: ArrayLike, n_draws: int | None) -> Iterator[tuple[float, Predictor, Array]]:
+        weights = self._integral.weights
+        if n_draws is None:
+            share = (_CHEAP_ROWS / len(self._objective.marginal.data.residuals)) ** 3
+            n_draws = max(round(share * len(weights)), _FEWEST_DRAWS)
+        if n_draws >= len(weights):  # resampling would lose the rare draws that can dominate an error band
+            kept = np.flatnonzero(weights > _NEGLIGIBLE_DRAW)
+            for weight, (_, predictor, rows) in zip(weights[kept], self._posteriors(X, kept), strict=True):
+                yield weight, predictor, rows
+        else:
+            for count, predictor, rows in self._posteriors(X, resampled(weights, n_draws)):
+                yield count / n_draws, predictor, rows
 
     def _drawn(self, X: ArrayLike, count: int, random: np.random.RandomState) -> Iterator[tuple[int, Predictor, Array]]:
         return self._posteriors(X, random.choice(len(self._integral.weights), count, p=self._integral.weights))
@@ -135,9 +165,9 @@ def evidence(model: GaussianProcess, method: str = "laplace", n_samples: int = 3
         A fitted model.
     method : {"laplace", "nested"}, default="laplace"
         "laplace" starts from a Gaussian at the mode and corrects it by importance sampling, so it sees one mode only.
-        "nested" runs dynesty, from the extra `bayes`.
+        If those draws degenerate, Hamiltonian Monte Carlo takes over. "nested" runs dynesty, from the extra `bayes`.
     n_samples : int, default=300
-        The number of importance samples, or of live points.
+        The number of samples, or of live points.
     random_state : int, RandomState or None, default=0
         The seed.
 
@@ -171,7 +201,7 @@ class Comparison(Averaged):
         self.evidences = {name: evidences[name] for name in names}
         self.best = names[0]
 
-    def _weighted(self, X: ArrayLike, n_draws: int) -> Iterator[tuple[float, Predictor, Array]]:
+    def _weighted(self, X: ArrayLike, n_draws: int | None) -> Iterator[tuple[float, Predictor, Array]]:
         for name, share in self.probabilities.items():
             for weight, predictor, rows in (
                 self.evidences[name]._weighted(X, n_draws) if share > _NEGLIGIBLE_MODEL else ()
@@ -214,7 +244,7 @@ def compare(
     method : {"laplace", "nested"}, default="laplace"
         The method of integration, as for `evidence`.
     n_samples : int, default=300
-        The number of importance samples, or of live points, for each model.
+        The number of samples, or of live points, for each model.
     random_state : int, RandomState or None, default=0
         The seed.
     model_priors : dict of float, default=None

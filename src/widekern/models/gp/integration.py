@@ -16,8 +16,9 @@ from sklearn.exceptions import ConvergenceWarning
 from widekern._errors import InputError
 from widekern._progress import shown_on, track
 from widekern._types import Array
+from widekern.models.gp.chains import bridged_integral, chain_sample_size, hamiltonian_chain
 from widekern.models.gp.descent import descend
-from widekern.models.gp.importance import adaptive_draws, effective_sample_size
+from widekern.models.gp.importance import Draws, adaptive_draws, effective_sample_size, learned_proposal
 from widekern.models.gp.objective import Objective
 
 _REACH = 20.0
@@ -26,7 +27,9 @@ _FARTHEST_START = 3.0
 _PRECISE = 1e-5  # nats
 _HESSIAN_STEP = 2e-3
 _LEAST_CURVATURE = 0.1
-_TOO_FEW = 0.1  # of the samples that were asked for
+# Effective sample sizes, as shares of the samples that were asked for.
+_DEGENERATE = 0.25
+_TOO_FEW = 0.05
 
 
 class Integral(NamedTuple):
@@ -39,6 +42,8 @@ class Integral(NamedTuple):
     weights: Array
     effective_sample_size: float = 1.0
     """How many independent draws these are worth."""
+    n_samples: int = 1
+    """How many equally weighted samples should stand for them."""
 
 
 def resampled(weights: Array, count: int) -> Array:
@@ -73,8 +78,8 @@ def _warn_of_conflict(objective: Objective, z: Array) -> None:
             )
 
 
-def _find_mode(objective: Objective, fitted: Array) -> tuple[Array, float]:
-    """Return the posterior's mode and the cost there.
+def _find_mode(objective: Objective, fitted: Array) -> Array:
+    """Return the posterior's mode.
 
     A fit may end far out in a direction where the likelihood is flat, so the climb starts nearer to the prior's
     centre. A period cannot be moved like that, since its peak is narrow.
@@ -90,7 +95,7 @@ def _find_mode(objective: Objective, fitted: Array) -> tuple[Array, float]:
     mode = descend(lambda z: _cost(objective, z), start, bounds, _PRECISE, steps)
     if not math.isfinite(mode.cost):
         raise InputError("the likelihood is not finite where the priors have their weight")
-    return mode.point, mode.cost
+    return mode.point
 
 
 def _curvatures_along(objective: Objective, z: Array, entry: int, step: float) -> Array:
@@ -99,40 +104,75 @@ def _curvatures_along(objective: Objective, z: Array, entry: int, step: float) -
     return (_cost(objective, z + move)[1] - _cost(objective, z - move)[1]) / (2 * step)
 
 
-def laplace(objective: Objective, start: Array, n_samples: int, random: np.random.Generator) -> Integral:
-    """Fit a Gaussian at the posterior's mode. Importance sampling from there gives the samples and the error."""
-    space = objective.space
-    with track("Evidence") as update, shown_on(None):
-        mode, cost = _find_mode(objective, start)
-        _warn_of_conflict(objective, mode)
-        steps = space.joined(_PRECISE if free.guess.is_period else _HESSIAN_STEP for free in space.free)
+class _Whitened:
+    """The posterior, in coordinates in which Laplace's approximation of it is a standard normal."""
+
+    def __init__(self, objective: Objective, mode: Array) -> None:
+        steps = objective.space.joined(
+            _PRECISE if free.guess.is_period else _HESSIAN_STEP for free in objective.space.free
+        )
         hessian = np.array([_curvatures_along(objective, mode, entry, step) for entry, step in enumerate(steps)])
         curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         curvatures = np.maximum(curvatures, _LEAST_CURVATURE)
-        log_volume = -np.log(curvatures).sum() / 2
-        axes /= np.sqrt(curvatures)
+        self._objective = objective
+        self._mode = mode
+        self._axes = axes / np.sqrt(curvatures)
+        self._log_scale = float(-np.log(math.tau * curvatures).sum() / 2)
 
-        def log_posterior(offset: Array) -> float:
-            z = mode + axes @ offset
-            return float(_log_likelihood(objective, z) + stats.norm.logpdf(z).sum() + log_volume)
+    def log_density(self, offset: Array) -> float:
+        """Return the logarithm of the function whose integral is the evidence."""
+        z = self._mode + self._axes @ offset
+        return float(_log_likelihood(self._objective, z) - z @ z / 2 + self._log_scale)
 
-        offsets, log_weights = adaptive_draws(log_posterior, space.size, n_samples, random, update)
-    worth = effective_sample_size(log_weights)
+    def cost(self, offset: Array) -> tuple[float, Array]:
+        """Return minus `log_density`, and its gradient."""
+        z = self._mode + self._axes @ offset
+        if np.abs(z).max() > _REACH:
+            return math.inf, np.zeros_like(z)
+        with np.errstate(all="ignore"):
+            cost, slope = _cost(self._objective, z)
+        return cost - self._log_scale, slope @ self._axes
+
+    def values(self, offsets: Array) -> Array:
+        """Return the hyperparameters' values for each row."""
+        return np.array([_values(self._objective, self._mode + self._axes @ offset) for offset in offsets])
+
+
+def laplace(objective: Objective, start: Array, n_samples: int, random: np.random.Generator) -> Integral:
+    """Fit a Gaussian at the posterior's mode, and correct it by importance sampling or, failing that, by a chain."""
+    with track("Evidence") as update, shown_on(None):
+        mode = _find_mode(objective, start)
+        _warn_of_conflict(objective, mode)
+        posterior = _Whitened(objective, mode)
+        draws = adaptive_draws(posterior.log_density, len(mode), n_samples, random, update)
+    worth, count = effective_sample_size(draws.log_weights), len(draws.points)
+    if worth < _DEGENERATE * n_samples:
+        return _by_chain(posterior, draws, n_samples, random)
+    return Integral(
+        log_value=float(special.logsumexp(draws.log_weights) - math.log(count)),
+        error=math.sqrt(max(1 / worth - 1 / count, 0)),
+        points=posterior.values(draws.points),
+        weights=special.softmax(draws.log_weights),
+        effective_sample_size=min(worth, n_samples),
+        n_samples=n_samples,
+    )
+
+
+def _by_chain(posterior: _Whitened, draws: Draws, n_samples: int, random: np.random.Generator) -> Integral:
+    """Sample from the mode by Hamiltonian Monte Carlo, along the axes that the degenerate draws suggest."""
+    mode, axes = np.zeros(draws.points.shape[1]), learned_proposal(draws).axes
+    with track("Sampling hyperparameters") as update, shown_on(None):
+        points, log_densities = hamiltonian_chain(posterior.cost, mode, axes, n_samples, random, update)
+        log_value, error = bridged_integral(posterior.log_density, points, log_densities, random)
+    worth = chain_sample_size(points)
     if worth < _TOO_FEW * n_samples:
         warnings.warn(
-            f"the posterior of the hyperparameters is far from Gaussian: its samples have an effective sample size of "
+            f"the posterior of the hyperparameters is hard to sample: its samples have an effective sample size of "
             f'{worth:.0f}. Raise `n_samples`, fix hyperparameters that do not matter, or use `method="nested"`.',
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
-    log_value = float(log_volume - cost)
-    sampled = special.logsumexp(log_weights) - math.log(len(log_weights))
-    error = math.sqrt((sampled - log_value) ** 2 + max(1 / worth - 1 / len(log_weights), 0))
-    # A cap that rises with the number of draws keeps a lucky one from becoming a spike, and its bias vanishes.
-    capped = np.minimum(log_weights, sampled + math.log(len(log_weights)) / 2)
-    kept = offsets[resampled(special.softmax(capped), n_samples)]
-    values = np.array([_values(objective, mode + axes @ offset) for offset in kept])
-    return Integral(log_value, error, values, np.full(n_samples, 1 / n_samples), min(worth, n_samples))
+    return Integral(log_value, error, posterior.values(points), np.full(n_samples, 1 / n_samples), worth, n_samples)
 
 
 def nested(objective: Objective, start: Array, n_samples: int, random: np.random.Generator) -> Integral:
@@ -164,6 +204,7 @@ def nested(objective: Objective, start: Array, n_samples: int, random: np.random
         points=np.array([_values(objective, point) for point in results.samples]),
         weights=special.softmax(results.logwt),
         effective_sample_size=effective_sample_size(results.logwt),
+        n_samples=len(results.samples),
     )
 
 
