@@ -3,6 +3,7 @@
 import csv
 import io
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -160,6 +161,16 @@ def test_new_images_that_do_not_suit(model):
         model.predict(IMAGES[:2] / 255)
     with pytest.raises(MemoryLimitError, match=r"needs [\d,]+ bytes"):
         clone(model).set_params(memory_limit="1MB").fit(IMAGES[:200], LABELS[:200])
+
+
+@pytest.mark.slow
+def test_a_fit_keeps_within_the_memory_limit():
+    tracemalloc.start()
+    model = wk.ImageClassifier("quick", memory_limit="120MB").fit(IMAGES[:1200], LABELS[:1200])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 120e6
+    assert model.score(IMAGES[1200:1400], LABELS[1200:1400]) > 0.97
 
 
 def test_the_plot_shows_the_least_certain_and_the_mistaken(model):

@@ -17,7 +17,7 @@ from widekern.models.images.preparation import Images, as_images, chosen
 from widekern.plots.canvas import literal
 
 _COLUMNS = 8
-_LONGEST_NAME = 13
+_LONGEST_NAME = 11
 _Section = tuple[str, Array, Callable[[int], str]]
 """A heading, the positions of the images under it, and the caption of each position."""
 
@@ -31,7 +31,7 @@ def _class_sections(classes: Array, probabilities: Array, labels: Array | None) 
     ranked, confidence = np.argsort(-probabilities, axis=1), probabilities.max(axis=1)
 
     def guess(row: int, rank: int) -> str:
-        return f"{_short(classes[ranked[row, rank]])} {probabilities[row, ranked[row, rank]]:.0%}"
+        return f"{_short(classes[ranked[row, rank]])} ({probabilities[row, ranked[row, rank]]:.0%})"
 
     doubtful = np.argsort(confidence, kind="stable")
     sections: list[_Section] = [("Least certain", doubtful, lambda row: f"{guess(row, 0)}\n{guess(row, 1)}")]

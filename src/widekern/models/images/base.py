@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,14 +17,14 @@ from widekern._errors import InputError
 from widekern._progress import track
 from widekern._state import State
 from widekern._types import Array, MemoryLimit
-from widekern.gram import tiles
+from widekern.gram import memory, tiles
 from widekern.gram.resources import Resources
 from widekern.models.images.embedding import Embedding
 from widekern.models.images.held_out import Probes
 from widekern.models.images.kernel import MirroredGaussian
 from widekern.models.images.preparation import Images, PixelScale, as_images, chosen, typical_size
 from widekern.models.images.recipes import EFFORTS, candidates
-from widekern.models.images.selection import SHARPNESS, Trial
+from widekern.models.images.selection import SHARPNESS, Choice, Trial
 from widekern.models.resources import ResourceMixin
 from widekern.models.sketch.streaming import stream_features
 from widekern.solvers import Problem, Report, Settings
@@ -37,6 +38,7 @@ _FEWEST_IMAGES = 2
 _SCALE_IMAGES = 200
 _DIRECT_ROWS = 12_000  # up to which a factorisation in float32 is cheaper than iterating with many probes
 _MAX_ITER = 500
+_BYTES_PER_COMPONENT = 16  # of the budget, for each image: two copies in float32, and as much again for the solve
 _LONGEST_BAND = 10_000  # of images to predict at a time
 
 
@@ -107,12 +109,7 @@ class ImageModel(ResourceMixin):
         choice = trial.choose(candidates(size, n, effort), n, resources.here(), random)
         del trial
 
-        self._embedding = choice.recipe.embedding(len(self._scale.background), n, effort)
-        prepared = self._scale.prepared(images, choice.recipe.size)[order]
-        count, symmetric = choice.recipe.components(n, effort), choice.mirroring > 0
-        resources = resources.less(prepared.nbytes)
-        self._rows = self._embedding.fit_transform(prepared, count, resources, random, symmetric=symmetric)
-        del prepared
+        self._embed(images, order, choice, resources, random)
         self._kernel = MirroredGaussian(SHARPNESS, self._embedding.n_even, choice.mirroring)
         left_out, report = self._solve(targets[order], choice.ridge, random)
         report.update(
@@ -120,11 +117,25 @@ class ImageModel(ResourceMixin):
             working_size="{} x {}".format(*choice.recipe.size),
             mirroring=choice.mirroring,
             ridge=choice.ridge,
+            n_landmarks=sum(width.landmarks for width in self._embedding.widths),
             n_components=self._rows.shape[1],
             n_left_out=len(left_out),
         )
         self.left_out_rows_ = order[: len(left_out)]
         return left_out, report
+
+    def _embed(
+        self, images: Images, order: Array, choice: Choice, resources: Resources, random: np.random.Generator
+    ) -> None:
+        """Fit the chosen architecture at its full width, and keep the rows of the images in this order."""
+        n, effort = len(images), EFFORTS[self.effort]
+        self._embedding = choice.recipe.embedding(self.image_shape_[2], n, effort)
+        pixel_bytes = 2 * n * math.prod(self._embedding.sketch.shape)
+        memory.require(2 * pixel_bytes, resources.budget, f"a copy of {n:,} images", "fit fewer images")
+        prepared = self._scale.prepared(images, choice.recipe.size)[order]
+        count = min(choice.recipe.components(n, effort), resources.budget // (_BYTES_PER_COMPONENT * n))
+        resources, symmetric = resources.less(pixel_bytes), choice.mirroring > 0
+        self._rows = self._embedding.fit_transform(prepared, count, resources, random, symmetric=symmetric)
 
     def _solve(self, targets: Array, ridge: float, random: np.random.Generator) -> tuple[Array, Report]:
         """Find the coefficients. Return the leave-one-out predictions of the first rows, and the report."""
@@ -149,7 +160,7 @@ class ImageModel(ResourceMixin):
             raise InputError(f"the model is for images with {channels} channels, but these have {images[0].shape[2]}")
         self._scale.warn_if_unlike(list(images[:: -(-len(images) // _SCALE_IMAGES)]))
         for_features, for_kernel = self._feature_resources(), self._resources()
-        each = 4 * self._rows.shape[1] + 2 * int(np.prod(self._embedding.sketch.shape))
+        each = 4 * self._rows.shape[1] + 2 * math.prod(self._embedding.sketch.shape)
         longest = max(min(_LONGEST_BAND, for_features.budget // (4 * each)), 1)
         scores = np.empty((len(images), self._coefficients.shape[1]))
         with track("Predicting") as update:

@@ -51,8 +51,8 @@ class ImageClassifier(ClassifierMixin, ImageModel):
     left_out_predictions_ : ndarray of shape (n_left_out, n_classes)
         The probabilities that each of those gets from all the other training images.
     report_ : Report
-        How the solve ended, and what was chosen: `architecture`, `working_size`, `mirroring`, `ridge` and
-        `n_components`. Its `loo_error` and `loo_log_loss` score the leave-one-out predictions.
+        How the solve ended, and what was chosen: `architecture`, `working_size`, `mirroring`, `ridge`,
+        `n_landmarks` and `n_components`. Its `loo_error` and `loo_log_loss` score the leave-one-out predictions.
 
     Examples
     --------

@@ -45,8 +45,8 @@ class ImageRegressor(RegressorMixin, ImageModel):
     left_out_predictions_ : ndarray of shape (n_left_out,) or (n_left_out, n_outputs)
         The prediction for each of those from all the other training images.
     report_ : Report
-        How the solve ended, and what was chosen: `architecture`, `working_size`, `mirroring`, `ridge` and
-        `n_components`. Its `loo_rmse` scores the leave-one-out predictions.
+        How the solve ended, and what was chosen: `architecture`, `working_size`, `mirroring`, `ridge`,
+        `n_landmarks` and `n_components`. Its `loo_rmse` scores the leave-one-out predictions.
 
     Examples
     --------

@@ -32,6 +32,7 @@ from widekern.solvers.report import EVERYTHING, Report
 MAX_LANDMARKS = 8192
 _CHECKED_EXAMPLES = 32
 _CHECKED_PIXEL_PAIRS = 2**33  # a few seconds of the exact engine
+_LARGEST_SAVED_EXAMPLE = 2**24
 _POOR_ERROR = 0.2
 _STATE_VERSION = 1
 
@@ -242,7 +243,8 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Resourc
         state.check_version(_STATE_VERSION)
         self._shape = tuple(state.take("shape", list))
         for length in self._shape:
-            check_integer("the length of an axis", length, 1, 2**24 // math.prod(self._shape[:-1]))
+            check_integer("the length of an axis", length, 1)
+        check_integer("the size of an example", math.prod(self._shape), 1, _LARGEST_SAVED_EXAMPLE)
         dtype = {"float32": np.float32, "float64": np.float64}[state.take("dtype", str)]
         self._plan(state.take("network", Network), state.take("landmarks", list), state.take("channels", list), dtype)
         self._sketch.restore(state.take("arrays", list))
