@@ -8,22 +8,16 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from widekern.compute import duals
 
 _CLOCK = itertools.count()
-
-
-class _Link(NamedTuple):
-    """A value's derivative by one of its operands, as a ratio, since tiny variances would make it overflow."""
-
-    operand: Jet
-    numerator: Any = 1.0
-    denominator: Any = 1.0
+_Link: TypeAlias = tuple["Jet", Any, Any]
+"""An operand, and the derivative by it as a numerator and any denominator. Their ratio might overflow."""
 
 
 class Jet:
@@ -31,11 +25,15 @@ class Jet:
 
     __slots__ = ("_links", "_time", "is_tracked", "value")
 
-    def __init__(self, value: Any, *links: _Link, is_variable: bool = False) -> None:
+    def __init__(self, value: Any, links: Sequence[_Link] = (), *, is_variable: bool = False) -> None:
         self.value = value
-        self._links = [link for link in links if link.operand.is_tracked]
-        self._time = next(_CLOCK)
-        self.is_tracked = is_variable or bool(self._links)
+        self.is_tracked: bool = is_variable or bool(links)
+        self._links = links
+        self._time: int = next(_CLOCK)
+
+    def _link(self, numerator: Any = 1.0, denominator: Any = None) -> tuple[_Link, ...]:
+        """Record a derivative by this jet, unless no variable lies behind it."""
+        return ((self, numerator, denominator),) if self.is_tracked else ()
 
     @staticmethod
     def of(value: Jet | float) -> Jet:
@@ -44,11 +42,11 @@ class Jet:
 
     def __add__(self, other: Jet | float) -> Jet:
         other = Jet.of(other)
-        return Jet(self.value + other.value, _Link(self), _Link(other))
+        return Jet(self.value + other.value, self._link() + other._link())
 
     def __mul__(self, other: Jet | float) -> Jet:
         other = Jet.of(other)
-        return Jet(self.value * other.value, _Link(self, other.value), _Link(other, self.value))
+        return Jet(self.value * other.value, self._link(other.value) + other._link(self.value))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -57,15 +55,18 @@ class Jet:
         """Raise a non-negative value to a power. At zero, the power and its derivative are taken as zero."""
         if exponent == -0.5 and not self.is_tracked and np.min(self.value) > 0:  # This runs for each pixel and layer.
             return Jet(1 / np.sqrt(self.value))
+        if np.ndim(self.value) == 0 and self.value > 0:  # Each layer's variances take this shorter way.
+            power = self.value**exponent
+            return Jet(power, self._link(exponent * power, self.value))
         positive = self.value > 0
         base = np.where(positive, self.value, 1.0)
         power = base**exponent * positive
-        return Jet(power, _Link(self, exponent * power, base))
+        return Jet(power, self._link(exponent * power, base) if self.is_tracked else ())
 
     def through(self, kind: int) -> Jet:
         """Evaluate one of the shapes in `widekern.compute.duals` at this value."""
         slope = duals.evaluate(duals.DERIVATIVE[kind], self.value) if self.is_tracked else 0.0
-        return Jet(duals.evaluate(kind, self.value), _Link(self, slope))
+        return Jet(duals.evaluate(kind, self.value), self._link(slope))
 
 
 def pull_back(derivatives: Iterable[tuple[Jet, Any]]) -> dict[Jet, Any]:
@@ -74,9 +75,11 @@ def pull_back(derivatives: Iterable[tuple[Jet, Any]]) -> dict[Jet, Any]:
     waiting: list[tuple[int, Jet]] = []
 
     def add(jet: Jet, derivative: Any) -> None:
-        if jet not in totals:
+        if jet in totals:
+            totals[jet] = totals[jet] + derivative
+        else:
+            totals[jet] = derivative
             heapq.heappush(waiting, (-jet._time, jet))
-        totals[jet] = totals.get(jet, 0.0) + derivative
 
     for jet, derivative in derivatives:
         if jet.is_tracked:
@@ -85,6 +88,7 @@ def pull_back(derivatives: Iterable[tuple[Jet, Any]]) -> dict[Jet, Any]:
         jet = heapq.heappop(waiting)[1]
         if jet._links:
             derivative = totals.pop(jet)
-            for link in jet._links:
-                add(link.operand, derivative * link.numerator / link.denominator)
+            for operand, numerator, denominator in jet._links:
+                product = derivative * numerator
+                add(operand, product if denominator is None else product / denominator)
     return totals
