@@ -208,6 +208,12 @@ def test_a_sample_keeps_a_cycle_that_random_rows_would_lose(others, rng, monkeyp
     assert model.noise_variance_ < 0.02
 
 
+def test_many_inputs_without_a_fine_pattern_are_sampled_at_random(rng):
+    X = rng.standard_normal((2000, 5))
+    rows = sample_rows(X, np.sign(X[:, 0] + X[:, 1]), 400, np.random.RandomState(0))
+    assert set(rows) == set(np.random.RandomState(0).permutation(2000)[:400])
+
+
 def test_the_period_of_a_long_series_from_a_sample(rng):
     x = np.arange(1500.0)
     model = fitted(x, cycle(x, 7.3), 0.3, rng, 1.0 * kernels.Periodic(), search_rows=120)

@@ -12,6 +12,7 @@ PARTS = 4
 _NEIGHBOURHOODS = 2 * PARTS
 _FEWEST_NEIGHBOURS = 5
 _USUAL_SHARE, _LARGE_SHARE = 1 / 2, 7 / 8  # of the sample, that lies in neighbourhoods
+_FEW_INPUTS = 3
 _CLEAR = 6.0  # standard errors
 _ROWS_TO_RESOLVE = 32  # random rows cannot be trusted to show a pattern that spans fewer of them than this
 _MUCH_CLOSER = 0.5  # the ratio of squared differences between the targets of true neighbours and of random ones
@@ -23,7 +24,8 @@ def sample_rows(X: Array, targets: Array, count: int, random: np.random.RandomSt
     Random rows lie so far apart that anything finer than their spacing looks like noise. So half of the sample is the
     rows nearest to a few random ones, in the standardised inputs. If the targets do have a finer pattern, seven eighths
     are, since the likelihood of all the rows is then mostly a matter of near neighbours. Where that pattern runs along
-    a single input, such as time, nearness is measured in that input.
+    a single input, such as time, nearness is measured in that input. With many inputs and no such pattern, all the rows
+    are random: neighbourhoods would then be hardly any denser, and a few of them would misrepresent the whole.
     """
     order = random.permutation(len(X))
     if count >= len(X) or count * _USUAL_SHARE < _NEIGHBOURHOODS * _FEWEST_NEIGHBOURS:
@@ -32,6 +34,8 @@ def sample_rows(X: Array, targets: Array, count: int, random: np.random.RandomSt
     sampler = _Sampler(X, order, count)
     columns = _finely_patterned(X, values, order[: count // 2])
     if not columns:
+        if X[0].size > _FEW_INPUTS:
+            return order[:count]
         rows = sampler.sample(_USUAL_SHARE, columns)
         near = np.setdiff1d(rows, order[: count // 2])
         if sampler.scatter(near, values) >= _MUCH_CLOSER * sampler.scatter(order[: count // 2], values):
