@@ -22,9 +22,7 @@ from widekern.kernels.evaluation import checked_diag, planned
 from widekern.kernels.gradients import Gradient, Wanted, contracted_gradient
 from widekern.kernels.matrices import kernel_matrix
 from widekern.kernels.parameters import Guess
-from widekern.kernels.rows import as_rows, feature_variances, flat, floats
-
-__all__ = ["OPERATORS", "BuiltIn", "Kernel", "as_rows", "check_kernel", "feature_variances", "flat", "floats"]
+from widekern.kernels.rows import as_rows
 
 OPERATORS: dict[str, Callable[[Any, Any], Kernel]] = {}
 """What "+", "*" and "named" make of kernels. The modules that define sums, products and names fill this in."""

@@ -12,29 +12,11 @@ from widekern._types import Array
 from widekern.gram import threads, tiles
 from widekern.kernels.differences import derivative, row_differences
 from widekern.kernels.evaluation import kernel_tile
-from widekern.kernels.nesting import nested, within
-from widekern.kernels.parameters import (
-    POSITIVE,
-    Guess,
-    hyperparameter_ranges,
-    hyperparameter_values,
-    with_hyperparameters,
-)
+from widekern.kernels.nesting import within
+from widekern.kernels.parameters import POSITIVE, hyperparameter_ranges, hyperparameter_values, with_hyperparameters
 
 if TYPE_CHECKING:
     from widekern.kernels.base import Kernel
-
-__all__ = [
-    "Gradient",
-    "Guess",
-    "Wanted",
-    "completed",
-    "contracted_gradient",
-    "like",
-    "nested",
-    "tile_gradient",
-    "within",
-]
 
 _SAMPLED_ROWS = 12  # of a tile, on which the step of a finite difference is chosen
 
