@@ -136,6 +136,27 @@ def test_a_kernel_with_an_own_layer_is_passed_back(path):
         wk.load(path, kernel=network(layers.Tanh()))
 
 
+class TwoLayers(kernels.Network):
+    def __init__(self, gain=2.0):
+        self.gain = gain
+        super().__init__([layers.Dense(gain, 0.1), layers.Relu(), layers.Dense(gain, 0.1)])
+
+
+class Rough(kernels.Matern):
+    def __init__(self, reach=2.0):
+        self.reach = reach
+        super().__init__(reach, nu=0.5)
+
+
+@pytest.mark.parametrize("kind", [TwoLayers, Rough])
+def test_fitted_values_survive_a_subclass_with_other_arguments(kind, path):
+    model = wk.GPRegressor(kind(), noise_variance=0.1).fit(X, Y)
+    assert not np.allclose(model.kernel_(X), kind()(X))
+    wk.save(model, path)
+    assert_near(wk.load(path, kernel=kind()).kernel_(X), model.kernel_(X), 1e-12)
+    assert kind().set_params(**kind(3.0).get_params()).get_params() == kind(3.0).get_params()
+
+
 def test_scikit_learns_steps_keep_their_output_format(path):
     frame = pd.DataFrame(X, columns=["a", "b"])
     model = make_pipeline(StandardScaler(with_mean=False), MinMaxScaler(), wk.KernelRidgeRegressor(kernels.RBF()))

@@ -11,6 +11,7 @@ from widekern._types import Array
 from widekern.io.saved_classes import KERNELS, RECORDS, constructor_arguments
 from widekern.kernels import Constant, Kernel, Scaled
 from widekern.kernels.collapse import sample_rows
+from widekern.kernels.operations import hyperparameter_values, with_hyperparameters
 
 _PROBE_TOLERANCE = 1e-6
 
@@ -32,7 +33,18 @@ def _is_plain(value: object) -> bool:
 
 def plain_parameters(kernel: Kernel) -> dict[str, Any]:
     """Return the parameters of a kernel and its parts that a file can hold, under their nested names."""
-    return {name: value for name, value in kernel.get_params().items() if _is_plain(value)}
+    return {name: value for name, value in _all_parameters(kernel).items() if _is_plain(value)}
+
+
+def _all_parameters(kernel: Kernel) -> dict[str, Any]:
+    """Return a kernel's arguments, and any hyperparameters that a subclass has but its constructor does not take."""
+    return hyperparameter_values(kernel) | kernel.get_params()
+
+
+def _with_parameters(kernel: Kernel, parameters: dict[str, Any]) -> Kernel:
+    arguments = parameters.keys() & kernel.get_params().keys()
+    copy = clone(kernel).set_params(**{name: parameters[name] for name in arguments})
+    return with_hyperparameters(copy, {name: parameters[name] for name in parameters.keys() - arguments})
 
 
 def needs_probe(model: object) -> bool:
@@ -74,9 +86,9 @@ class OwnCode:
     def kernel(self, class_name: str, parameters: dict[str, Any]) -> Kernel:
         """Return a copy of the kernel with the parameters that were saved."""
         for candidate in self._candidates():
-            if type(candidate).__name__ == class_name and parameters.keys() <= candidate.get_params().keys():
+            if type(candidate).__name__ == class_name and parameters.keys() <= _all_parameters(candidate).keys():
                 self.unused.discard("kernel")
-                return clone(candidate).set_params(**parameters)
+                return _with_parameters(candidate, parameters)
         raise MissingCodeError(
             f"this model's kernel, a {class_name}, contains its author's own code, which is never stored. "
             "Pass the same kernel in Python: widekern.load(path, kernel=...)"

@@ -74,8 +74,10 @@ class Network(WithReadOut):
             architecture.check_differentiable()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        # A layer that is not a dataclass does not list its arguments, but its fitted values must not be lost.
-        return (own_values(self) if deep else {}) | super().get_params(deep)
+        arguments = super().get_params(deep)
+        if not deep or "layers" not in arguments:  # a subclass may build its layers from other arguments
+            return arguments
+        return own_values(self) | arguments  # a layer that is not a dataclass does not list its own
 
     def _recipe(self) -> Recipe:
         return Recipe(as_layers(self.layers), ntk=self.kind == "ntk")
