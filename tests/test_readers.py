@@ -78,6 +78,7 @@ def workbook(**sheets):
         pytest.param("price\n" + CLEAN, 1, id="title that is a name"),
         pytest.param("Sales,,\nYear,2020,\n,,\n" + CLEAN + ",,\nSource: the town hall,,\n", 3, id="padded remarks"),
         pytest.param(CLEAN + "\n(3 rows)\nend\n", 2, id="footer"),
+        pytest.param("\ufeff" + CLEAN.replace("3.25", "\ufeffsize,town,price\n3.25"), 1, id="joined on Windows"),
         pytest.param(CLEAN + "Total,,60.5\n", 1, id="total"),
         pytest.param(CLEAN.replace("price\n", "price\nm2,,EUR\n"), 1, id="units"),
         pytest.param(CLEAN.replace("price\n", "price\n-,,$\n"), 1, id="signs as units"),

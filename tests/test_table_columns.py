@@ -26,6 +26,7 @@ def values_of(cells, **options):
     ("(2.5%)", ".", -0.025), ("2,5 %", ",", 0.025), ("\u22121.5E3", ".", -1500), ("1 234,5", ",", 1234.5),
     ("Room 12", ".", None), ("R2", ".", None), ("A/5 21171", ".", None), ("5 kg", ".", None), ("1e999", ".", None),
     ("(-3)", ".", None), ("1,2", ".", None), ("$", ".", None), ("3-", ".", None), ("$1-$5", ".", None),
+    ("-1.25D+02", ".", -125), ("0.5d-1", ".", 0.05), ("1D-2", ".", None),
 ])  # fmt: skip
 def test_numbers_as_people_write_them(text, mark, value):
     assert read_number(text, mark) == value
@@ -87,7 +88,7 @@ def test_missing_codes_match_by_value(cells, missing):
     assert list(parse({"x": [1, 5, 2, 8, 3], "y": [*cells, "7"]}, missing=missing)[1].positions) == [0, 3, 4]
 
 
-@pytest.mark.parametrize("code", [-200, -999, -99.9, 9999])
+@pytest.mark.parametrize("code", [-200, -999, -99.9, 9999, -32768, 65535, 1e20, 9.96921e36])
 def test_a_likely_missing_code_is_named(code):
     cells = [code, code, *np.linspace(0, 400, 20)]
     with pytest.warns(
@@ -100,6 +101,41 @@ def test_a_likely_missing_code_is_named(code):
 @pytest.mark.parametrize("cells", [np.arange(-200, 200, 10).repeat(2), np.arange(50, 100), [-1, -1, *range(9)]])
 def test_ordinary_ends_are_not_missing_codes(cells):
     np.testing.assert_array_equal(values_of(cells), cells)
+
+
+def test_points_that_may_separate_thousands_are_noticed():
+    cells = ["950", "1.250", "12.400"]
+    with pytest.warns(UserWarning, match="'1.250', in row 2 of column 'x', is read as a number with a decimal point"):
+        assert list(values_of(cells)) == [950, 1.25, 12.4]
+    assert list(values_of(cells, decimal=",")) == [950, 1250, 12400]
+    assert list(values_of(cells, decimal=".")) == [950, 1.25, 12.4]
+    assert list(values_of([*cells, "0.5"])) == [950, 1.25, 12.4, 0.5]
+
+
+@pytest.mark.parametrize(("place", "order"), [("last", 1), ("first", -1)])
+def test_a_row_of_totals_is_noticed(place, order):
+    table = {"x": [3, 1, 4, 2, 5, 9, None][::order], "y": [2.5, 7.1, 1.8, 8.2, 2.8, 4.5, 26.9][::order]}
+    with pytest.warns(UserWarning, match=f"the {place} number in 'y' is the sum of the others"):
+        parse(table)
+
+
+@pytest.mark.parametrize("cells", [2.0 ** np.arange(15), [0, 1, 0, 0, 0, 0, 1], [-3, -2, -1, 1, 2, 3, 0]])
+def test_ordinary_ends_are_not_totals(cells):
+    np.testing.assert_array_equal(values_of(cells), cells)
+
+
+@pytest.mark.parametrize(
+    "cells", [["Jan 2021", "Feb 2021"], ["January 2021", "February 2021"], ["2021 Jan", "2021 Feb"]]
+)
+def test_months_by_name_are_dates(cells):
+    assert values_of(cells * 2) == pytest.approx([2021, 2021 + 31 / 365] * 2, abs=1e-9)
+
+
+def test_dates_in_an_unknown_format_get_a_remedy():
+    table = with_target(x=[f"Jan-{year:02}" for year in range(25)], z=np.cos(np.arange(25)))
+    with pytest.warns(UserWarning, match="left out. If it holds dates or times, pass `date_format`"):
+        parse(table)
+    assert list(parse(table, date_format="%b-%y")[1].inputs[0]) == list(range(2000, 2025))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from widekern.models.tables.frames import MAX_COLUMNS, key
 
 _SAMPLE_ROWS = 50
 _QUOTED_CHARACTERS = 40
-_NUMBER = re.compile(r"[^\w\s#]{0,3} ?\d[\d.,' ]*(e[-+]?\d+)?\W{0,2}", re.IGNORECASE)
+_NUMBER = re.compile(r"[^\w\s#]{0,3} ?\d[\d.,' ]*(e[-+]?\d+|d[-+]\d+)?\W{0,2}", re.IGNORECASE)
 _NOT_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "inf", "-inf"})
 _LABELLED = re.compile(r"(sources?|notes?): ", re.IGNORECASE)
 _RULE = re.compile(r"[-=_+:|*`]{3,}")

@@ -65,11 +65,11 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     opener = COMPRESSIONS.get(path.suffix.lower(), open)
     try:
         with opener(path, "rt", encoding=encoding or "utf-8") as file:
-            first = file.readline().removeprefix("\ufeff")
+            first = file.readline()
             if "\0" in first:  # UTF-16 without a byte-order mark is valid UTF-8, in which every other byte is zero
                 raise InputError("it holds zero bytes, so it is not text, or else needs --encoding utf-16-le")
-            yield first
-            yield from file
+            for line in itertools.chain([first], file):
+                yield line.removeprefix("\ufeff")  # files that were joined each bring their own byte-order mark
     except (LookupError, UnicodeError) as error:
         raise InputError(f"--encoding {encoding} does not suit it: {error}" if encoding else _NOT_UTF_8) from None
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:

@@ -25,6 +25,11 @@ _IDENTIFIER_NAME = re.compile(
 _TIME_NAME = re.compile(r"(?<![a-z])(t|time|step|epoch|second|minute|hour|day|week|month|year)s?(?![a-z])")
 _ROW_OF_NINES = re.compile(r"-?99+(\.9+)?|-9")
 _ROUND_NEGATIVE = re.compile(r"-[1-9]0*")
+_INTEGER_LIMITS = frozenset({-(2**15), 1 - 2**15, 2**15 - 1, 2**16 - 1, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 - 1})
+_FILL_VALUE_RATIO = 1e10  # to the range of the other values; gridded data are filled with numbers such as 1e20
+_THREE_DIGITS = re.compile(r"[-+]?[1-9]\d\d")
+_TOTAL_TOLERANCE = 1e-3  # published figures are rounded after they are added up
+_LEAST_TOTAL_RATIO = 2.5  # to the largest other value; the last term of a doubling series is nearly a total too
 _FEWEST_OTHER_VALUES = 5
 _NAMES_LISTED = 4
 _CURRENCY_PROBES = 1000
@@ -71,6 +76,33 @@ def warn_of_currencies(cells: ColumnCells) -> None:
         warn(f"column {cells.name!r} mixes the currencies {listing(found)}, and its amounts are not converted")
 
 
+def warn_of_thousands_points(cells: ColumnCells) -> None:
+    """Warn of numbers such as 1.250 beside 950, in a table that does not show its decimal mark."""
+    whole = next(filter(_THREE_DIGITS.fullmatch, cells.written_texts), None)
+    if whole and (unclear := cells.ambiguous_number()):
+        warn(
+            f"{cells.place_of(unclear)} is read as a number with a decimal point, although the column also has "
+            f'{whole}. If the point separates thousands, pass `decimal=","`; otherwise `decimal="."`.'
+        )
+
+
+def _is_total(value: float, others: Array) -> bool:
+    if len(others) < _FEWEST_OTHER_VALUES or abs(value) / _LEAST_TOTAL_RATIO <= np.abs(others).max():
+        return False
+    return bool(abs(np.sum(others / value) - 1) < _TOTAL_TOLERANCE)
+
+
+def warn_of_totals(numbers: Mapping[str, Array]) -> None:
+    """Warn if the first or the last number of any of these columns is the sum of its other numbers."""
+    known = {name: values[~np.isnan(values)] for name, values in numbers.items()}
+    for place, row in ("first", 0), ("last", -1):
+        if names := [name for name, own in known.items() if len(own) and _is_total(own[row], np.delete(own, row))]:
+            warn(
+                f"the {place} number in {listing(list(map(repr, names)))} is the sum of the others. "
+                "If it belongs to a row of totals, remove that row, which is now taken for data."
+            )
+
+
 def _likely_codes(values: Array) -> list[float]:
     """Return the smallest or largest value if it is written like a code, such as -999, and stands far from the rest."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
@@ -83,7 +115,9 @@ def _likely_codes(values: Array) -> list[float]:
         is_nines = _ROW_OF_NINES.fullmatch(text)
         is_repeated_round = _ROUND_NEGATIVE.fullmatch(text) and counts[end] > 1
         is_only_negative = value <= -99 and others[0] >= 0
-        if (is_nines or is_repeated_round) and (is_only_negative or gap > np.ptp(others)):
+        is_like_code = is_nines or is_repeated_round or value in _INTEGER_LIMITS
+        is_fill_value = gap / _FILL_VALUE_RATIO > np.ptp(others)
+        if is_fill_value or (is_like_code and (is_only_negative or gap > np.ptp(others))):
             codes.append(float(value))
     return codes
 

@@ -23,6 +23,7 @@ _DIGITS = re.compile(r"\d[\d.,]*")
 _PERCENT_SIGN = re.compile(r"^% *| *%(?=\)?$)")
 _SPACE_AFTER_SIGN = re.compile(r"(?<=^[-+]) +")
 _MINUS_SIGNS = str.maketrans("\u2212\u2013\u2014", "---")
+_FORTRAN_EXPONENT = re.compile(r"(\.\d+)[dD](?=[-+]\d+$)")
 _ACCOUNTANTS_NEGATIVE = re.compile(r"\(\s*([^-+]+?)\s*\)|([^-+]+[.,]\d+)-")
 
 
@@ -44,7 +45,7 @@ def read_number(text: str, mark: str) -> float | None:
     bare = text
     if not _NUMBERS[mark].fullmatch(bare):
         # price-parser finds the currency. Its amount is not used, as that drops signs and reads "Room 12" as 12.
-        bare = text.translate(_MINUS_SIGNS)
+        bare = _FORTRAN_EXPONENT.sub(r"\1e", text.translate(_MINUS_SIGNS))
         if currency := currency_of(bare):
             bare = bare.replace(currency, "", 1).strip()
             if bare == "-":

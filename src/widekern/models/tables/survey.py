@@ -26,6 +26,7 @@ _FEWEST_ROWS = 3
 _FEWEST_WORDS_FOR_MIXTURE = 10  # fewer different words among numbers are taken for slips, or for missing values
 _LEAST_SHARE_OF_WORDS = 0.05
 _LEAST_SHARE_OUTSIDE_POOL = 0.2
+_LIKE_A_DATE = re.compile(r"\w[-/:. ]\d\d")
 _SPELT_LIKE_A_LABEL = re.compile(r"^[-+]?0\d|[^-+\d.,eE ]")
 
 
@@ -113,7 +114,8 @@ class _Survey:
                 )
             return column
         self.left_out[cells.name] = reason
-        advice.warn(f"column {cells.name!r} has {reason}, so it is left out")
+        remedy = ". If it holds dates or times, pass `date_format`." if _LIKE_A_DATE.search(cells.distinct[0]) else ""
+        advice.warn(f"column {cells.name!r} has {reason}, so it is left out{remedy}")
         return None
 
     def settle_marks(self, other_numbers: Sequence[str] = ()) -> dict[str, str]:
@@ -131,6 +133,8 @@ class _Survey:
                     f"{self.cells[name].place_of(unclear)} could have a decimal comma or a thousands separator. "
                     'Say which with `decimal=","` or `decimal="."`'
                 )
+            if not in_table:
+                advice.warn_of_thousands_points(self.cells[name])
             marks[name] = own or (min(in_table) if len(in_table) == 1 else ".")
         self.inputs = [replace(column, spelling=marks.get(column.name, column.spelling)) for column in self.inputs]
         return marks
@@ -144,6 +148,7 @@ class _Survey:
         for name in *numbers, *other_numbers:
             advice.warn_of_currencies(self.cells[name])
         advice.warn_of_missing_codes({**other_numbers, **numbers})
+        advice.warn_of_totals({**other_numbers, **numbers})
         return values
 
     def target_has_labels(self, task: str) -> bool:
