@@ -14,6 +14,8 @@ from helpers import assert_near, write_idx
 from widekern.cli import console
 from widekern.cli.flags import with_flags
 from widekern.cli.kernel_spec import kernel_from
+from widekern.cli.options import LOGISTIC_SOLVERS
+from widekern.models import logistic
 from widekern.solvers import solver_names
 
 DIGITS = load_digits()
@@ -46,7 +48,8 @@ def test_help_imports_no_numerical_library():
 
 def test_help_names_every_solver(run):
     text = "".join(run("fit", "--help").split())
-    assert all(name in text for name in solver_names())
+    assert all(name in text for name in (*solver_names(), *logistic.SOLVERS))
+    assert LOGISTIC_SOLVERS == logistic.SOLVERS  # the help has its own copy, so that it need not import the models
 
 
 @pytest.mark.slow
