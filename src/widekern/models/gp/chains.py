@@ -12,7 +12,6 @@ from widekern.models.gp.importance import Draws, learned_proposal
 
 _WARM_UP = 60  # iterations that tune the step, and are discarded
 _ACCEPTANCE = 0.8
-_TRAJECTORY = 3.0  # the longest, in widths of the target; half a swing of a Gaussian takes pi
 _MOST_STEPS = 24
 _DIVERGENCE = 100.0  # nats of error in the energy, at which a trajectory is abandoned
 
@@ -28,15 +27,19 @@ def hamiltonian_chain(
     start: Array,
     axes: Array,
     length: int,
+    reach: float,
     random: np.random.Generator,
     progress: Callable[[float], Any],
 ) -> tuple[Array, Array]:
-    """Sample exp(-cost), whose covariance is roughly `axes @ axes.T`. Return the points and the log density at each."""
+    """Sample exp(-cost), whose covariance is roughly `axes @ axes.T`. Return the points and the log density at each.
+
+    `reach` is the length of the longest trajectory, along those axes. Half a swing across a Gaussian takes pi.
+    """
     state, step, kept = _State(start, *cost(start)), len(start) ** -0.25, []
     for iteration in range(_WARM_UP + length):
         # A random step and duration keep the chain from returning to where it was, and let it enter narrow places.
         own_step = step * random.uniform(0.5, 1.5)
-        count = random.integers(min(math.ceil(_TRAJECTORY / own_step), _MOST_STEPS)) + 1
+        count = random.integers(min(math.ceil(reach / own_step), _MOST_STEPS)) + 1
         end, chance = _trajectory(cost, state, axes, random.standard_normal(len(start)), own_step, int(count))
         if random.uniform() < chance:
             state = end

@@ -27,9 +27,10 @@ _FARTHEST_START = 3.0
 _PRECISE = 1e-5  # nats
 _HESSIAN_STEP = 2e-3
 _LEAST_CURVATURE = 0.1
+_TRAJECTORIES = (3.0, 6.0)  # the reach of each chain
 # Effective sample sizes, as shares of the samples that were asked for.
 _DEGENERATE = 0.25
-_TOO_FEW = 0.05
+_TOO_FEW = 0.1
 
 
 class Integral(NamedTuple):
@@ -159,12 +160,16 @@ def laplace(objective: Objective, start: Array, n_samples: int, random: np.rando
 
 
 def _by_chain(posterior: _Whitened, draws: Draws, n_samples: int, random: np.random.Generator) -> Integral:
-    """Sample from the mode by Hamiltonian Monte Carlo, along the axes that the degenerate draws suggest."""
-    mode, axes = np.zeros(draws.points.shape[1]), learned_proposal(draws).axes
+    """Sample by Hamiltonian Monte Carlo. A chain that mixes slowly shows the next one the posterior's shape."""
+    start = np.zeros(draws.points.shape[1])
     with track("Sampling hyperparameters") as update, shown_on(None):
-        points, log_densities = hamiltonian_chain(posterior.cost, mode, axes, n_samples, random, update)
+        for reach in _TRAJECTORIES:
+            axes = learned_proposal(draws).axes
+            points, log_densities = hamiltonian_chain(posterior.cost, start, axes, n_samples, reach, random, update)
+            if (worth := chain_sample_size(points)) >= _DEGENERATE * n_samples:
+                break
+            start, draws = points[-1], Draws(points, np.zeros(n_samples))
         log_value, error = bridged_integral(posterior.log_density, points, log_densities, random)
-    worth = chain_sample_size(points)
     if worth < _TOO_FEW * n_samples:
         warnings.warn(
             f"the posterior of the hyperparameters is hard to sample: its samples have an effective sample size of "
