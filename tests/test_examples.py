@@ -76,3 +76,35 @@ def test_deconvolution(run_example):
 def test_next_measurement(run_example):
     result = run_example("next_measurement.py")
     assert result["experiment"](result["best"]) > 0.99 * result["experiment"](result["candidates"]).max()
+
+
+def test_co2(run_example):
+    result = run_example("co2.py")
+    season, _ = result["curves"]["season"]
+    assert np.corrcoef(season, np.sin(2 * np.pi * result["times"][:, 0]))[0, 1] > 0.99
+    assert result["model"].noise_variance_ == pytest.approx(0.2**2, rel=0.5)
+
+
+@pytest.mark.filterwarnings("ignore:.*ended on its")
+def test_parton(run_example):
+    result = run_example("parton.py")
+    x, (mean, std) = result["points"], result["bands"]["averaged over hyperparameters"]
+    measured = (x > 0.1) & (x < 0.7)
+    assert np.all(np.abs(mean - 2 * x**-0.2 * (1 - x) ** 2.5)[measured] < 3 * std[measured])
+    assert std[0] > 100 * std[measured].max()
+    assert np.abs(result["replicas"][-1]).max() < 1e-3
+
+
+def test_hubble(run_example):
+    result = run_example("hubble.py")
+    z = result["redshifts"]
+    truth = 70 * np.sqrt(0.3 * (1 + z) ** 3 + 0.7)
+    assert abs(result["H0"] - 70) < 2 * result["H0_std"] < 15
+    assert np.all(np.abs(result["slope"] - np.gradient(truth, z)) < 3 * result["slope_std"])
+
+
+def test_coal(run_example):
+    result = run_example("coal.py")
+    assert result["rate"][15] > 2 * result["rate"][85]
+    assert result["rate_low"][15] < 3 < result["rate_high"][15]
+    assert result["coverage"] > 0.92

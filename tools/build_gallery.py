@@ -1,9 +1,10 @@
 """Write the manual's gallery from the scripts in `examples/`.
 
-    python tools/build_gallery.py [SCRIPT ...]
+    python tools/build_gallery.py [SCRIPT ...] [--data FOLDER]
 
 A script's docstring gives its page a title and a few paragraphs, and its pictures are the PNG files that it names.
 All pages are written again. The scripts that are given, by default all of them, are also run to redraw their pictures.
+A picture of published data is redrawn only if `--data` names a folder that holds its file.
 """
 
 import argparse
@@ -22,10 +23,12 @@ ROOT = Path(__file__).resolve().parent.parent
 GALLERY = ROOT / "docs" / "gallery"
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 NOTICE = "<!-- Written by tools/build_gallery.py from examples/. -->"
+PUBLISHED_DATA = {"co2": "co2.csv", "coal": "coal.csv", "hubble": "chronometers.dat", "parton": "bcdms_t3.npz"}
 INTRODUCTION = """# Gallery
 
 Each example answers one question with a short script, which runs as it stands from the folder `examples`. The data are
-simulated or come with scikit-learn, so nothing is downloaded."""
+simulated or come with scikit-learn, so nothing is downloaded. Some pictures show published data, and their scripts take
+the path of that file."""
 
 
 @dataclass
@@ -65,10 +68,10 @@ def pages():
     return {GALLERY / name: "\n\n".join([*parts, NOTICE]) + "\n" for name, parts in contents.items()}
 
 
-def draw(script):
+def draw(script, *arguments):
     """Run a script in a scratch folder, and store its pictures."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        subprocess.run([sys.executable, script], check=True)
+        subprocess.run([sys.executable, script, *arguments], check=True)
         for picture in Example.read(script).pictures:
             store(Path(picture).rename(f"gallery-{picture}"))
 
@@ -76,8 +79,13 @@ def draw(script):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scripts", nargs="*", type=Path, default=SCRIPTS)
-    for script in parser.parse_args().scripts:
-        draw(script.resolve())
+    parser.add_argument("--data", type=Path)
+    options = parser.parse_args()
+    for script in options.scripts:
+        if script.stem not in PUBLISHED_DATA:
+            draw(script.resolve())
+        elif options.data:
+            draw(script.resolve(), options.data.resolve() / PUBLISHED_DATA[script.stem])
     GALLERY.mkdir(exist_ok=True)
     for path, text in pages().items():
         path.write_text(text, encoding="utf-8")
