@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import draw_pictures
-from widekern.cli.kernel_spec import make_kernel, read_spec
+from widekern.cli.kernel_spec import kernel_from
+from widekern.kernels.spelling import calls_in, own_kernel, parse
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,8 +37,11 @@ def test_kernel_files(tmp_path):
     assert files
     for text in files:
         (tmp_path / "kernel.toml").write_text(text)
-        kernel = make_kernel(*read_spec(str(tmp_path / "kernel.toml")), bias=False)
-        assert kernel.get_params().keys() >= tomllib.loads(text).keys() - {"kernel"}
+        kernel = kernel_from(str(tmp_path / "kernel.toml"))
+        if isinstance(kernel, str):
+            assert all(map(own_kernel, calls_in(parse(kernel))))
+        else:
+            assert kernel.get_params().keys() >= tomllib.loads(text).keys() - {"kernel"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,6 +8,7 @@ import pytest
 
 import widekern as wk
 from widekern.kernels import RBF, Columns, Constant, Coregional, Linear, Periodic, SpectralMixture
+from widekern.models.gp.summary import Estimate
 
 RANDOM = np.random.default_rng(0)
 X = np.sort(RANDOM.uniform(0, 30, 70))[:, None]
@@ -63,6 +64,14 @@ def test_names_notes_and_the_mean():
     assert found["noise_std"] == (pytest.approx(2.0), None, "y", "at a bound")
     assert found["mean.time"] == (pytest.approx(3, abs=0.2), gp.mean_parameters_std_["x0"], "y / time", "")
     assert "6.283 [time] (fixed)" in str(summary)
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [(4.63, 0.04, "4.630 +- 0.040"), (-51234.0, 1260.0, "-51200 +- 1300"), (1.36e-4, 7.3e-5, "(1.36 +- 0.73)e-4")],
+)
+def test_a_value_is_printed_to_the_precision_of_its_error(value, error, text):
+    assert str(Estimate(value, error)) == text
 
 
 def test_kernels_with_variances_of_their_own():

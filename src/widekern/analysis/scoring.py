@@ -16,7 +16,7 @@ from widekern.models.tables.frames import Table, as_table, rows_of
 from widekern.models.tables.layout import Reader, Rows
 from widekern.models.tables.measurements import in_quadrature
 from widekern.models.tables.model import TableModel, refit, warn_of_novelties
-from widekern.models.tables.predictions import predict_values, predict_with_std
+from widekern.models.tables.predictions import predict_bounds, predict_values
 
 NORMAL_95 = float(special.ndtri(0.975))
 
@@ -28,23 +28,24 @@ class Outcomes(NamedTuple):
 
     rows: Rows
     predicted: Array
-    std: Array | None
-    """In regression, that of a new observation, with the row's own errors if the table has them."""
-    scores: Array | None
-    """In regression, each miss in standard deviations."""
 
 
 def outcomes(model: TableModel, table: Any) -> Outcomes:
     """Predict those rows of a table that have a target."""
     check_is_fitted(model)
     rows = Reader(model.layout_).examples(table)
-    if model.classes_ is not None:
-        return Outcomes(rows, predict_values(model, rows.inputs), None, None)
-    mean, std = predict_with_std(model, rows.inputs)
-    std = in_quadrature([std, *rows.errors.values()])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        misses = np.log(rows.y / mean) * mean if model.log_target_ else rows.y - mean
-        return Outcomes(rows, mean, std, misses / std)
+    return Outcomes(rows, predict_values(model, rows.inputs, rows.exposure))
+
+
+def intervals(model: TableModel, rows: Rows, level: float) -> tuple[Array, Array]:
+    """Return the interval of each row's target, with the row's own errors or exposure if the table has them."""
+    errors = in_quadrature(rows.errors.values()) if rows.errors else None
+    return predict_bounds(model, rows.inputs, level, rows.exposure, errors)
+
+
+def are_inside(y: Array, interval: tuple[Array, Array]) -> Array:
+    """Mark the values that lie in their intervals, whose ends are included."""
+    return (interval[0] <= y) & (y <= interval[1])
 
 
 def rmse(errors: Array) -> float:
@@ -71,21 +72,24 @@ def score_table(model: TableModel, train: Any, test: Any) -> dict[str, float]:
         wrong. In regression there are "test_rmse", "baseline_rmse", and "coverage_95", the share of the rows that lie
         inside their 95% intervals.
     """
-    rows, predicted, _, scores = outcomes(model, test)
+    rows, predicted = outcomes(model, test)
     warn_of_novelties(model, rows.inputs)
-    trained = Reader(model.layout_).examples(train).y
-    if scores is None:
-        classes, counts = np.unique(trained, return_counts=True)
+    trained = Reader(model.layout_).examples(train)
+    if model.classes_ is not None:
+        classes, counts = np.unique(trained.y, return_counts=True)
         return {
             "n_test": len(rows.y),
             "test_error": float(np.mean(rows.y != predicted)),
             "baseline_error": float(np.mean(rows.y != classes[counts.argmax()])),
         }
+    guess = trained.y.mean()
+    if trained.exposure is not None:
+        guess *= rows.exposure / trained.exposure.mean()
     return {
         "n_test": len(rows.y),
         "test_rmse": rmse(rows.y - predicted),
-        "baseline_rmse": rmse(rows.y - trained.mean()),
-        "coverage_95": float(np.mean(np.abs(scores) <= NORMAL_95)),
+        "baseline_rmse": rmse(rows.y - guess),
+        "coverage_95": float(np.mean(are_inside(rows.y, intervals(model, rows, 0.95)))),
     }
 
 

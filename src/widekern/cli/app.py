@@ -16,7 +16,9 @@ from widekern.cli.options import LOGISTIC_SOLVERS, request_from
 
 _KERNELS = (
     "stochastic, arccos, nngp, ntk, rbf, matern, brownian, polynomial, bochner, myrtle5, myrtle7, myrtle10, convnet, "
-    "resnet32 or conv_stochastic, with optional parameters, as in 'stochastic:alpha=5,depth=3'; or a TOML file."
+    "resnet32 or conv_stochastic, with optional parameters, as in 'stochastic:alpha=5,depth=3'. Or a formula in the "
+    "inputs' own units, as in 'rbf + periodic(period=1, name=season) * matern', which may also hold periodic, "
+    "rational_quadratic, sho, spectral_mixture, gibbs and linear. Or a TOML file."
 )
 _SOLVERS = f"cholesky, iterative, or low-rank, which is approximate. For logistic: {' or '.join(LOGISTIC_SOLVERS)}."
 
@@ -69,6 +71,8 @@ def fit(
         Literal["auto", "gp", "ridge", "logistic", "passive-aggressive"],
         arguments.choice("The learner. By default, the image model, ridge for other arrays, or gp for a table."),
     ] = "auto",
+    likelihood: arguments.Likelihood = "gaussian",
+    mean: arguments.Mean = None,
     effort: Annotated[
         Literal["quick", "default", "best"] | None, arguments.choice("How much time the image model may take.")
     ] = None,
@@ -79,6 +83,7 @@ def fit(
     error: arguments.Error = None,
     additive: arguments.Additive = None,
     multiplicative: arguments.Multiplicative = None,
+    exposure: arguments.Exposure = None,
     holdout: Annotated[
         float, typer.Option(help="The share of a table's rows to score on, without --test. 0 skips it.")
     ] = 0.2,
@@ -159,6 +164,24 @@ def predict(
     data: arguments.Data,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, standard output.")] = None,
     keep: arguments.Keep = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="LEVEL", help="Add the interval of a new observation, at a level such as 0.95."),
+    ] = None,
+    derivative: Annotated[
+        bool, typer.Option("--derivative", help="Add the derivative by each number and date, with its error.")
+    ] = False,
+    components: Annotated[
+        bool,
+        typer.Option("--components", help="Add the mean and each term of the kernel's formula, with their errors."),
+    ] = False,
+    replicas: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=100_000, metavar="N", help="Add N draws of the function, each with hyperparameters of its own."
+        ),
+    ] = None,
+    seed: arguments.Seed = 0,
     delimiter: arguments.Delimiter = None,
     skip_rows: arguments.SkipRows = None,
     encoding: arguments.Encoding = None,
@@ -202,6 +225,9 @@ def compare(
     error: arguments.Error = None,
     additive: arguments.Additive = None,
     multiplicative: arguments.Multiplicative = None,
+    likelihood: arguments.Likelihood = "gaussian",
+    mean: arguments.Mean = None,
+    exposure: arguments.Exposure = None,
     seed: arguments.Seed = 0,
     delimiter: arguments.Delimiter = None,
     skip_rows: arguments.SkipRows = None,

@@ -43,7 +43,9 @@ Scale = Annotated[Literal["auto", "unit", "standard", "global", "max", "zca", "n
 Precision = Annotated[Literal["auto", "float32", "float64"], choice("The Gram matrix's precision.")]
 Task = Annotated[Literal["auto", "classification", "regression"], choice("By default, told from the targets.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a picture: .png, .pdf or .svg.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the choice of held-out and sampled rows.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, help="For the choice of held-out and sampled rows, and for replicas.")
+]
 
 Target = Annotated[str | None, typer.Option(metavar="COL", help="The table's column to predict.")]
 Ignore = Annotated[list[str] | None, _columns("Columns to leave out. COLS takes commas and the wildcards * and ?.")]
@@ -52,6 +54,21 @@ Categorical = Annotated[list[str] | None, _columns("Columns to treat as categori
 Error = Annotated[list[str] | None, _columns("The target's independent errors. Several are added in quadrature.")]
 Additive = Annotated[list[str] | None, _columns("Correlated systematic errors, in the target's units.")]
 Multiplicative = Annotated[list[str] | None, _columns("Correlated systematic errors that scale with the target.")]
+Exposure = Annotated[
+    str | None, typer.Option(metavar="COL", help="For counts, the time, area or population behind each of them.")
+]
+Likelihood = Annotated[
+    Literal["gaussian", "student-t", "poisson", "heteroscedastic"],
+    choice("The scatter: student-t withstands outliers, poisson is for counts, and heteroscedastic noise varies."),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option(
+        "--mean",
+        metavar="FORM",
+        help="The prior mean: zero or a number; or, to be fitted, constant, linear, quadratic or polynomial:degree=N.",
+    ),
+]
 
 Delimiter = Annotated[
     str | None, typer.Option(metavar="CHAR", help="What separates cells, or 'tab', or 'space' for any run of blanks.")

@@ -7,15 +7,16 @@ import time
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import rmse
 from widekern.cli import console, outputs, resources
+from widekern.cli.array_extras import extra_columns, output_columns
 from widekern.cli.estimate import announce_cost
 from widekern.cli.flags import flag_of
-from widekern.cli.kernel_spec import make_kernel, read_spec
+from widekern.cli.kernel_spec import FORMULA_NEEDS_FIT, make_kernel, read_spec, spec_text
 from widekern.cli.options import FitOptions, Request, TableOptions
 from widekern.cli.summary import describe, scaling_text, steps
 from widekern.io.datasets import Dataset, Split
@@ -23,6 +24,7 @@ from widekern.io.predictions import class_columns
 from widekern.kernels import Kernel
 from widekern.models import choice
 from widekern.models.base import example_shape, is_precomputed
+from widekern.models.choice import formulas
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.images.base import ImageModel
 
@@ -46,17 +48,45 @@ def in_shape(X: Array, shape: tuple[int, ...]) -> Array:
     return X.reshape(len(X), *shape)
 
 
+def _process_settings(options: FitOptions) -> dict[str, Any]:
+    """Return the parameters of a Gaussian process that `--likelihood` and `--mean` give."""
+    return choice.regression_settings(options.likelihood, options.mean, log_target=False)
+
+
+def _formula(options: FitOptions) -> str | None:
+    return spec_text(options.kernel) if options.kernel and read_spec(options.kernel) is None else None
+
+
 def _recipe(X: Array, y: Array | None, options: FitOptions) -> choice.Recipe:
     """Choose the kernel and the scaling. `fit` and `gram` both do so here, so that they can share a cache."""
-    kind = choice.kind_of(X, y, options.task)
-    name, parameters = read_spec(options.kernel) if options.kernel else (None, {})
+    kind = choice.kind_of(X, y, choice.task_for(options.task, _process_settings(options)))
+    if formula := _formula(options):
+        keeps_units = options.scale == "auto" and not kind.images and not formulas.needs_centring(formula)
+        return choice.array_recipe(X, kind, scale="none" if keeps_units else options.scale)._replace(kernel=None)
+    name, parameters = (options.kernel and read_spec(options.kernel)) or (None, {})
     kernel = make_kernel(name, parameters, bias=kind.wants_bias) if name else None
-    return choice.array_recipe(X, kind, kernel, scale=options.scale, kernel_name=name)
+    # A fitted mean's coefficients are then those of the inputs themselves.
+    keeps_units = options.scale == "auto" and options.mean is not None and kernel is None
+    return choice.array_recipe(X, kind, kernel, scale="none" if keeps_units else options.scale, kernel_name=name)
+
+
+def _unfitted_model(X: Array, y: Array, recipe: choice.Recipe, options: FitOptions, place: dict[str, Any]) -> Any:
+    """Return the pipeline that the flags describe. Those that only a Gaussian process has select one."""
+    settings, formula = _process_settings(options), _formula(options)
+    model = choice.model_for(options.model, settings, has_formula=formula is not None)
+    if formula is not None:
+        rows = X if recipe.scaler is None else clone(recipe.scaler).fit_transform(X)
+        inputs = [formulas.Input(str(k + 1), "number", range(k, k + 1)) for k in range(X[0].size)]
+        variance = formulas.variance_of(y, settings, classify=recipe.classify)
+        settings |= formulas.formula_settings(formula, inputs, np.asarray(rows, np.float64), variance)
+    return choice.array_model(X, recipe, model=model, settings=options.learner_settings() | settings | place)
 
 
 def gram_inputs(request: Request, *, with_test: bool) -> tuple[Kernel, list[Array], str]:
     """Return the kernel, the training and perhaps the test examples as `fit` scales them, and the scaling's name."""
     check_no_table_options(request.table)
+    if _formula(request.options):
+        raise InputError(FORMULA_NEEDS_FIT)
     dataset = Dataset(request.data)
     X, y = dataset.split("train", need_targets=False)
     examples = [X]
@@ -97,8 +127,7 @@ def fit_arrays(train: Split, test: Split | None, request: Request, place: dict[s
     check_no_table_options(request.table)
     recipe = _recipe(X, y, options)
     test = None if test is None else like_training(test, X, y, classify=recipe.classify)
-    settings = options.learner_settings() | place
-    model = choice.array_model(X, recipe, model=options.model, settings=settings)
+    model = _unfitted_model(X, y, recipe, options, place)
     scaled_bytes = X.size * (4 if X.dtype in (np.uint8, np.float32) else 8)
     steps(model)[-1].set_params(memory_limit=resources.room(request.resources.memory_limit, scaled_bytes))
     announce_cost(recipe.kernel, X, 0 if test is None else len(test.X), options.dtype)
@@ -122,13 +151,14 @@ def scores_of(model: Any, predicted: Array, y: Array) -> dict[str, Any]:
 
 def predict_arrays(model: Any, request: Request) -> dict[str, Array]:
     """Return the output's columns, for the test examples or else the only examples that there are."""
-    check_no_table_options(request.table)
+    check_no_table_options(request.table._replace(seed=0))
     learner = steps(model)[-1]
     shape = learner.image_shape_ if isinstance(learner, ImageModel) else example_shape(learner)
     X, names = Dataset(request.data, shape).to_predict()
     takes_any_size = isinstance(learner, ImageModel) and X.ndim > 2
     with console.interruptible():
-        columns = _predictions(model, X if takes_any_size else in_shape(X, shape))
+        X = X if takes_any_size else in_shape(X, shape)
+        columns = _predictions(model, X) | extra_columns(model, X, request)
     return columns if names is None else {"file": np.array(names)} | columns
 
 
@@ -138,12 +168,5 @@ def _predictions(model: Any, X: Array) -> dict[str, Array]:
         return class_columns(model, X)
     if isinstance(learner, GPRegressor) and not is_precomputed(learner):
         mean, std = model.predict(X, return_std=True, include_noise=True)
-        return _columns("prediction", mean) | _columns("std", std)
-    return _columns("prediction", model.predict(X))
-
-
-def _columns(name: str, values: Array) -> dict[str, Array]:
-    """Return one column for each output, numbered from 1 if there are several."""
-    if values.ndim == 1:
-        return {name: values}
-    return {f"{name}_{k}": column for k, column in enumerate(values.reshape(len(values), -1).T, start=1)}
+        return output_columns("prediction", mean) | output_columns("std", std)
+    return output_columns("prediction", model.predict(X))

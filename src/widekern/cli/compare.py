@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widekern.cli import console, outputs, reading, resources
-from widekern.cli.kernel_spec import kernel_from
+from widekern.cli.kernel_spec import kernel_from, spec_text
 from widekern.cli.options import Request, is_table
 from widekern.cli.tables import table_model
 from widekern.io.datasets import Dataset
@@ -29,11 +29,15 @@ def run_compare(request: Request, kernels: list[str]) -> Comparison:
         options = options._replace(target="y")
         categories = []
     memory_limit = resources.room(request.resources.memory_limit)
-    model = table_model(table, options, categories, task=request.options.task, memory_limit=memory_limit)
+    chosen = {name: getattr(request.options, name) for name in ("task", "likelihood", "mean")}
+    model = table_model(table, options, categories, memory_limit=memory_limit, **chosen)
+    rivals = {kernel: kernel_from(kernel) for kernel in kernels}
+    if any(isinstance(rival, str) for rival in rivals.values()):  # all must see the inputs in the same units
+        rivals = {kernel: spec_text(kernel) for kernel in kernels}
     if length(table) > SEARCH_ROWS:
         console.say(f"Comparing on a sample of {SEARCH_ROWS:,} rows.")
     with console.interruptible():
-        comparison = model.compare(table, {kernel: kernel_from(kernel) for kernel in kernels})
+        comparison = model.compare(table, rivals)
     if options.plot is not None:
         from widekern.plots import model_evidence
 

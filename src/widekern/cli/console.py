@@ -16,6 +16,7 @@ from widekern._progress import Update
 from widekern.cli.flags import with_flags
 
 _SECONDS_BETWEEN_LINES = 10
+_MOST_ESTIMATES = 40  # --json lists any number
 _PERCENTAGES = ("test_error", "baseline_error", "coverage_95", "std_error", "loo_error", "loo_coverage")
 
 
@@ -87,6 +88,8 @@ def _format(name: str, value: Any) -> str:
 
 def _for_json(value: Any) -> Any:
     """Replace the numbers that JSON cannot hold, such as infinity, by null."""
+    if hasattr(value, "_asdict"):
+        return _for_json(value._asdict())
     if isinstance(value, dict):
         return {name: _for_json(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -102,8 +105,14 @@ def show(result: dict[str, Any], *, as_json: bool) -> None:
     rows: dict[str, Any] = {}
     for name, value in result.items():
         rows |= value if name == "report" else {name: value}
+    estimates = rows.pop("hyperparameters", {})
     width = max(map(len, rows))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     for name, value in rows.items():
         print(f"{name.replace('_', ' '):<{width}}  {_format(name, value)}")
+    if 0 < len(estimates) <= _MOST_ESTIMATES:
+        width = max(width, *map(len, estimates))
+        print()
+        for name, estimate in estimates.items():
+            print(f"{_format(name, name):<{width}}  {_format(name, str(estimate))}")

@@ -6,9 +6,11 @@ import ast
 import re
 import shlex
 
-from widekern.cli.options import FitOptions, ResourceOptions, TableOptions
+from widekern.cli.options import FitOptions, PredictOptions, ResourceOptions, TableOptions
 
-_OPTIONS = frozenset({"no_header", *FitOptions._fields, *TableOptions._fields, *ResourceOptions._fields})
+_OPTIONS = frozenset(
+    {"no_header", *FitOptions._fields, *TableOptions._fields, *ResourceOptions._fields, *PredictOptions._fields}
+)
 _RENAMED = {"random_state": "seed", "fraction": "holdout"}
 _ARGUMENT = re.compile(r"`(?P<name>\w+)(?:=(?P<value>[^`]+))?`")
 

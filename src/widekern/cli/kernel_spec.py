@@ -1,10 +1,7 @@
-"""Kernels from text: a name with optional parameters, or a TOML file."""
+"""The values of `--kernel`: a name with optional parameters, a formula, or a TOML file that holds either."""
 
 from __future__ import annotations
 
-import ast
-import inspect
-import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,48 +11,14 @@ from typing import Any
 from widekern import kernels, layers
 from widekern._checks import check_choice
 from widekern._errors import InputError
+from widekern.kernels.spelling import BY_NAME, FORMULA_KEYWORDS, STANDALONE, Call, Term, build, parse
 
-_BY_NAME: dict[str, Callable[..., kernels.Kernel]] = {
-    "stochastic": kernels.Stochastic,
-    "arccos": kernels.ArcCosine,
-    "nngp": kernels.NNGP,
-    "ntk": kernels.NTK,
-    "rbf": kernels.RBF,
-    "matern": kernels.Matern,
-    "brownian": kernels.Brownian,
-    "polynomial": kernels.Polynomial,
-    "bochner": kernels.Bochner,
-    "myrtle5": kernels.myrtle5,
-    "myrtle7": kernels.myrtle7,
-    "myrtle10": kernels.myrtle10,
-    "convnet": kernels.convnet,
-    "resnet32": kernels.resnet32,
-    "conv_stochastic": kernels.conv_stochastic,
+FORMULA_NEEDS_FIT = "gram takes one kernel by its name; a formula has amplitudes and scales that only a fit can choose"
+
+_BY_NAME: dict[str, Callable[..., kernels.Kernel]] = BY_NAME | {
     "network": lambda layers, kind="nngp", axes=2: kernels.Network(_layers(layers, axes), kind),
 }
 _LAYERS = {kind.__name__.lower(): kind for kind in layers.BUILT_IN if kind is not layers.Elementwise}
-_FORM = "write a kernel as NAME or NAME:PARAMETER=VALUE,..., as in stochastic:alpha=5,depth=3"
-
-
-def _value(node: ast.expr) -> Any:
-    """Return a parameter's value, which is a Python literal or a word that needs no quotes."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):  # a name with a hyphen
-        return f"{_value(node.left)}-{_value(node.right)}"
-    if isinstance(node, ast.Name):
-        return float("inf") if node.id in ("inf", "infinity") else node.id
-    return ast.literal_eval(node)
-
-
-def _from_text(text: str) -> tuple[str, dict[str, Any]]:
-    match = re.fullmatch(r"(\w+)\s*(?::(.*)|\((.*)\))?", text.strip().lower())
-    try:
-        if match:
-            call = ast.parse(f"f({(match[2] or match[3] or '').strip()})", mode="eval").body
-            if isinstance(call, ast.Call) and not call.args:
-                return match[1], {str(item.arg): _value(item.value) for item in call.keywords}
-    except (SyntaxError, TypeError, ValueError):
-        pass
-    raise InputError(f"cannot understand --kernel {text!r}: {_FORM}, or name a .toml file")
 
 
 def _from_file(path: Path) -> tuple[str, dict[str, Any]]:
@@ -65,19 +28,9 @@ def _from_file(path: Path) -> tuple[str, dict[str, Any]]:
         raise InputError(f"cannot read {path} as TOML in UTF-8: {error}") from None
     if not isinstance(name := settings.pop("kernel", "network" if "layers" in settings else None), str):
         raise InputError(f'{path} must name its kernel on a line such as: kernel = "stochastic"')
-    return name.lower(), settings
-
-
-def _build(what: str, name: str, makers: dict[str, Callable[..., Any]], settings: dict[str, Any]) -> Any:
-    """Call the maker of a kernel or a layer, once its name and its parameters have proved valid."""
-    if name not in makers:
-        raise InputError(f"there is no {what} named {name!r}; choose from {', '.join(makers)}")
-    accepted = inspect.signature(makers[name]).parameters
-    if unknown := sorted(settings.keys() - accepted.keys()):
-        raise InputError(f"the {name} {what} has no parameter {unknown[0]!r}; it has {', '.join(accepted) or 'none'}")
-    if missing := [key for key, value in accepted.items() if value.default is value.empty and key not in settings]:
-        raise InputError(f"the {name} {what} needs the parameter {missing[0]!r}")
-    return makers[name](**settings)
+    if settings and not name.isidentifier():
+        raise InputError(f"{path} has a formula, so write {min(settings)} in the brackets of one of its kernels")
+    return name, settings
 
 
 def _layers(tables: object, axes: int) -> list[Any]:
@@ -91,7 +44,7 @@ def _layers(tables: object, axes: int) -> list[Any]:
         name = str(settings.pop("type")).lower()
         try:
             settings |= {key: _layers(settings[key], axes) for key in ("layers", "shortcut") if key in settings}
-            layer = _build("layer", name, _LAYERS, settings)
+            layer = build("layer", name, _LAYERS, settings)
         except InputError as error:
             raise InputError(f"layers[{index}]: {error}") from None
         extent = "size" if hasattr(layer, "size") else "stride"
@@ -105,18 +58,34 @@ def kernel_file(spec: str) -> Path | None:
     return Path(spec) if spec.lower().endswith(".toml") else None
 
 
-def read_spec(spec: str) -> tuple[str, dict[str, Any]]:
-    """Return the name and the parameters of the kernel that a value of `--kernel` describes."""
+def spec_text(spec: str) -> str:
+    """Return a value of `--kernel` as a formula, reading it from its file if it names one."""
     path = kernel_file(spec)
-    return _from_text(spec) if path is None else _from_file(path)
+    if path is None:
+        return spec
+    name, settings = _from_file(path)
+    return f"{name}({', '.join(f'{key}={value!r}' for key, value in settings.items())})" if settings else name
+
+
+def read_spec(spec: str) -> tuple[str, dict[str, Any]] | None:
+    """Return the name and the parameters of a kernel that stands alone, or None if `--kernel` is a formula."""
+    if path := kernel_file(spec):
+        name, settings = _from_file(path)
+        if name.lower() == "network":
+            return "network", settings
+    match parse(spec_text(spec)):
+        case [Term([Call(name, settings)], None)] if name in STANDALONE or name not in BY_NAME:
+            return None if settings.keys() & FORMULA_KEYWORDS else (name, settings)
+    return None
 
 
 def make_kernel(name: str, settings: dict[str, Any], *, bias: bool) -> kernels.Kernel:
     """Build the named kernel. With `bias`, the stochastic kernel has a bias unless the settings say otherwise."""
     defaults = {"bias_variance": 1.0} if name == "stochastic" and bias else {}
-    return _build("kernel", name, _BY_NAME, defaults | settings)
+    return build("kernel", name, _BY_NAME, defaults | settings)
 
 
-def kernel_from(spec: str) -> kernels.Kernel:
-    """Build the kernel that a value of `--kernel` describes, for the features of a table."""
-    return make_kernel(*read_spec(spec), bias=True)
+def kernel_from(spec: str) -> kernels.Kernel | str:
+    """Return a value of `--kernel` as `TableModel` takes it: a kernel for standardised features, or a formula."""
+    alone = read_spec(spec)
+    return spec_text(spec) if alone is None else make_kernel(*alone, bias=True)

@@ -27,6 +27,8 @@ class FitOptions(NamedTuple):
     dtype: str = "auto"
     n_landmarks: int | None = None
     effort: str | None = None
+    likelihood: str = "gaussian"
+    mean: str | None = None
 
     def learner_settings(self) -> dict[str, Any]:
         """Return the learner's own parameters that were given."""
@@ -54,6 +56,7 @@ class TableOptions(NamedTuple):
     error: Sequence[str] = ()
     additive: Sequence[str] = ()
     multiplicative: Sequence[str] = ()
+    exposure: str | None = None
     keep: Sequence[str] = ()
     delimiter: str | None = None
     skip_rows: int | None = None
@@ -69,6 +72,15 @@ class TableOptions(NamedTuple):
     plot_kind: str = "auto"
 
 
+class PredictOptions(NamedTuple):
+    """The further columns that `predict` is asked for."""
+
+    interval: float | None = None
+    derivative: bool = False
+    components: bool = False
+    replicas: int | None = None
+
+
 class Request(NamedTuple):
     """Everything that a command was asked to do. What the command has no flag for keeps its default."""
 
@@ -78,6 +90,7 @@ class Request(NamedTuple):
     options: FitOptions = FitOptions()
     table: TableOptions = TableOptions()
     resources: ResourceOptions = ResourceOptions()
+    extras: PredictOptions = PredictOptions()
 
 
 def request_from(arguments: Mapping[str, Any]) -> Request:
@@ -93,6 +106,7 @@ def request_from(arguments: Mapping[str, Any]) -> Request:
         options=gathered(FitOptions),
         table=gathered(TableOptions),
         resources=gathered(ResourceOptions),
+        extras=gathered(PredictOptions),
     )
 
 

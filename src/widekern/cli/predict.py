@@ -21,6 +21,9 @@ from widekern.models.tables.model import TableModel
 def run_predict(model_file: Path, request: Request) -> None:
     """Write a saved model's predictions as CSV."""
     check_outputs({"--out": request.out}, [model_file, request.data])
+    level = request.extras.interval
+    if level is not None and not 0 < level < 1:
+        raise InputError(f"--interval takes a probability between 0 and 1, such as 0.95; got {level:g}")
     model = load_model(model_file)
     with resources.place(request.resources) as place:
         learner = steps(model)[-1]
@@ -39,5 +42,5 @@ def _batches(model: Any, request: Request) -> Iterable[dict[str, Array]]:
     if isinstance(model, TableModel):
         from widekern.cli.tables import predict_table
 
-        return predict_table(model, request.data, request.table)
+        return predict_table(model, request)
     return [predict_arrays(model, request)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,19 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from widekern._errors import InputError
+from widekern._errors import InputError, MemoryLimitError
 from widekern.cli import console
 from widekern.cli.flags import with_flags
 from widekern.io.model_file import load
 from widekern.models.base import KernelModel, example_shape, n_training_rows
+from widekern.models.gp.base import GaussianProcess
 from widekern.models.images.base import ImageModel
 from widekern.models.scaling import InputScaler
 from widekern.models.tables import describe_table
 from widekern.models.tables.model import TableModel
 
 _FITTED_NUMBERS = ("ridge", "noise_variance", "log_marginal_likelihood", "mistakes", "mistake_bound")
+_MOST_ERRORS, _MOST_ROWS_FOR_ERRORS = 16, 2500
 
 
 def steps(model: Any) -> list[Any]:
@@ -59,7 +62,9 @@ def describe(model: Any) -> dict[str, Any]:
     """Return the summary that `fit` and `info` print."""
     if isinstance(steps(model)[-1], ImageModel):
         return _describe_image_model(steps(model)[-1])
-    return _describe_table_model(model) if isinstance(model, TableModel) else _describe_learner(model)
+    if isinstance(model, TableModel):
+        return _describe_table_model(model)
+    return _describe_learner(model) | _hyperparameters(steps(model)[-1], steps(model)[-1])
 
 
 def _describe_image_model(model: ImageModel) -> dict[str, Any]:
@@ -80,7 +85,23 @@ def _describe_table_model(model: TableModel) -> dict[str, Any]:
     table = describe_table(model)
     for sentence in table.keys() & {"task_reason", "dropped"}:
         table[sentence] = with_flags(table[sentence])
-    return {"target": model.target} | learner | table
+    if model.layout_.own_units:
+        learner["kernel"] = " ".join(str(model.kernel).split())
+    return {"target": model.target} | learner | table | _hyperparameters(model, model.model_)
+
+
+def _hyperparameters(model: Any, learner: Any) -> dict[str, Any]:
+    """Return a Gaussian process's likelihood and hyperparameters, with their errors where those take little time."""
+    if not isinstance(learner, GaussianProcess):
+        return {}
+    summary = model.summary(errors=False)
+    is_small = learner.report_.get("search_rows", n_training_rows(learner)) <= _MOST_ROWS_FOR_ERRORS
+    n_hyperparameters = sum(not name.startswith("mean.") for name in summary.parameters)
+    if is_small and n_hyperparameters <= _MOST_ERRORS and learner.X_train_.ndim == 2:
+        with contextlib.suppress(MemoryLimitError):  # the model may have been fitted on a larger machine
+            summary = model.summary()
+    likelihood = {} if is_classifier(learner) else {"likelihood": summary.likelihood}
+    return likelihood | {"hyperparameters": summary.parameters}
 
 
 def _describe_learner(model: Any) -> dict[str, Any]:

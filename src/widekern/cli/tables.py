@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,16 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import hold_out, score_table
 from widekern.cli import console, outputs, reading, resources
-from widekern.cli.kernel_spec import kernel_from
+from widekern.cli.kernel_spec import FORMULA_NEEDS_FIT, kernel_from
 from widekern.cli.options import FitOptions, Request, TableOptions
 from widekern.cli.summary import describe
 from widekern.io.tables.remembered import saved_format
 from widekern.kernels import Kernel
+from widekern.models.gp.parts import MOST_REPLICA_ROWS
 from widekern.models.tables import predict_batches, table_features
+from widekern.models.tables.batches import Extras
 from widekern.models.tables.cells import label
-from widekern.models.tables.frames import Table, find_all
+from widekern.models.tables.frames import Table, find_all, length
 from widekern.models.tables.model import TableModel
 
 _LISTED_COLUMNS = 30
@@ -46,6 +47,7 @@ def table_model(
         date_format=options.date_format,
         missing=options.missing,
         random_state=options.seed,
+        exposure=options.exposure,
         **more,
     )
 
@@ -76,7 +78,10 @@ def gram_inputs(request: Request) -> tuple[Kernel, Array]:
         date_format=options.date_format,
         missing=options.missing,
     )
-    return kernel_from(request.options.kernel or ""), X
+    kernel = kernel_from(request.options.kernel or "")
+    if isinstance(kernel, str):
+        raise InputError(FORMULA_NEEDS_FIT)
+    return kernel, X
 
 
 def fit_table(request: Request, place: dict[str, Any]) -> dict[str, Any]:
@@ -96,6 +101,8 @@ def fit_table(request: Request, place: dict[str, Any]) -> dict[str, Any]:
         kernel=kernel_from(options.kernel) if options.kernel else None,
         memory_limit=resources.room(request.resources.memory_limit),
         settings=options.learner_settings() or None,
+        likelihood=options.likelihood,
+        mean=options.mean,
         **place,
     )
     start = time.perf_counter()
@@ -127,11 +134,27 @@ def _score_and_draw(model: TableModel, table: Table, test: Table | None, options
     return scores
 
 
-def predict_table(model: TableModel, data: Path, options: TableOptions) -> Iterator[dict[str, Array]]:
+def _as_one_batch(tables: Iterable[Table]) -> list[Table]:
+    """Join the batches of a table, and stop reading once it is too long for replicas."""
+    read: list[Table] = []
+    for table in tables:
+        read.append(table)
+        if sum(map(length, read)) > MOST_REPLICA_ROWS:
+            break
+    return [{name: np.concatenate([table[name] for table in read]) for name in read[0]}] if read else []
+
+
+def predict_table(model: TableModel, request: Request) -> Iterator[dict[str, Array]]:
     """Yield the output's columns for one batch of rows after another, with a row for each row of the file."""
-    file = reading.open_for_model(data, model, options)
+    options = request.table
+    file = reading.open_for_model(request.data, model, options)
     batches = predict_batches(
-        model, file.batches(), decimal=options.decimal, date_format=options.date_format, missing=options.missing
+        model,
+        _as_one_batch(file.batches()) if request.extras.replicas else file.batches(),
+        decimal=options.decimal,
+        date_format=options.date_format,
+        missing=options.missing,
+        extras=Extras(**request.extras._asdict(), seed=options.seed),
     )
     for table, predictions in batches:
         names = find_all(table, options.keep)

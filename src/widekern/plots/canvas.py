@@ -24,9 +24,12 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def band_between(ax: Any, x: Array, middle: Array, low: Array, high: Array, colour: str, label: str | None) -> None:
+    """Draw a curve with a band about it."""
+    ax.fill_between(x, low, high, color=colour, alpha=0.25, linewidth=0, label=label)
+    ax.plot(x, middle, color=colour)
+
+
 def band(ax: Any, x: Array, mean: Array, std: Array, colour: str, label: str | None) -> None:
     """Draw a mean with its 95% band."""
-    ax.fill_between(
-        x, mean - NORMAL_95 * std, mean + NORMAL_95 * std, color=colour, alpha=0.25, linewidth=0, label=label
-    )
-    ax.plot(x, mean, color=colour)
+    band_between(ax, x, mean, mean - NORMAL_95 * std, mean + NORMAL_95 * std, colour, label)

@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.analysis.scoring import NORMAL_95, Outcomes, outcomes, rmse
+from widekern.analysis.scoring import Outcomes, are_inside, intervals, outcomes, rmse
+from widekern.models.gp.intervals import has_counts
 from widekern.models.tables.layout import Reader, Rows
 from widekern.models.tables.measurements import in_quadrature
 from widekern.models.tables.model import TableModel
-from widekern.models.tables.predictions import predict_probabilities, predict_values, predict_with_std
-from widekern.plots.canvas import band, literal, one_panel
+from widekern.models.tables.predictions import predict_bounds, predict_probabilities, predict_values
+from widekern.plots.canvas import band_between, literal, one_panel
 from widekern.plots.predictions import draw_confidence, draw_coverage
 
 KINDS = ("auto", "fit", "predicted", "calibration", "relevance", "confusion")
@@ -78,11 +79,11 @@ def table(model: TableModel, data: Any, kind: str = "auto", ax: Any = None, *, t
         _draw_relevance(ax, model, result.rows)
     elif kind == "confusion":
         _draw_confusion(ax, model, result)
-    elif result.scores is None:
+    elif model.classes_ is not None:
         confidence = predict_probabilities(model, result.rows.inputs).max(axis=1)
         draw_confidence(ax, confidence, result.predicted == result.rows.y)
     else:
-        draw_coverage(ax, result.scores)
+        draw_coverage(ax, lambda level: are_inside(result.rows.y, intervals(model, result.rows, level)))
     return ax.figure
 
 
@@ -101,12 +102,21 @@ def _draw_fit(ax: Any, model: TableModel, tables: dict[str, Rows]) -> None:
     low, high = forward(np.nanmin(places)), forward(np.nanmax(places))
     margin = _MARGIN * ((high - low) or column.scale)
     x = back(np.linspace(low - margin, high + margin, _CURVE_POINTS))
-    band(ax, x, *predict_with_std(model, _on_slice(model, along, x)), "C0", "prediction, 95%")
+    on_slice, target = _on_slice(model, along, x), literal(model.layout_.target.name)
+    if (exposure := model.layout_.exposure) is None:
+        low, high = predict_bounds(model, on_slice, 0.95)
+        label = "prediction, 95%"
+    else:
+        typical = float(np.median(np.concatenate([np.ravel(rows.exposure) for rows in tables.values()])))
+        low, high = (end / typical for end in predict_bounds(model, on_slice, 0.95, np.full(len(x), typical)))
+        label = f"prediction, 95% at an exposure of {typical:.3g}"
+        target += f" / {literal(exposure.name)}"
+    band_between(ax, x, predict_values(model, on_slice), low, high, "C0", label)
     for (name, rows), colour in zip(tables.items(), ("black", "C3"), strict=False):
         _draw_rows(ax, model, along, rows, name, colour)
     ax.set(
         xlabel=literal(column.name),
-        ylabel=literal(model.layout_.target.name),
+        ylabel=target,
         xscale="log" if column.log else "linear",
         xlim=(x[0], x[-1]),
     )
@@ -115,18 +125,18 @@ def _draw_fit(ax: Any, model: TableModel, tables: dict[str, Rows]) -> None:
 
 def _draw_rows(ax: Any, model: TableModel, along: int, rows: Rows, name: str, colour: str) -> None:
     """Draw rows with their errors. Each is moved along the fit to where the other inputs are typical."""
-    x, y = rows.inputs[along], rows.y
+    x, y = rows.inputs[along], rows.y if rows.exposure is None else rows.y / rows.exposure
     bars = in_quadrature(rows.errors.values()) if rows.errors else None
     if len(model.columns_) > 1:
         sliced, fitted = predict_values(model, _on_slice(model, along, x)), predict_values(model, rows.inputs)
-        y = y * sliced / fitted if model.log_target_ else y + sliced - fitted
+        y = y * sliced / fitted if model.log_target_ or has_counts(model.model_) else y + sliced - fitted
         name += ", moved to typical values of the other columns"
     size = 4 if len(y) < _MANY_POINTS else 1.5
     ax.errorbar(x, y, bars, fmt=".", color=colour, markersize=size, elinewidth=size / 5, label=name)
 
 
 def _draw_predicted(ax: Any, model: TableModel, result: Outcomes) -> None:
-    assert result.std is not None
+    distances = np.abs(np.array(intervals(model, result.rows, 0.95)) - result.predicted)
     truth, target = result.rows.y, literal(model.layout_.target.name)
     shown = slice(None, None, -(-len(truth) // _MOST_ROWS))
     ends = [truth.min(), truth.max()]
@@ -134,7 +144,7 @@ def _draw_predicted(ax: Any, model: TableModel, result: Outcomes) -> None:
     ax.errorbar(
         truth[shown],
         result.predicted[shown],
-        NORMAL_95 * result.std[shown],
+        distances[:, shown],
         fmt=".",
         ecolor="0.8",
         elinewidth=0.7,

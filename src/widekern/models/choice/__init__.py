@@ -4,8 +4,9 @@
 """
 
 from widekern.models.choice.arrays import ArrayKind, Recipe, array_model, array_recipe, kind_of
-from widekern.models.choice.fitting import SEARCH_ROWS, Examples, fit_chosen, fit_on_sample, usual_kernels
+from widekern.models.choice.fitting import SEARCH_ROWS, Examples, fit_chosen, fit_for_evidence, usual_kernels
 from widekern.models.choice.learners import MODELS
+from widekern.models.choice.regression import model_for, regression_settings, task_for
 from widekern.models.choice.tasks import TASKS, are_few, are_whole, is_classification
 
 __all__ = [
@@ -20,8 +21,11 @@ __all__ = [
     "array_model",
     "array_recipe",
     "fit_chosen",
-    "fit_on_sample",
+    "fit_for_evidence",
     "is_classification",
     "kind_of",
+    "model_for",
+    "regression_settings",
+    "task_for",
     "usual_kernels",
 ]

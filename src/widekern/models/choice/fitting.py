@@ -14,6 +14,7 @@ from widekern._types import Array
 from widekern.kernels import NNGP, RBF, Constant, Kernel, Matern, Scaled, Stochastic
 from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import hyperparameter_values, is_network, with_hyperparameters
+from widekern.models.choice.formulas import is_complete
 from widekern.models.choice.learners import automatic_model, make_learner, relative_c
 from widekern.models.gp.pooling import pooling_penalty
 from widekern.models.gp.sampling import sample_rows
@@ -38,7 +39,7 @@ class Examples(NamedTuple):
     X: Array
     y: Array
     errors: dict[str, Array]
-    """The arguments that give the targets' errors to `GPRegressor.fit`."""
+    """The arguments that give the targets' errors or exposures to `GPRegressor.fit`."""
     classify: bool
 
     def sample(self, count: int, random_state: Any) -> Examples:
@@ -116,7 +117,9 @@ def _gaussian_process(candidate: _Candidate, examples: Examples, settings: Mappi
                 kernel, {"length_scale": scales * hyperparameter_values(kernel)["length_scale"]}
             )
     settings = {**settings, "fixed": fixed, "priors": priors}
-    return make_learner("gp", Constant() * kernel, settings, classify=examples.classify)
+    return make_learner(
+        "gp", kernel if is_complete(kernel) else Constant() * kernel, settings, classify=examples.classify
+    )
 
 
 def _try(candidate: _Candidate, examples: Examples, settings: Mapping[str, Any]) -> _Trial:
@@ -151,11 +154,10 @@ def _best_trial(candidates: list[_Candidate], examples: Examples, settings: Mapp
     return max(trials, key=lambda trial: _merit(trial, examples))
 
 
-def fit_on_sample(kernels: Mapping[str, Kernel], examples: Examples, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Fit a Gaussian process with each kernel to the same sample of at most `SEARCH_ROWS` rows, for their evidence."""
-    each = examples.X.shape[1] <= _MOST_INTEGRATED_SCALES
-    sample = examples.sample(SEARCH_ROWS, settings["random_state"])
-    return {name: _try(_Candidate(kernel, each), sample, settings).process for name, kernel in kernels.items()}
+def fit_for_evidence(kernel: Kernel, sample: Examples, settings: Mapping[str, Any]) -> Any:
+    """Fit a Gaussian process to a sample of the rows, with few enough hyperparameters to integrate over."""
+    each = sample.X.shape[1] <= _MOST_INTEGRATED_SCALES
+    return _try(_Candidate(kernel, each), sample, settings).process
 
 
 def _fit_gaussian_process(candidates: list[_Candidate], examples: Examples, settings: dict[str, Any]) -> Any:

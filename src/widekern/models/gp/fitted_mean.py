@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import Any, ClassVar
@@ -22,7 +22,7 @@ from scipy.optimize import least_squares
 from widekern._checks import check_integer, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.kernels.rows import flat
+from widekern.kernels.rows import column_positions, flat
 
 MOST_PARAMETERS = 1000
 PRIOR_WIDTH = 100.0
@@ -62,6 +62,8 @@ class Polynomial(ParametricMean):
     ----------
     degree : int, default=1
         The highest degree. 0 is an unknown constant, and 1 a plane.
+    columns : int, list of int or None, default=None
+        The positions of the inputs that it depends on, by default all of them.
 
     Examples
     --------
@@ -74,16 +76,22 @@ class Polynomial(ParametricMean):
     """
 
     degree: int = 1
+    columns: int | Sequence[int] | None = None
     is_linear: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_integer("degree", self.degree, 0, 20)
+        if self.columns is not None:
+            column_positions(self.columns)
 
     def _powers(self, n_features: int) -> Array:
         """Return the power of each input in each term."""
-        if (count := special.comb(n_features + self.degree, self.degree, exact=True)) > MOST_PARAMETERS:
+        used = np.arange(n_features)
+        if self.columns is not None:
+            used = np.unique(used[column_positions(self.columns, used[None])])
+        if (count := special.comb(len(used) + self.degree, self.degree, exact=True)) > MOST_PARAMETERS:
             raise InputError(f"this polynomial has {count:,} terms, and the limit is {MOST_PARAMETERS:,}")
-        terms = (term for k in range(self.degree + 1) for term in combinations_with_replacement(range(n_features), k))
+        terms = (term for k in range(self.degree + 1) for term in combinations_with_replacement(used, k))
         return np.array([np.bincount(np.array(term, int), minlength=n_features) for term in terms])
 
     def _start(self, n_features: int) -> Array:

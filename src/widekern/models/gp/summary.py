@@ -43,19 +43,18 @@ class Estimate(NamedTuple):
     note: str = ""
 
     def __str__(self) -> str:
-        text = f"{self.value:.4g}"
-        if self.error:  # the value is shown down to the error's second digit
-            digits = math.floor(math.log10(abs(self.value) or self.error)) - math.floor(math.log10(self.error)) + 2
-            text = f"{_rounded(self.value, digits)} +- {_rounded(self.error, 2)}"
+        text = _with_error(self.value, self.error) if self.error else f"{self.value:.4g}"
         return text + f" [{self.unit}]" * bool(self.unit) + f" ({self.note})" * bool(self.note)
 
 
-def _rounded(number: float, digits: int) -> str:
-    """Write a number with this many significant digits, and with an exponent only if it is very large or small."""
-    digits = min(max(digits, 1), 15)
-    if not 1e-4 <= abs(number) < 1e7:
-        return f"{number:.{digits - 1}e}"
-    return np.format_float_positional(number, digits, unique=False, fractional=False).rstrip(".")
+def _with_error(value: float, error: float) -> str:
+    """Write a value down to its error's second digit, with an exponent only if both are very large or very small."""
+    size = max(abs(value), error)
+    exponent = 0 if 1e-3 <= size < 1e7 else math.floor(math.log10(size))
+    value, error = value / 10.0**exponent, error / 10.0**exponent
+    decimals = min(1 - math.floor(math.log10(error)), 15)
+    text = " +- ".join(f"{round(number, decimals):.{max(decimals, 0)}f}" for number in (value, error))
+    return f"({text})e{exponent}" if exponent else text
 
 
 @dataclass(frozen=True, repr=False)

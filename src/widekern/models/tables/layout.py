@@ -13,7 +13,7 @@ from widekern._types import Array
 from widekern.models.copies import Copies, are_coincidences, find_copies
 from widekern.models.tables.cells import ColumnCells, label
 from widekern.models.tables.columns import Column
-from widekern.models.tables.frames import Table, as_list, as_table, find, length
+from widekern.models.tables.frames import Table, as_list, as_table, find, length, names_like
 from widekern.models.tables.measurements import ErrorNames, read_errors
 from widekern.models.tables.numbers import MARKS
 
@@ -48,6 +48,9 @@ class Layout:
     missing: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)
     """The reason for each column that is not used, though the user did not exclude it."""
+    exposure: Column | None = None
+    own_units: bool = False
+    """Whether numbers and dates keep their units, for a kernel's formula, rather than being standardised."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Rows:
     y: Array
     errors: dict[str, Array]
     """The sources of error, as `read_errors` gives them."""
+    exposure: Array | None = None
 
     def copies(self) -> Copies:
         """Group the rows that were entered more than once.
@@ -126,6 +130,15 @@ class Reader:
         self.rows_read += length(table)
         return [column.read(own) for column, own in zip(self._inputs, cells, strict=True)]
 
+    def exposure(self, frame: Any, positions: Array | None = None) -> Array | None:
+        """Return the exposures in the next batch, or in some of its rows. Only a whole batch may lack the column."""
+        table, column = as_table(frame), self._layout.exposure
+        if column is None or (positions is None and not names_like(table, column.name)):
+            return None
+        cells = self._cells(table, column.name)
+        rows = np.arange(length(table)) if positions is None else positions
+        return read_exposure(self._respelt([column], [cells])[0], cells, rows, self.rows_read)
+
     def examples(self, frame: Any) -> Rows:
         """Return the rows of a whole table that have a target, with their errors if it has the error columns."""
         table, target = as_table(frame), self._layout.target
@@ -143,7 +156,8 @@ class Reader:
             raise InputError(f"no row has a value in {target_name!r}")
         marks = {column.name: column.spelling for column in columns[1:]}
         sources = read_errors(errors, cells, marks, target_name, positions, y)
-        return Rows(positions, [values[positions] for values in self.inputs(table)], y, sources)
+        exposure = self.exposure(table, positions)
+        return Rows(positions, [values[positions] for values in self.inputs(table)], y, sources, exposure)
 
 
 def _mark_for(cells: ColumnCells, usual: str, all_numbers: Sequence[ColumnCells]) -> str:
@@ -152,6 +166,15 @@ def _mark_for(cells: ColumnCells, usual: str, all_numbers: Sequence[ColumnCells]
     if shown is None or shown == usual or any(own.ambiguous_number() for own in all_numbers):
         return usual
     return shown
+
+
+def read_exposure(column: Column, cells: ColumnCells, positions: Array, rows_before: int = 0) -> Array:
+    """Return the exposures in these rows, which must all be above zero."""
+    values = column.read(cells)[positions]
+    if not np.all(values > 0):
+        row = rows_before + positions[np.argmin(values > 0)] + 1
+        raise InputError(f"the `exposure` in row {row:,} of column {column.name!r} must be a number above 0")
+    return values
 
 
 def read_targets(target: Column, cells: ColumnCells) -> tuple[Array, Array]:

@@ -25,6 +25,7 @@ from widekern.models.tables.columns import Column, features
 from widekern.models.tables.frames import as_table, length
 from widekern.models.tables.layout import Layout, Notation, Reader, Rows
 from widekern.models.tables.measurements import ErrorNames
+from widekern.models.tables.regression import PosteriorMethods
 from widekern.models.tables.remedies import in_table_terms
 from widekern.models.tables.survey import Roles, survey_table
 
@@ -32,7 +33,7 @@ _STATE_VERSION = 2
 _EVIDENCE_SAMPLES = 100
 
 
-class TableModel(ResourceMixin):
+class TableModel(PosteriorMethods, ResourceMixin):
     """Predict one column of a table from the others, making every choice that is not given.
 
     A table is a pandas or Polars frame, or a dictionary of columns. Its cells may be numbers, dates or text. A name
@@ -61,9 +62,11 @@ class TableModel(ResourceMixin):
         The columns of systematic errors that scale with the target. They too are given in the target's units.
     model : {"auto", "gp", "ridge", "logistic", "passive-aggressive"}, default "auto"
         The learner. With "auto", it is a Gaussian process wherever that is affordable.
-    kernel : Kernel, optional
+    kernel : Kernel or str, optional
         A kernel for standardised features. In regression and under "gp", it gains a fitted amplitude and fitted input
-        scales. By default, the marginal likelihood chooses between a Matern and a stochastic network's kernel.
+        scales. By default, the marginal likelihood chooses between a Matern and a stochastic network's kernel. Text
+        is a formula such as `"rbf + periodic(period=1, name=season)"`, as `widekern fit --kernel` takes it. Its lengths
+        and periods are in the columns' own units, with dates in years, and each term has an amplitude.
     settings : dict, optional
         Further parameters of the learner, such as `{"ridge": 1e-3}` or `{"n_restarts": 5}`.
     decimal : {".", ","}, optional
@@ -82,6 +85,15 @@ class TableModel(ResourceMixin):
         A Dask client on whose workers the learner computes tiles.
     device : str, default "cpu"
         Where the learner computes tiles: "cpu" or "cuda".
+    likelihood : {"gaussian", "student-t", "poisson", "heteroscedastic"}, default "gaussian"
+        How the target scatters, as for `GPRegressor`. Any but the default implies a regression by a Gaussian process.
+    exposure : str, optional
+        Under "poisson", the column with the time, area or population behind each count. Predictions are expected counts
+        for a table that has this column, and rates for one that does not.
+    mean : str, float or `widekern.means.Polynomial`, optional
+        The prior mean: "zero" or a number in the target's units; or, to be fitted, "constant", "linear", "quadratic" or
+        "polynomial:degree=N" in the numbers and dates. It implies a regression by a Gaussian process. By default, the
+        mean of the target.
 
     Attributes
     ----------
@@ -133,7 +145,7 @@ class TableModel(ResourceMixin):
         additive: Sequence[str] = (),
         multiplicative: Sequence[str] = (),
         model: str = "auto",
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         settings: Mapping[str, Any] | None = None,
         decimal: str | None = None,
         date_format: str | None = None,
@@ -144,6 +156,9 @@ class TableModel(ResourceMixin):
         cache: Folder = None,
         client: Any = None,
         device: str = "cpu",
+        likelihood: str = "gaussian",
+        exposure: str | None = None,
+        mean: Any = None,
     ) -> None:
         self.target = target
         self.task = task
@@ -164,6 +179,9 @@ class TableModel(ResourceMixin):
         self.cache = cache
         self.client = client
         self.device = device
+        self.likelihood = likelihood
+        self.exposure = exposure
+        self.mean = mean
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -190,10 +208,21 @@ class TableModel(ResourceMixin):
         if self.target is None:
             raise InputError("name the column to predict with `target`")
         errors = ErrorNames.of(self.error, self.additive, self.multiplicative)
-        roles = Roles(self.target, self.ignore, self.log, self.categorical, errors)
+        if self.likelihood == "poisson" and errors.columns:
+            raise InputError(
+                '`likelihood="poisson"` cannot be combined with error columns: counts have their own scatter'
+            )
+        if self.exposure is not None and self.likelihood != "poisson":
+            raise InputError('an `exposure` needs `likelihood="poisson"`')
+        task = choice.task_for(self.task, choice.regression_settings(self.likelihood, self.mean, log_target=False))
+        roles = Roles(self.target, self.ignore, self.log, self.categorical, errors, self.exposure)
         notation = Notation.of(self.decimal, self.date_format, self.missing)
-        layout, rows = survey_table(table, roles, notation, self.task)
-        return layout, rows, training.has_classes(layout, rows, self.task)
+        layout, rows = survey_table(table, roles, notation, task)
+        return layout, rows, training.has_classes(layout, rows, task)
+
+    def _regression_settings(self, layout: Layout) -> dict[str, Any]:
+        settings = choice.regression_settings(self.likelihood, self.mean, log_target=layout.target.log)
+        return training.with_mean_of_numbers(settings, layout)
 
     def fit(self, table: Any) -> Self:
         """Read the table, choose a learner and fit it.
@@ -215,10 +244,15 @@ class TableModel(ResourceMixin):
         return self._learn(*self._parse(table), n_rows_in_table=length(table))
 
     def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int) -> Self:
-        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify)
-        settings = predictions.resource_settings(self) | dict(self.settings or {})
+        kernel, formulas = (None, [self.kernel]) if isinstance(self.kernel, str) else (self.kernel, [])
+        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify, formulas=formulas)
+        of_regression = self._regression_settings(layout)
+        name = choice.model_for(self.model, of_regression, has_formula=bool(formulas))
+        settings = predictions.resource_settings(self) | of_regression | dict(self.settings or {})
+        if formulas:
+            settings = training.with_formula(formulas[0], layout, examples, settings)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            learner, spread_model = choice.fit_chosen(examples, self.model, self.kernel, settings, self.random_state)
+            learner, spread_model = choice.fit_chosen(examples, name, kernel, settings, self.random_state)
         self.layout_ = layout
         self.classes_: Array | None = learner.classes_ if classify else None
         self.n_rows_ = len(rows.y)
@@ -231,15 +265,15 @@ class TableModel(ResourceMixin):
             warnings.warn(in_table_terms(warning.message, self, rows.positions), stacklevel=3)
         return self
 
-    def compare(self, table: Any, kernels: Mapping[str, Kernel] | None = None) -> Comparison:
+    def compare(self, table: Any, kernels: Mapping[str, Kernel | str] | None = None) -> Comparison:
         """Rank kernels by their evidence, on a sample of at most 1,200 rows. The model itself is not fitted.
 
         Parameters
         ----------
         table : data frame or dict
             The target and the inputs.
-        kernels : dict of Kernel, optional
-            The kernels, by name. By default, three stationary kernels and three of networks.
+        kernels : dict of Kernel or dict of str, optional
+            The kernels or formulas, by name. By default, three stationary kernels and three of networks.
 
         Returns
         -------
@@ -247,17 +281,25 @@ class TableModel(ResourceMixin):
             The evidence and the probability of each kernel.
         """
         layout, rows, classify = self._parse(table)
-        _, examples = training.encode(layout, rows, self.memory_limit, classify=classify)
-        settings = {"memory_limit": self.memory_limit, "random_state": self.random_state, **(self.settings or {})}
-        fitted = choice.fit_on_sample(kernels or choice.usual_kernels(), examples, settings)
+        rivals = kernels or choice.usual_kernels()
+        formulas = [rival for rival in rivals.values() if isinstance(rival, str)]
+        if 0 < len(formulas) < len(rivals):
+            raise InputError("compare takes either kernels or formulas, which see the inputs in different units")
+        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify, formulas=formulas)
+        sample = examples.sample(choice.SEARCH_ROWS, self.random_state)
+        settings = {"memory_limit": self.memory_limit, "random_state": self.random_state}
+        settings |= self._regression_settings(layout) | dict(self.settings or {})
+        fitted = {}
+        for name, rival in rivals.items():
+            own = training.with_formula(rival, layout, sample, settings) if isinstance(rival, str) else dict(settings)
+            fitted[name] = choice.fit_for_evidence(own.pop("kernel", rival), sample, own)
         return compare(fitted, n_samples=_EVIDENCE_SAMPLES, random_state=self.random_state)
 
-    def _inputs(self, table: Any) -> list[Array]:
-        """Return the typed values of each input, and warn of those that are unlike any in training."""
+    def _new_rows(self, table: Any) -> tuple[list[Array], Array | None]:
         check_is_fitted(self)
         inputs = Reader(self.layout_).inputs(table)
         warn_of_novelties(self, inputs)
-        return inputs
+        return inputs, Reader(self.layout_).exposure(table)
 
     def transform(self, table: Any) -> Array:
         """Return the features that the learner takes.
@@ -290,13 +332,14 @@ class TableModel(ResourceMixin):
         Returns
         -------
         prediction : ndarray of shape (n_rows,)
-            The class or the value. On a log scale, it is the median.
+            The class or the value. On a log scale, it is the median, and for counts, the expected count.
         std : ndarray of shape (n_rows,)
             Only with `return_std`: the standard deviation of a new observation, which is wider where an input is blank
             or unseen. On a log scale, it is the median times the logarithm's standard deviation.
         """
-        inputs = self._inputs(table)
-        return predictions.predict_with_std(self, inputs) if return_std else predictions.predict_values(self, inputs)
+        predict = predictions.predict_with_std if return_std else predictions.predict_values
+        inputs, exposure = self._new_rows(table)
+        return predict(self, inputs, exposure)
 
     def predict_proba(self, table: Any) -> Array:
         """Predict the probability of each class.
@@ -311,7 +354,7 @@ class TableModel(ResourceMixin):
         ndarray of shape (n_rows, n_classes)
             The probabilities, in the order of `classes_`.
         """
-        return predictions.predict_probabilities(self, self._inputs(table))
+        return predictions.predict_probabilities(self, self._new_rows(table)[0])
 
     def __save_state__(self) -> State:
         check_is_fitted(self)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import memory, tiles
+from widekern.models.gp.intervals import widened
 from widekern.models.resources import MACHINE_SETTINGS
 from widekern.models.tables import advice
 from widekern.models.tables.columns import Column, feature_slices, features
-from widekern.models.tables.layout import Notation, Reader
 
 if TYPE_CHECKING:
     from widekern.models.tables.model import TableModel
@@ -30,21 +29,27 @@ def resource_settings(model: TableModel) -> dict[str, Any]:
     return {name: getattr(model, name) for name in ("memory_limit", *MACHINE_SETTINGS)}
 
 
-def _in_bands(model: TableModel, inputs: Sequence[Array], predict: Callable[[Array, list[Array]], Array]) -> Array:
-    """Call `predict` with the features and the typed values of one band of rows after another."""
+def in_bands(
+    model: TableModel,
+    inputs: Sequence[Array],
+    predict: Callable[[Array, list[Array], slice], Array],
+) -> Array:
+    """Call `predict` with the features, the typed values and the place of one band of rows after another."""
     for learner in filter(None, (model.model_, model.spread_model_)):
         learner.set_params(**resource_settings(model))
     room = min(_BYTES_IN_BAND, memory.budget(model.memory_limit) // _BANDS_IN_BUDGET)
     results = []
     for band in tiles.split(len(inputs[0]), max(room // (8 * model.model_.n_features_in_), 1)):
         values = [own[band] for own in inputs]
-        results.append(predict(features(model.columns_, values), values))
+        results.append(predict(features(model.columns_, values), values, band))
     return np.concatenate(results)
 
 
-def predict_values(model: TableModel, inputs: Sequence[Array]) -> Array:
+def predict_values(model: TableModel, inputs: Sequence[Array], exposure: Array | None = None) -> Array:
     """Return the class, or the target in its own units, for each row of these typed values."""
-    predicted = _in_bands(model, inputs, lambda X, _: model.model_.predict(X))
+    predicted = in_bands(model, inputs, lambda X, *_: model.model_.predict(X))
+    if exposure is not None:
+        return predicted * exposure
     return np.exp(predicted) if model.log_target_ else predicted
 
 
@@ -52,22 +57,47 @@ def predict_probabilities(model: TableModel, inputs: Sequence[Array]) -> Array:
     """Return the probability of each class, for each row of these typed values."""
     if not hasattr(model.model_, "predict_proba"):
         raise InputError(f"a {type(model.model_).__name__} gives no probabilities")
-    return _in_bands(model, inputs, lambda X, _: model.model_.predict_proba(X))
+    return in_bands(model, inputs, lambda X, *_: model.model_.predict_proba(X))
 
 
-def predict_with_std(model: TableModel, inputs: Sequence[Array]) -> tuple[Array, Array]:
+def predict_with_std(model: TableModel, inputs: Sequence[Array], exposure: Array | None = None) -> tuple[Array, Array]:
     """Return the target, and the standard deviation of a new observation, for each row of these typed values."""
     if model.classes_ is not None:
         raise InputError("classes have no standard deviation; use predict_proba")
+    process = model.spread_model_ or model.model_
 
-    def predict(X: Array, values: list[Array]) -> Array:
-        mean, std = (model.spread_model_ or model.model_).predict(X, return_std=True, include_noise=True)
+    def predict(X: Array, values: list[Array], band: slice) -> Array:
+        own = None if exposure is None else exposure[band]
+        mean, std = process.predict(X, return_std=True, include_noise=True, exposure=own)
         if model.spread_model_ is not None:
             mean = model.model_.predict(X)
-        return np.column_stack([mean, np.hypot(std, _spread_from_unknowns(model, X, values, mean))])
+        return np.column_stack([mean, np.hypot(std, _spread_from_unknowns(model, X, values, own))])
 
-    mean, std = _in_bands(model, inputs, predict).T
+    mean, std = in_bands(model, inputs, predict).T
     return (np.exp(mean), np.exp(mean) * std) if model.log_target_ else (mean, std)
+
+
+def predict_bounds(
+    model: TableModel, inputs: Sequence[Array], level: float, exposure: Array | None = None, errors: Array | None = None
+) -> tuple[Array, Array]:
+    """Return the ends of the interval of a new observation, which may have `errors` in the target's units."""
+    if model.classes_ is not None:
+        raise InputError("classes have no `interval`; they have probabilities")
+    process = model.spread_model_ or model.model_
+
+    def predict(X: Array, values: list[Array], band: slice) -> Array:
+        own = None if exposure is None else exposure[band]
+        low, high = process.predict_interval(X, level, exposure=own)
+        if model.spread_model_ is not None:
+            shift = model.model_.predict(X) - (low + high) / 2
+            low, high = low + shift, high + shift
+        spread = _spread_from_unknowns(model, X, values, own)
+        if errors is not None:
+            spread = np.hypot(spread, errors[band] / np.exp((low + high) / 2) if model.log_target_ else errors[band])
+        return np.column_stack(widened(process, (low, high), level, spread))
+
+    low, high = in_bands(model, inputs, predict).T
+    return (np.exp(low), np.exp(high)) if model.log_target_ else (low, high)
 
 
 def _stand_ins(column: Column, trained: Array) -> Array:
@@ -78,7 +108,7 @@ def _stand_ins(column: Column, trained: Array) -> Array:
     return trained[np.argsort(trained[:, 0])[(evenly * len(trained)).astype(int)]]
 
 
-def _spread_from_unknowns(model: TableModel, X: Array, values: Sequence[Array], mean: Array) -> Array:
+def _spread_from_unknowns(model: TableModel, X: Array, values: Sequence[Array], exposure: Array | None) -> Array:
     """Return the root mean square change in each prediction when its unknown values are replaced by known ones."""
     unknown = np.array([column.unknown(own) for column, own in zip(model.columns_, values, strict=True)])
     rows = np.flatnonzero(unknown.any(axis=0))
@@ -92,11 +122,12 @@ def _spread_from_unknowns(model: TableModel, X: Array, values: Sequence[Array], 
             # Each column has an order of its own, so that several unknown values vary independently.
             changes.append((unknown[index, rows], place, np.random.default_rng(index).permutation(stand_ins)))
     filled = X[rows]
+    mean = model.model_.predict(filled)
     for draw in range(_STAND_INS):
         for is_unknown, place, stand_ins in changes:
             filled[is_unknown, place] = stand_ins[draw]
-        squares[rows] += (model.model_.predict(filled) - mean[rows]) ** 2
-    return np.sqrt(squares / _STAND_INS)
+        squares[rows] += (model.model_.predict(filled) - mean) ** 2
+    return np.sqrt(squares / _STAND_INS) * (1.0 if exposure is None else exposure)
 
 
 class Novelties:
@@ -139,54 +170,3 @@ class Novelties:
             f"in {advice.counted(self._n_rows, 'row')}, an input is unlike any in training ({advice.listing(parts)}). "
             f"{effect}."
         )
-
-
-def predict_batches(
-    model: TableModel,
-    tables: Iterable[Any],
-    *,
-    decimal: str | None = None,
-    date_format: str | None = None,
-    missing: Any = (),
-) -> Iterator[tuple[Any, dict[str, Array]]]:
-    """Predict the rows of one long table, which arrives in batches.
-
-    Messages count rows from the start of the first batch, and one warning after the last counts the unfamiliar cells.
-
-    Parameters
-    ----------
-    model : TableModel
-        A fitted model.
-    tables : iterable of data frames or dicts
-        The batches, in order.
-    decimal, date_format : str, optional
-        The spelling of this table, if it differs from that of the training table.
-    missing : list of str or numbers, default ()
-        Words for no value, besides those that the model was fitted with.
-
-    Yields
-    ------
-    table : data frame or dict
-        The batch itself.
-    outputs : dict of ndarray
-        Its "prediction" and then either "std" or, if the learner has them, a "probability_" for each class.
-    """
-    check_is_fitted(model)
-    reader = Reader(model.layout_, Notation.of(decimal, date_format, missing))
-    novelties = Novelties(model)
-    for table in tables:
-        inputs = reader.inputs(table)
-        novelties.count(inputs)
-        yield table, _outputs(model, inputs)
-    novelties.warn()
-
-
-def _outputs(model: TableModel, inputs: Sequence[Array]) -> dict[str, Array]:
-    if model.classes_ is None:
-        mean, std = predict_with_std(model, inputs)
-        return {"prediction": mean, "std": std}
-    if not hasattr(model.model_, "predict_proba"):
-        return {"prediction": predict_values(model, inputs)}
-    probabilities = predict_probabilities(model, inputs)
-    by_class = {f"probability_{name}": own for name, own in zip(model.classes_, probabilities.T, strict=True)}
-    return {"prediction": model.classes_[probabilities.argmax(axis=1)]} | by_class

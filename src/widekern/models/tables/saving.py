@@ -23,6 +23,8 @@ def layout_entries(layout: Layout) -> dict[str, Any]:
         "errors": [list(names) for names in layout.errors],
         "missing": list(layout.missing),
         "left_out": dict(layout.left_out),
+        "exposure": layout.exposure,
+        "own_units": layout.own_units,
     }
 
 
@@ -33,7 +35,9 @@ def take_layout(state: State) -> Layout:
     left_out = state.take("left_out", dict)
     if not all(isinstance(text, str) for text in (*errors.columns, *missing, *left_out, *left_out.values())):
         raise ValueError("its names and words are not all text")
-    return _checked(Layout(state.take("target", Column), _take_inputs(state), errors, missing, left_out))
+    layout = Layout(state.take("target", Column), _take_inputs(state), errors, missing, left_out)
+    exposure, own_units = state.take("exposure", Column | None, None), state.take("own_units", bool, False)
+    return _checked(replace(layout, exposure=exposure, own_units=own_units))
 
 
 def take_first_layout(state: State, model: TableModel, classes: Array | None) -> Layout:
@@ -61,6 +65,6 @@ def _take_inputs(state: State) -> tuple[Column, ...]:
 
 
 def _checked(layout: Layout) -> Layout:
-    if not all(column.is_usable() for column in (layout.target, *layout.inputs)):
+    if not all(column.is_usable() for column in filter(None, (layout.target, layout.exposure, *layout.inputs))):
         raise ValueError("its columns are damaged")
     return layout

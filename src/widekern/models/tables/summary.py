@@ -29,14 +29,15 @@ def describe_table(model: TableModel) -> dict[str, Any]:
     dict
         Always "target", "inputs", "kernel_units", "n_rows" and "n_dropped". Where they apply, there are also
         "dropped" and "task_reason" (sentences), "left_out" (the reason for each column), "n_copies", "errors" (their
-        columns), "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
+        columns), "exposure" (its column), "mean_origin" (the point about which a polynomial mean is written),
+        "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
     """
     check_is_fitted(model)
     layout = model.layout_
     always = {
         "target": layout.target.name,
         "inputs": [_input_text(column) for column in layout.inputs],
-        "kernel_units": "standardised inputs",
+        "kernel_units": "the columns' own" if layout.own_units else "standardised inputs",
         "n_rows": model.n_rows_,
         "n_dropped": model.n_dropped_,
     }
@@ -47,6 +48,8 @@ def describe_table(model: TableModel) -> dict[str, Any]:
         "n_copies": model.n_copies_,
         "task_reason": _task_reason(model),
         "errors": list(layout.errors.columns),
+        "exposure": layout.exposure and layout.exposure.name,
+        "mean_origin": _mean_origin(model),
         **_findings(model),
     }
     return always | {name: value for name, value in occasional.items() if value}
@@ -64,8 +67,15 @@ def _task_reason(model: TableModel) -> str | None:
         return None
     return (
         f"{model.layout_.target.name!r} has only {len(classes)} different values, so they are taken for classes. "
-        'If they are counts or amounts, pass `task="regression"`.'
+        'If they are amounts, pass `task="regression"`, and if they are counts, `likelihood="poisson"`.'
     )
+
+
+def _mean_origin(model: TableModel) -> dict[str, str]:
+    """Return the value from which a fitted polynomial measures each input, unless that is 0."""
+    if len(getattr(model.model_, "mean_parameters_", ())) < 2:
+        return {}
+    return {"ln " * own.log + own.name: f"{own.centre:.10g}" for own in model.columns_ if own.centre}
 
 
 def _findings(model: TableModel) -> dict[str, Any]:
@@ -73,7 +83,8 @@ def _findings(model: TableModel) -> dict[str, Any]:
     process = model.spread_model_ or model.model_
     found: dict[str, Any] = {}
     scaled = getattr(process.kernel_, "k2", None) if hasattr(process, "hyperparameters_") else None
-    if isinstance(scaled, RBF | Matern | Scaled) and np.size(scaled.length_scale) in (1, process.n_features_in_):
+    has_scales = isinstance(scaled, RBF | Matern | Scaled) and not model.layout_.own_units
+    if has_scales and np.size(scaled.length_scale) in (1, process.n_features_in_):
         each = np.broadcast_to(np.ravel(scaled.length_scale), process.n_features_in_)
         found["length_scales"] = dict(
             _in_own_units(column, float(each[place.start]))

@@ -18,7 +18,7 @@ from widekern.models.tables.categories import category_key, spelling_matters
 from widekern.models.tables.cells import ColumnCells
 from widekern.models.tables.columns import MAX_FEATURES, Column, features, fit_encoding
 from widekern.models.tables.frames import Table, as_table, find, find_all, key
-from widekern.models.tables.layout import Layout, Notation, Rows, read_targets
+from widekern.models.tables.layout import Layout, Notation, Rows, read_exposure, read_targets
 from widekern.models.tables.measurements import ErrorNames, pairs_among, read_errors
 from widekern.models.tables.numbers import readings
 
@@ -38,6 +38,7 @@ class Roles(NamedTuple):
     log: Any = ()
     categorical: Any = ()
     errors: ErrorNames = ErrorNames()
+    exposure: Any = None
 
 
 class _Survey:
@@ -51,7 +52,10 @@ class _Survey:
         self.logs = find_all(table, roles.log)
         self.categorical = find_all(table, roles.categorical)
         self.left_out: dict[str, str] = {}
-        excluded = {*find_all(table, roles.ignore), *self.errors.columns}
+        self.exposure = [] if roles.exposure is None else [find(table, roles.exposure)]
+        if self.target in self.exposure:
+            raise InputError("the target cannot be its own `exposure`")
+        excluded = {*find_all(table, roles.ignore), *self.errors.columns, *self.exposure}
         excluded |= set() if roles.target is None else {self.target}
         names = [name for name in table if name not in excluded]
         self._leave_out_error_pairs(names)
@@ -196,7 +200,7 @@ def survey_table(frame: Any, roles: Roles, notation: Notation, task: str) -> tup
     survey = _Survey(as_table(frame), roles, notation)
     name, cells = survey.target, survey.cells[survey.target]
     has_labels = survey.target_has_labels(task)
-    marks = survey.settle_marks([*([] if has_labels else [name]), *survey.errors.columns])
+    marks = survey.settle_marks([*([] if has_labels else [name]), *survey.errors.columns, *survey.exposure])
     target = survey.labelled_target() if has_labels else Column(name, "number", marks[name])
     target = replace(target, log=name in survey.logs)
     positions, y = read_targets(target, cells)
@@ -208,7 +212,12 @@ def survey_table(frame: Any, roles: Roles, notation: Notation, task: str) -> tup
     errors = read_errors(survey.errors, survey.cells, marks, name, positions, y)
     values = survey.read_inputs({} if has_labels else {name: y})
     layout = Layout(target, tuple(survey.inputs), survey.errors, notation.missing, survey.left_out)
-    return layout, Rows(positions, [own[positions] for own in values], y, errors)
+    rows = Rows(positions, [own[positions] for own in values], y, errors)
+    for own in survey.exposure:
+        exposure = Column(own, "number", marks[own])
+        layout = replace(layout, exposure=exposure)
+        rows = replace(rows, exposure=read_exposure(exposure, survey.cells[own], positions))
+    return layout, rows
 
 
 def encode_inputs(columns: Sequence[Column], values: Sequence[Array]) -> tuple[list[Column], list[Array]]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,10 @@ from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
 from widekern.models.choice import Examples, is_classification
-from widekern.models.tables.columns import features
+from widekern.models.choice.formulas import Input, formula_settings, needs_centring, variance_of
+from widekern.models.gp.fitted_mean import Polynomial
+from widekern.models.tables.columns import feature_slices, features
+from widekern.models.tables.frames import as_list
 from widekern.models.tables.layout import Layout, Rows
 from widekern.models.tables.measurements import in_quadrature
 from widekern.models.tables.survey import encode_inputs
@@ -33,9 +38,17 @@ def has_classes(layout: Layout, rows: Rows, task: str) -> bool:
     return True
 
 
-def encode(layout: Layout, rows: Rows, limit: MemoryLimit, *, classify: bool) -> tuple[Layout, Examples]:
-    """Fit the inputs' encodings to these rows. Returns the layout with those encodings, and the examples."""
+def encode(
+    layout: Layout, rows: Rows, limit: MemoryLimit, *, classify: bool, formulas: Sequence[str] = ()
+) -> tuple[Layout, Examples]:
+    """Fit the inputs' encodings to these rows. Returns the layout with those encodings, and the examples.
+
+    For kernels that are given as `formulas`, each number and date is one feature in its own units.
+    """
     columns, values = encode_inputs(layout.inputs, rows.inputs)
+    if formulas:
+        is_centred = any(map(needs_centring, formulas))
+        columns = [replace(own, centre=own.centre * is_centred, scale=1.0, seasonal=False) for own in columns]
     kept = {column.name for column in columns}
     constant = {column.name: "no variation in the rows used" for column in layout.inputs if column.name not in kept}
     width = sum(column.width for column in columns)
@@ -43,8 +56,31 @@ def encode(layout: Layout, rows: Rows, limit: MemoryLimit, *, classify: bool) ->
     memory.require(8 * len(rows.y) * width, memory.budget(limit), job, "leave columns out with `ignore`")
     y = rows.y.astype(np.int64) if classify and rows.y.dtype.kind != "U" else rows.y
     errors = _on_log_scale(rows) if layout.target.log else _on_own_scale(rows)
+    errors |= {} if rows.exposure is None else {"exposure": rows.exposure}
     examples = Examples(features(columns, values), np.log(y) if layout.target.log else y, errors, classify)
-    return replace(layout, inputs=tuple(columns), left_out={**layout.left_out, **constant}), examples
+    left_out = {**layout.left_out, **constant}
+    return replace(layout, inputs=tuple(columns), left_out=left_out, own_units=bool(formulas)), examples
+
+
+def with_mean_of_numbers(settings: dict[str, Any], layout: Layout) -> dict[str, Any]:
+    """Make a polynomial mean one of the numbers and dates themselves, rather than of every feature."""
+    mean = settings.get("mean")
+    if not isinstance(mean, Polynomial) or mean.degree == 0 or mean.columns is not None:
+        return settings
+    places = zip(layout.inputs, feature_slices(layout.inputs), strict=True)
+    if not (positions := tuple(place.start for column, place in places if column.kind != "category")):
+        raise InputError("a polynomial `mean` needs an input that is a number or a date")
+    return settings | {"mean": replace(mean, columns=positions)}
+
+
+def with_formula(formula: str, layout: Layout, examples: Examples, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a Gaussian process's settings with the kernel of this formula, and what that fixes and pools."""
+    places = zip(layout.inputs, feature_slices(layout.inputs), strict=True)
+    inputs = [Input(column.name, column.kind, range(place.start, place.stop)) for column, place in places]
+    variance = variance_of(examples.y, settings, classify=examples.classify)
+    own = formula_settings(formula, inputs, examples.X, variance)
+    fixed, priors = own["fixed"] + as_list(settings.get("fixed")), own["priors"] | (settings.get("priors") or {})
+    return {**settings, "kernel": own["kernel"], "fixed": fixed, "priors": priors}
 
 
 def _on_own_scale(rows: Rows) -> dict[str, Array]:

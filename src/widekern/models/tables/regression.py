@@ -1,0 +1,120 @@
+"""The methods of `TableModel` that ask its Gaussian process for more than predictions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from widekern._types import Array
+from widekern.models.gp.summary import Summary
+from widekern.models.tables import posterior, predictions
+
+if TYPE_CHECKING:
+    from widekern.models.tables.model import TableModel
+
+
+class PosteriorMethods(ABC):
+    """Intervals, derivatives, components, replicas and the summary, all in the units of the table."""
+
+    @abstractmethod
+    def _new_rows(self, table: Any) -> tuple[list[Array], Array | None]:
+        """Return the typed values of each input, and the exposures if the model and the table have them."""
+
+    def predict_interval(self: TableModel, table: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """Predict the interval in which a new observation will lie, under any likelihood and on any scale.
+
+        Parameters
+        ----------
+        table : data frame or dict
+            The inputs, which are matched by name.
+        level : float, default 0.95
+            The probability inside the interval.
+
+        Returns
+        -------
+        low, high : ndarray of shape (n_rows,)
+            The ends of each interval.
+        """
+        inputs, exposure = self._new_rows(table)
+        return predictions.predict_bounds(self, inputs, level, exposure)
+
+    def predict_gradient(self: TableModel, table: Any, return_std: bool = False) -> dict[str, Any]:
+        """Predict the derivative of the target by each input that is a number or a date. Dates are in years.
+
+        For counts, and on a log scale, it is the prediction times the derivative of the logarithm.
+
+        Parameters
+        ----------
+        table : data frame or dict
+            The inputs, which are matched by name.
+        return_std : bool, default False
+            Whether to return the standard deviations too.
+
+        Returns
+        -------
+        dict
+            For each column, the derivative in each row or, with `return_std`, a pair of that and its error.
+        """
+        found = posterior.derivatives(self, *self._new_rows(table))
+        return {name: pair if return_std else pair[0] for name, pair in found.items()}
+
+    def predict_components(self: TableModel, table: Any, return_std: bool = False) -> dict[str, Any]:
+        """Predict the prior mean and each term of the kernel's formula.
+
+        They add up to the prediction or, for counts and on a log scale, to the logarithm of the rate or the target.
+
+        Parameters
+        ----------
+        table : data frame or dict
+            The inputs, which are matched by name.
+        return_std : bool, default False
+            Whether to return the standard deviations too.
+
+        Returns
+        -------
+        dict
+            For "mean" and for each term's name, its value in each row or, with `return_std`, a pair of that and its
+            standard deviation.
+        """
+        found = posterior.components(self, self._new_rows(table)[0])
+        return {name: pair if return_std else pair[0] for name, pair in found.items()}
+
+    def sample_y(self: TableModel, table: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
+        """Draw replicas of the fitted function, without noise. Each has hyperparameters from their own posterior.
+
+        Parameters
+        ----------
+        table : data frame or dict
+            The inputs, in at most 3,000 rows.
+        n_samples : int, default 1
+            The number of replicas.
+        random_state : int, RandomState or None, default 0
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_samples)
+            The replicas, in the target's units.
+        """
+        inputs, exposure = self._new_rows(table)
+        return posterior.replicas(self, inputs, exposure, n_samples, random_state)
+
+    def summary(self: TableModel, errors: bool = True) -> Summary:
+        """Summarise the hyperparameters and the checks as `GPRegressor.summary` does, in the columns' names and units.
+
+        A polynomial mean's coefficients are those of each input less the `centre` of its entry in `columns_`.
+
+        Parameters
+        ----------
+        errors : bool, default True
+            Whether to estimate the hyperparameters' errors, which takes two gradients of the likelihood for each.
+
+        Returns
+        -------
+        Summary
+            A table to print, whose `parameters` hold each value, error and unit by name.
+        """
+        check_is_fitted(self)
+        return posterior.table_summary(self, errors=errors)
