@@ -267,3 +267,18 @@ def test_a_fitted_model_ignores_later_settings(model, rng, tmp_path):
     wk.save(model, tmp_path / "model.wk")
     for changed in model, wk.load(tmp_path / "model.wk"):
         np.testing.assert_array_equal(getattr(changed, function)(X), expected)
+
+
+@pytest.mark.filterwarnings("error::widekern.FitWarning")
+def test_a_weighted_fit_names_a_mistyped_target():
+    rng = np.random.default_rng(0)
+    X, weights = rng.uniform(0, 6, (50, 1)), rng.uniform(1, 3, 50)
+    weights[:3] = 0
+    y = np.sin(X[:, 0]) + 0.1 * rng.standard_normal(50)
+    wk.KernelRidgeRegressor().fit(X, y, sample_weight=weights)
+    y[17] = 99
+    with pytest.warns(wk.FitWarning, match="row 17 "):
+        wk.KernelRidgeRegressor().fit(X, y, sample_weight=weights)
+    for weight in 0, 1e-6:
+        weights[17] = weight
+        wk.KernelRidgeRegressor().fit(X, y, sample_weight=weights)

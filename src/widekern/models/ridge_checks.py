@@ -61,7 +61,7 @@ def _check_left_out(X: Array, y: Array, examples: Examples, residuals: Array, cl
         wrong = _best_class(y[rows] - residuals) != _best_class(y[rows])
         return Findings({"loo_error": float(np.average(wrong, weights=weights))}, [])
     if np.ptp(examples.weights) > 0 or examples.counts.max() > 1:  # the checks take all residuals to count alike
-        return Findings({}, [])
+        return _check_weighted(y, rows, weights, residuals)
     neighbours = diagnostics.nearest_neighbours(X, rows)
     by_row, found = residuals[examples.copies.group], []
     for output in np.flatnonzero(np.ptp(y, axis=0))[:_MOST_OUTPUTS]:
@@ -77,6 +77,18 @@ def _check_left_out(X: Array, y: Array, examples: Examples, residuals: Array, cl
         findings.figures["neighbour_correlation"] = correlation[0]
         found.append(findings)
     return min(found, key=lambda one: (not one.warnings, one.figures["loo_skill"]), default=Findings({}, []))
+
+
+def _check_weighted(y: Array, rows: Array, weights: Array, residuals: Array) -> Findings:
+    """Look only for targets that dominate a weighted fit. A row of little weight is allowed a large error."""
+    errors = residuals * np.sqrt(np.minimum(weights / np.median(weights), 1))[:, None]
+    targets = y[rows]
+    for output in np.flatnonzero(np.ptp(targets, axis=0))[:_MOST_OUTPUTS]:
+        left_out = LeftOutErrors(np.arange(len(rows)), errors[:, output])
+        for warning in diagnostics.check_regression(targets[:, output], left_out, _REMEDIES).warnings:
+            if warning.rows:
+                return Findings({}, [diagnostics.fit_warning(warning.template, rows[list(warning.rows)], _REMEDIES)])
+    return Findings({}, [])
 
 
 def _best_class(scores: Array) -> Array:
