@@ -105,7 +105,7 @@ class SHO(BuiltIn):
             by_log_period[k] = -np.vdot(by_gaps, gaps)
             by_damping += float(np.vdot(by_factor, self._by_damping(phases, cosine, sine)))
         parameters = {
-            "period": like(self.period, by_log_period / self.period),
+            "period": like(self.period, by_log_period / np.asarray(self.period)),
             "quality": -by_damping * self._damping / self.quality,
         }
         return Gradient(parameters, by_x.reshape(X.shape), by_y.reshape(Y.shape))

@@ -60,7 +60,7 @@ class SpectralMixture(BuiltIn):
         length_scale: ArrayLike = 1.0,
     ) -> None:
         if n_components is None:
-            lengths = (np.shape(value)[0] for value in (weight, period, length_scale) if np.ndim(value))  # type: ignore[arg-type]
+            lengths = (len(np.asarray(value)) for value in (weight, period, length_scale) if np.ndim(value))  # type: ignore[arg-type]
             n_components = next(lengths, _COMPONENTS)
         check_integer("n_components", n_components, 1)
 
@@ -88,7 +88,7 @@ class SpectralMixture(BuiltIn):
         """
         is_resized = params.get("n_components", self.n_components) != self.n_components
         super().set_params(**params)
-        vars(self).update(vars(SpectralMixture(**(params if is_resized else self.get_params()))))
+        self.__dict__.update(vars(SpectralMixture(**(params if is_resized else self.get_params()))))
         return self
 
     def validate_arguments(self) -> None:
