@@ -1,6 +1,7 @@
 """Likelihoods, means and kernels' formulas from the command line and in `TableModel`, in the user's own units."""
 
 import io
+import warnings
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -130,10 +131,12 @@ def test_counts_with_exposure(fit, predict):
     assert counts.high.to_numpy() == pytest.approx(stats.poisson.ppf(0.95, rates * HOURS), abs=1)
 
 
-def test_the_remedy_for_outliers_works(run, fit, predict, capsys):
+def test_the_remedy_for_outliers_works(run, fit, predict):
     spoilt = WAVE.assign(y=WAVE.y + 400 * (np.arange(80) == 30))
-    with pytest.warns(wk.FitWarning, match='`likelihood="student-t"`'):
-        wk.TableModel("y", kernel=wk.kernels.RBF()).fit(spoilt)
+    spoilt.to_csv("t.csv", index=False)
+    with warnings.catch_warnings(action="always"):
+        said = run("fit", "t.csv", "--target", "y", "--kernel", "rbf", "--holdout", 0, messages=True)
+    assert "--likelihood student-t" in said
     result = fit(spoilt, "--likelihood", "student-t", "--kernel", "rbf")
     assert result["hyperparameters"]["noise_scale"]["value"] == pytest.approx(1, abs=0.4)
     assert predict().prediction.to_numpy() == pytest.approx(50 * np.sin(X / 60), abs=1.5)

@@ -10,7 +10,7 @@ from widekern.models.gp.space import Space
 
 _STEP, _STEP_OF_PERIOD = 2e-3, 1e-5
 _ON_BOUND = 1e-3  # in the search's coordinates
-_VAGUE = 0.5  # of the default prior's width
+_VAGUE = 0.7  # of the default prior's width, which is what is left of it if the data know as much as it does
 
 
 class Curvature(NamedTuple):

@@ -144,7 +144,7 @@ def summarise(
         features = [Feature(name, name) for name in names]
     is_classifier = hasattr(model, "classes_")
     process = model._posterior.process
-    y_unit = "ln rate" if is_classifier or process.likelihood.has_log_link else y_name
+    y_unit = "class score" if is_classifier else "ln rate" if process.likelihood.has_log_link else y_name
     free = list(model.priors_) if model.given_.get("optimize", model.optimize) else []
     curve = None
     if errors and free and not hasattr(model, "landmarks_"):
