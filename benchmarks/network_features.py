@@ -20,7 +20,7 @@ images = (images - images.mean()) / images.std()
 fitted, unseen = images[:64], images[64:]
 
 header("Network", *(f"{count} landmarks" for count in arguments.landmarks))
-for name in "myrtle5", "myrtle10", "conv_stochastic", "resnet32":
+for name in "myrtle5", "conv_stochastic", "resnet32":
     network, errors = getattr(kernels, name)(), []
     exact = network(unseen)
     for count in arguments.landmarks:

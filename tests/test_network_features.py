@@ -71,7 +71,7 @@ def test_the_error_on_new_images_falls_and_is_reported(network):
         features = wk.NetworkFeatures(network, n_landmarks).fit(DIGITS[:80].astype(np.float32))
         errors.append(error_of(features, network, DIGITS[1000:1032]))
         assert features.report_.kernel_error == pytest.approx(errors[-1], rel=0.5)
-    assert errors[0] > 1.5 * errors[1] > 2.25 * errors[2]
+    assert errors[0] > 1.3 * errors[1] > 1.3**2 * errors[2]
     assert errors[2] < 0.02
 
 

@@ -137,7 +137,7 @@ class Sketch:
         if isinstance(layer, SoftMaximum):
             steps.append(PooledMaximum(Exp(layer.sharpness), pools, *width, power=layer.power))
         else:
-            steps.append(Nystrom(layer, pools, *width))
+            steps.append(Nystrom(layer, pools, *width, keeps_variance=bool(self._widths) and not pools))
         area = shape.height * shape.width
         self._note_learning(shape, 2 * width.landmarks)
         self._note_learning(pooled._replace(channels=width.landmarks), min(width))
@@ -169,7 +169,7 @@ class Sketch:
         """Limit the channels, which would otherwise multiply with each convolution that has no activation."""
         if shape.channels <= self._most_channels:
             return shape
-        steps.append(Projection(self._most_channels))
+        steps.append(Projection(self._most_channels, keeps_variance=bool(self._widths)))
         self._note_learning(shape, self._most_channels)
         return self._kept(shape._replace(channels=self._most_channels))
 

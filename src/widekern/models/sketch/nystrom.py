@@ -16,7 +16,7 @@ from widekern.gram import tiles
 from widekern.layers import Activation
 from widekern.models.sketch.landmarks import choose_landmarks, is_homogeneous
 from widekern.models.sketch.mirror import Mirror, principal_axes, symmetric_mean, symmetric_spectrum
-from widekern.models.sketch.steps import Sample, Step, apply_steps, pixels_for, times
+from widekern.models.sketch.steps import Sample, Step, apply_steps, mean_squares, pixels_for, times, with_variances
 
 LANDMARKS_AT_A_TIME = 256
 _VALUES_AT_A_TIME = 2**17  # so that the product, the dual and the pooling all work in a core's own cache
@@ -37,9 +37,17 @@ class Nystrom(Step):
     landmarks: Array
     matrix: Array
 
-    def __init__(self, activation: Activation, pools: Sequence[Step], n_landmarks: int, channels: int) -> None:
+    def __init__(
+        self,
+        activation: Activation,
+        pools: Sequence[Step],
+        n_landmarks: int,
+        channels: int,
+        *,
+        keeps_variance: bool = False,
+    ) -> None:
         self.activation, self.n_landmarks, self.channels = activation, n_landmarks, channels
-        self.pools = pools
+        self.pools, self.keeps_variance = pools, keeps_variance
 
     def fit(self, sample: Sample) -> Mirror | None:
         points = sample.pixels(pixels_for(2 * self.n_landmarks))
@@ -104,7 +112,11 @@ class Nystrom(Step):
         return out[..., :count]
 
     def __call__(self, x: Array) -> Array:
-        return times(self._pooled_duals(x), self.matrix)
+        features = times(self._pooled_duals(x), self.matrix)
+        if not self.keeps_variance:
+            return features
+        before = mean_squares(x).astype(np.float64)
+        return with_variances(features, self.activation.factorised(Jet(before)).variance(before))
 
 
 class PooledMaximum(Nystrom):

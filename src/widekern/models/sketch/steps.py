@@ -177,15 +177,31 @@ def times(x: Array, matrix: Array) -> Array:
     return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], -1)
 
 
+def mean_squares(x: Array) -> Array:
+    """Return the variance that each pixel's features stand for."""
+    return np.asarray(np.einsum("...c,...c->...", x, x))
+
+
+def with_variances(x: Array, variances: Array) -> Array:
+    """Rescale each pixel to a given variance, in place.
+
+    An approximation loses a little variance. That matters little by itself, but later activations would multiply the
+    losses of all the layers.
+    """
+    own = mean_squares(x)
+    x *= np.sqrt(variances / np.where(own > 0, own, 1))[..., None]
+    return x
+
+
 class Projection(Step):
-    """The leading principal components of the pixels."""
+    """The leading principal components of the pixels, which may be rescaled to keep the pixels' variances."""
 
     learned = ("matrix",)
     narrows = True
     matrix: Array
 
-    def __init__(self, channels: int) -> None:
-        self.channels = channels
+    def __init__(self, channels: int, *, keeps_variance: bool) -> None:
+        self.channels, self.keeps_variance = channels, keeps_variance
 
     def fit(self, sample: Sample) -> Mirror | None:
         pixels = sample.pixels(pixels_for(self.channels))
@@ -194,7 +210,8 @@ class Projection(Step):
         return sample.mirror and Mirror.of_parities(spectrum.parities)
 
     def __call__(self, x: Array) -> Array:
-        return times(x, self.matrix)
+        components = times(x, self.matrix)
+        return with_variances(components, mean_squares(x)) if self.keeps_variance else components
 
 
 class Whiten(Step):
