@@ -25,7 +25,7 @@ SAVEABLE = [
 ALL = [*SAVEABLE, kernels.Gibbs(0.7, function=lambda rows: 0.2 + rows[:, 0] * rows[:, 1])]
 
 
-@pytest.mark.parametrize("kernel", ALL, ids=repr)
+@pytest.mark.parametrize("kernel", ALL, ids=lambda kernel: type(kernel).__name__)
 def test_conformance(kernel):
     check_kernel(kernel, X)
 
@@ -35,7 +35,7 @@ def test_defaults_conform_on_one_feature(name):
     check_kernel(getattr(kernels, name)(), X[:, :1])
 
 
-@pytest.mark.parametrize("kernel", ALL, ids=repr)
+@pytest.mark.parametrize("kernel", ALL, ids=lambda kernel: type(kernel).__name__)
 def test_directional_derivatives_match_differences(kernel):
     rows, columns, step = X[:6], X[6:], 1e-5
     ways, other_ways = np.split(np.random.default_rng(1).standard_normal(X.shape), [6])
@@ -54,7 +54,7 @@ def test_directional_derivatives_match_differences(kernel):
         np.testing.assert_allclose(actual, wanted, atol=1e-4 * np.abs(wanted).max())
 
 
-@pytest.mark.parametrize("kernel", SAVEABLE[:4] + SAVEABLE[-4:], ids=repr)
+@pytest.mark.parametrize("kernel", SAVEABLE[:4] + SAVEABLE[-4:], ids=lambda kernel: type(kernel).__name__)
 def test_saving_and_loading(kernel, tmp_path):
     model = wk.GPRegressor(kernel, optimize=False).fit(X, X[:, 0])
     wk.save(model, tmp_path / "model.wk")
