@@ -34,7 +34,7 @@ def penalty(log_scales, X):
     """The default kernel's penalty on its length scales, and the gradient by their logarithms."""
     if X.shape[1] == 1:
         return 0.0, 0.0
-    from widekern.models.gp.pooling import pooling_penalty  # an earlier version, run for its times, has none
+    from widekern.models.gp.search.pooling import pooling_penalty  # an earlier version, run for its times, has none
 
     return pooling_penalty(log_scales - np.log(X.std(axis=0)), len(X))
 

@@ -151,3 +151,11 @@ def test_repeated_counts_that_agree_by_chance_are_kept(rng):
     gp = wk.GPRegressor().fit(x, rng.poisson(1 + x[:, 0]))
     assert gp.report_.n_copies > 30
     assert not gp.report_.copies_merged
+
+
+def test_copies_that_differ_by_rounding_warn_and_rounding_all_mends_them(curve):
+    X, y = (np.concatenate([part, part[:30].round(4)]) for part in curve)
+    with pytest.warns(wk.FitWarning, match="equal another row to within rounding"):
+        wk.GPRegressor().fit(X, y)
+    assert wk.GPRegressor().fit(X.round(4), y.round(4)).noise_variance_ == pytest.approx(0.04, rel=0.3)
+    assert wk.GPRegressor().fit(X, np.sin(X[:, 0])).report_.loo_skill > 0.999  # without noise, close pairs do no harm

@@ -229,7 +229,7 @@ def test_an_update_factorises_only_the_new_rows(surface, monkeypatch):
     X, y = surface
     gp = wk.GPRegressor().fit(X[:18], y[:18])
     before = gp.hyperparameters_, gp.y_mean_.copy()
-    monkeypatch.setattr("widekern.models.gp.marginal.cholesky", None)
+    monkeypatch.setattr("widekern.models.gp.inference.marginal.cholesky", None)
     assert gp.update(X[18:], y[18:]).report_.residual < 1e-8
     assert gp.hyperparameters_ is before[0]
     assert gp.y_mean_ == before[1]

@@ -10,8 +10,8 @@ from scipy.linalg import logm
 import widekern as wk
 from helpers import assert_near
 from widekern import InputError, kernels
-from widekern.models.gp import fitting
-from widekern.models.gp.sampling import sample_rows
+from widekern.models.gp.search import fitting
+from widekern.models.gp.search.sampling import sample_rows
 from widekern.solvers import krylov, neighbours
 
 KERNEL = kernels.Matern(1.5)

@@ -6,9 +6,9 @@ from scipy import signal, special, stats
 
 import widekern as wk
 from widekern import kernels
-from widekern.models.gp import integration
-from widekern.models.gp.chains import bridged_integral, chain_sample_size, hamiltonian_chain
-from widekern.models.gp.importance import Draws
+from widekern.models.gp.integration import methods
+from widekern.models.gp.integration.chains import bridged_integral, chain_sample_size, hamiltonian_chain
+from widekern.models.gp.integration.importance import Draws
 
 X = np.linspace(0.3, 1, 8)[:, None]
 Y = np.cos(2 * X[:, 0])
@@ -52,7 +52,7 @@ def test_a_band_includes_the_tails_of_the_posterior(power_law, by_quadrature):
 
 def test_a_chain_takes_over_from_degenerate_draws(power_law, by_quadrature, monkeypatch):
     degenerate = Draws(np.linspace(-2, 2, 40)[:, None], 50.0 * np.arange(40))
-    monkeypatch.setattr(integration, "adaptive_draws", lambda *arguments: degenerate)
+    monkeypatch.setattr(methods, "adaptive_draws", lambda *arguments: degenerate)
     evidence = wk.evidence(power_law, n_samples=100)
     samples = evidence.samples["f.a"]
     assert abs(evidence.log_evidence - by_quadrature[0]) < 3 * evidence.error < 0.4

@@ -10,10 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 import widekern as wk
 from helpers import assert_near
 from widekern import InputError, kernels
-from widekern.models.gp import patterns, search
-from widekern.models.gp.importance import adaptive_draws, effective_sample_size
-from widekern.models.gp.pooling import pooling_penalty
-from widekern.models.gp.sampling import sample_rows
+from widekern.models.gp.integration.importance import adaptive_draws, effective_sample_size
+from widekern.models.gp.search import climbing, patterns
+from widekern.models.gp.search.pooling import pooling_penalty
+from widekern.models.gp.search.sampling import sample_rows
 
 SCALES = "kernel__k2__length_scale"
 
@@ -201,7 +201,7 @@ def test_a_sample_has_distinct_rows(count, rng):
 
 @pytest.mark.parametrize("others", [0, 3])
 def test_a_sample_keeps_a_cycle_that_random_rows_would_lose(others, rng, monkeypatch):
-    monkeypatch.setattr(search, "_LARGE_SAMPLE", 300)
+    monkeypatch.setattr(climbing, "_LARGE_SAMPLE", 300)
     X = np.column_stack([np.arange(2000.0), rng.standard_normal((2000, others))])
     model = fitted(X, cycle(X[:, 0], 10) + X[:, 1:2].sum(axis=1), 0.1, rng, search_rows=320)
     assert model.report_.search_rows == 320

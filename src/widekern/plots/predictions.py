@@ -18,7 +18,7 @@ from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import are_inside
-from widekern.models.gp.design import POINTWISE
+from widekern.models.gp.designs.design import POINTWISE
 from widekern.models.gp.intervals import widened
 from widekern.models.gp.regressor import GPRegressor
 from widekern.plots.canvas import band, literal, one_panel, panels

@@ -16,9 +16,9 @@ from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import hyperparameter_values, is_network, with_hyperparameters
 from widekern.models.choice.formulas import is_complete
 from widekern.models.choice.learners import automatic_model, make_learner, relative_c
-from widekern.models.gp.pooling import pooling_penalty
-from widekern.models.gp.sampling import sample_rows
-from widekern.models.gp.space import POOLED
+from widekern.models.gp.search.pooling import pooling_penalty
+from widekern.models.gp.search.sampling import sample_rows
+from widekern.models.gp.search.space import POOLED
 
 SEARCH_ROWS = 1200
 """Unless `search_rows` is set, hyperparameters are fitted on at most this many rows."""

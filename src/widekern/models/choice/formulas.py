@@ -19,7 +19,7 @@ from widekern.kernels.classic import Radial, spreads
 from widekern.kernels.named import Named, walk
 from widekern.kernels.operations import hyperparameter_values, is_network, suggested_priors, with_hyperparameters
 from widekern.kernels.spelling import Call, Term, calls_in, own_kernel, parse
-from widekern.models.gp.space import POOLED
+from widekern.models.gp.search.space import POOLED
 
 _ALONG_ONE_INPUT = ("periodic", "sho", "spectral_mixture", "gibbs", "brownian")
 _WITH_OWN_AMPLITUDE = ("spectral_mixture", "linear")

@@ -9,8 +9,8 @@ from typing import Any
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
-from widekern.models.gp.design import GAUSSIAN, LIKELIHOODS
-from widekern.models.gp.fitted_mean import Polynomial
+from widekern.models.gp.designs.design import GAUSSIAN, LIKELIHOODS
+from widekern.models.gp.designs.fitted_mean import Polynomial
 
 _DEGREES = {"constant": 0, "linear": 1, "quadratic": 2, "cubic": 3}
 _POLYNOMIAL = re.compile(r"polynomial\s*(?::\s*degree\s*=\s*(\d+)|\(\s*degree\s*=\s*(\d+)\s*\))")

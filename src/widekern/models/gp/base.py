@@ -24,17 +24,19 @@ from widekern.kernels.operations import hyperparameter_values, subkernels
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.base import KernelModel
 from widekern.models.diagnostics import Findings, Remedies
-from widekern.models.gp import checks, fitting, selection
-from widekern.models.gp.dense import DenseInference, DensePosterior
-from widekern.models.gp.design import Design
-from widekern.models.gp.likelihood import NOISE
-from widekern.models.gp.low_rank import ROWS_NOT_KEPT
-from widekern.models.gp.objective import Objective, settings
+from widekern.models.gp import checks
+from widekern.models.gp.designs.design import Design
+from widekern.models.gp.inference import selection
+from widekern.models.gp.inference.dense import DenseInference, DensePosterior
+from widekern.models.gp.inference.low_rank import ROWS_NOT_KEPT
+from widekern.models.gp.likelihoods.gaussian import NOISE
+from widekern.models.gp.likelihoods.varying_noise import NOISE_SHAPE, SHAPE_PRIOR
 from widekern.models.gp.predictor import Predictor
 from widekern.models.gp.protocols import Inference, MarginalLikelihood, Posterior, Process, Solution
-from widekern.models.gp.sampling import sample_rows
+from widekern.models.gp.search import fitting
+from widekern.models.gp.search.objective import Objective, settings
+from widekern.models.gp.search.sampling import sample_rows
 from widekern.models.gp.summary import Summary, summarise
-from widekern.models.gp.varying_noise import NOISE_SHAPE, SHAPE_PRIOR
 from widekern.solvers.cholesky import CholeskySolver
 
 STATE_VERSION = 2
@@ -48,6 +50,8 @@ class Fit(NamedTuple):
     inference: Inference
     solution: Solution
     hyperparameters: fitting.Hyperparameters
+    fitted_names: Collection[str]
+    """The hyperparameters that the search was free to move."""
 
 
 class GaussianProcess(KernelModel):
@@ -113,7 +117,8 @@ class GaussianProcess(KernelModel):
             inference.objective(data, likelihood, resources), kernel, given, search, start
         )
         process = Process(data, likelihood, *settings(kernel, chosen.values))
-        return Fit(design, inference, inference.condition(process, resources), chosen)
+        fitted_names = [free.name for free in chosen.space.free] if self.optimize else []
+        return Fit(design, inference, inference.condition(process, resources), chosen, fitted_names)
 
     def _condition_again(self, design: Design) -> Solution:
         """Condition the fitted process on a design with more rows, and adopt the result."""
@@ -132,8 +137,7 @@ class GaussianProcess(KernelModel):
 
     def _remedies(self, fit: Fit) -> Remedies:
         """Return the advice to give if the checks find the fit to be poor."""
-        free = {parameter.name for parameter in fit.hyperparameters.space.free} if self.optimize else set()
-        return checks.remedies_for(fit.solution, free, kernel_was_given=self.given_["kernel"] is not None)
+        return checks.remedies_for(fit.solution, fit.fitted_names, kernel_was_given=self.given_["kernel"] is not None)
 
     def _adopt(self, fit: Fit, findings: Findings) -> None:
         """Set the fitted attributes from the last round and its checks, and give their warnings."""

@@ -5,11 +5,12 @@ from collections.abc import Collection
 import numpy as np
 
 from widekern._errors import FitWarning
+from widekern._types import Array
 from widekern.models import diagnostics
 from widekern.models.copies import Copies
 from widekern.models.diagnostics import Findings, LeftOutErrors, Remedies
-from widekern.models.gp.design import GAUSSIAN, Design
-from widekern.models.gp.likelihood import NOISE
+from widekern.models.gp.designs.design import GAUSSIAN, Design
+from widekern.models.gp.likelihoods.gaussian import NOISE
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import Solution
 from widekern.solvers.landmarks import NEGLIGIBLE_TRACE
@@ -17,6 +18,9 @@ from widekern.solvers.landmarks import NEGLIGIBLE_TRACE
 _ALL_ROWS = 1200  # up to here, leaving out every row costs less than one step of the search
 _SAMPLED_ROWS, _SUSPECTS = 400, 32
 _CHECKED_OUTPUTS = 20
+_TWIN_DISTANCE = 0.03  # of the usual spacing of rows
+_TWIN_TARGETS, _POOR_PREDICTION = 2e-3, 0.05  # of the spread of y
+_MANY_TWINS = 0.1
 
 
 def remedies_for(solution: Solution, fitted: Collection[str], *, kernel_was_given: bool) -> Remedies:
@@ -40,10 +44,13 @@ def remedies_for(solution: Solution, fitted: Collection[str], *, kernel_was_give
     return Remedies(structure, "The noise was not fitted: let the fit choose it.")
 
 
-def check_fit(solution: Solution, design: Design, copies: Copies | None, remedies: Remedies) -> Findings:
+def check_fit(
+    solution: Solution, design: Design, copies: Copies | None, remedies: Remedies, fitted: Collection[str]
+) -> Findings:
     """Check a regression, and return the findings for its worst output.
 
-    `copies` groups the training rows. It is None if the measurements are not one for each row.
+    `copies` groups the training rows. It is None if the measurements are not one for each row. `fitted` names
+    the hyperparameters that were fitted.
     """
     process = solution.posterior.process
     data, X, merged = process.data, design.X, design.merged is not None
@@ -80,11 +87,34 @@ def check_fit(solution: Solution, design: Design, copies: Copies | None, remedie
     figures, found = max(map(check, outputs), key=lambda one: (len(one.warnings), -one.figures["loo_skill"]))
     if not np.any(process.parameters.get(NOISE)):
         found = _zero_errors(data.observations) or found
+    if neighbours is not None and not merged and not design.observations.has_errors and NOISE in fitted:
+        found = _near_copies(X, y[:, outputs[0]], neighbours, LeftOutErrors(rows, errors[:, outputs[0]])) or found
     if copies is not None and copies.count:
         figures |= {"n_copies": copies.count, "copies_merged": merged}
         if merged:
             found = [diagnostics.fit_warning(one.template, copies.first[list(one.rows)], remedies) for one in found]
     return Findings(figures, found)
+
+
+def _near_copies(X: Array, y: Array, neighbours: tuple[Array, Array], left_out: LeftOutErrors) -> list[FitWarning]:
+    """Warn if many rows equal another to within rounding, and so have convinced the fit that there is no noise.
+
+    Data that really have no noise may have close pairs too, but their other rows are then predicted well.
+    """
+    own, other = (X[rows].reshape(len(rows), -1).astype(np.float64) for rows in neighbours)
+    spacing = own.std(axis=0) * len(X) ** (-1 / own.shape[1])
+    is_twin = np.all(np.abs(own - other) <= _TWIN_DISTANCE * spacing, axis=1)
+    is_twin &= np.abs(y[neighbours[0]] - y[neighbours[1]]) <= _TWIN_TARGETS * y.std()
+    others = left_out.errors[np.isin(left_out.rows, neighbours[0][~is_twin])]
+    if len(y) < diagnostics.FEWEST_ROWS or is_twin.mean() < _MANY_TWINS or len(np.unique(y)) < len(y) / 4:
+        return []
+    if len(others) >= diagnostics.FEWEST_ROWS and np.median(np.abs(others)) < _POOR_PREDICTION * y.std():
+        return []
+    message = (
+        f"about {is_twin.mean():.0%} of the rows, such as {{rows}}, equal another row to within rounding. Such copies "
+        "make the fit take the noise for signal. Remove them, or round the inputs and the target so that they match."
+    )
+    return [diagnostics.fit_warning(message, neighbours[0][is_twin][:2])]
 
 
 def _zero_errors(observations: Observations) -> list[FitWarning]:

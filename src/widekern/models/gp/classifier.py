@@ -17,10 +17,10 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
 from widekern.models import diagnostics
 from widekern.models.base import encode_labels
-from widekern.models.gp import dirichlet
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.design import Design
-from widekern.models.gp.likelihood import NOISE
+from widekern.models.gp.designs.design import Design
+from widekern.models.gp.likelihoods import dirichlet
+from widekern.models.gp.likelihoods.gaussian import NOISE
 from widekern.models.gp.protocols import Solution
 
 _CALIBRATION_ROWS = 5000

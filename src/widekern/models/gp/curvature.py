@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from widekern._types import Array
-from widekern.models.gp.objective import Cost, Objective
-from widekern.models.gp.space import Space
+from widekern.models.gp.search.objective import Cost, Objective
+from widekern.models.gp.search.space import Space
 
 _STEP, _STEP_OF_PERIOD = 2e-3, 1e-5
 _ON_BOUND = 1e-3  # in the search's coordinates

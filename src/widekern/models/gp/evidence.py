@@ -19,13 +19,13 @@ from widekern._types import Array
 from widekern.kernels.named import short_names
 from widekern.models.gp.averaging import Averaged
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.design import Design
-from widekern.models.gp.integration import METHODS, Integral, resampled
-from widekern.models.gp.objective import Objective
+from widekern.models.gp.designs.design import Design
+from widekern.models.gp.inference.selection import inference_of
+from widekern.models.gp.integration.methods import METHODS, Integral, resampled
 from widekern.models.gp.predictor import Predictor
 from widekern.models.gp.protocols import Process
 from widekern.models.gp.regressor import GPRegressor
-from widekern.models.gp.selection import inference_of
+from widekern.models.gp.search.objective import Objective
 from widekern.solvers.cholesky import CholeskySolver
 
 _NEGLIGIBLE_MODEL = 1e-6

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from widekern._types import Array
-from widekern.models.gp.pointwise import DEGREES
+from widekern.models.gp.likelihoods.pointwise import DEGREES
 from widekern.models.gp.regressor import GPRegressor
 
 

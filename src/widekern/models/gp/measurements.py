@@ -4,9 +4,9 @@ import numpy as np
 
 from widekern._types import Array
 from widekern.gram.resources import Resources
-from widekern.models.gp.dense import DensePosterior
+from widekern.models.gp.inference.dense import DensePosterior
+from widekern.models.gp.likelihoods.pointwise import PointwiseLikelihood
 from widekern.models.gp.noise import by_output
-from widekern.models.gp.pointwise import PointwiseLikelihood
 from widekern.models.gp.protocols import Solution
 
 

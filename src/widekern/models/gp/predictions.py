@@ -15,9 +15,9 @@ from widekern._types import Array
 from widekern.kernels.base import check_kernel
 from widekern.kernels.rows import as_rows
 from widekern.models.gp.base import GaussianProcess
-from widekern.models.gp.fitted_mean import Polynomial
+from widekern.models.gp.designs.fitted_mean import Polynomial
+from widekern.models.gp.designs.prior_mean import given_values
 from widekern.models.gp.predictor import gaussian_draws
-from widekern.models.gp.prior_mean import given_values
 
 
 def as_grid(grid: ArrayLike) -> Any:

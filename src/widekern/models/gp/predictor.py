@@ -13,10 +13,10 @@ from widekern.kernels import Constant
 from widekern.kernels.independent import stacked
 from widekern.kernels.named import component, part_names
 from widekern.kernels.precomputed import Precomputed, indices
-from widekern.models.gp.design import Design
-from widekern.models.gp.fitted_mean import LinearisedMean
+from widekern.models.gp.designs.design import Design
+from widekern.models.gp.designs.fitted_mean import LinearisedMean
+from widekern.models.gp.likelihoods.pointwise import exponentiated
 from widekern.models.gp.observations import as_operator, checked_exposure
-from widekern.models.gp.pointwise import exponentiated
 from widekern.models.gp.protocols import NewRows, Posterior, Query
 
 MEAN_COMPONENT = "mean"

@@ -17,10 +17,10 @@ from widekern.kernels.named import Named, part_names, short_names, terms
 from widekern.kernels.operations import suggested_priors
 from widekern.kernels.precomputed import Precomputed
 from widekern.kernels.rows import column_positions
-from widekern.models.gp.design import Design
-from widekern.models.gp.likelihood import NOISE
+from widekern.models.gp.designs.design import Design
+from widekern.models.gp.likelihoods.gaussian import NOISE
+from widekern.models.gp.likelihoods.varying_noise import GRADIENT_NOISE, NOISE_SHAPE
 from widekern.models.gp.protocols import Process
-from widekern.models.gp.varying_noise import GRADIENT_NOISE, NOISE_SHAPE
 
 _ROWS_FOR_GUESSES = 50
 _VARIANCES = {Constant: "value", SpectralMixture: "weight", Linear: "slope_variance"}

@@ -21,10 +21,11 @@ from widekern.kernels.base import check_kernel
 from widekern.kernels.coregional import has_outputs
 from widekern.kernels.independent import Independent
 from widekern.models.copies import find_copies
-from widekern.models.gp import checks, measurements, regression_design, storage
-from widekern.models.gp.design import GAUSSIAN
-from widekern.models.gp.fitted_mean import LinearisedMean, ParametricMean
-from widekern.models.gp.likelihood import NOISE
+from widekern.models.gp import checks, measurements
+from widekern.models.gp.designs import regression, storage
+from widekern.models.gp.designs.design import GAUSSIAN
+from widekern.models.gp.designs.fitted_mean import LinearisedMean, ParametricMean
+from widekern.models.gp.likelihoods.gaussian import NOISE
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.predictions import RegressionPredictions, as_grid
 from widekern.models.gp.protocols import Solution
@@ -314,7 +315,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
     def _fit(self, kernel: Any, observations: Observations) -> Self:
         mean = self.mean if callable(self.mean) else copy.copy(self.mean)
         self._remember_settings(mean=mean, likelihood=self.likelihood)
-        design = regression_design.regression_design(
+        design = regression.regression_design(
             self.X_train_,
             observations,
             kernel,
@@ -327,11 +328,11 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         if observations.operator is None and design.layout.n_tags is None and not self._precomputed:
             copies = find_copies(design.X, observations.y)
             if self.optimize and NOISE not in np.atleast_1d(self.fixed or ()):
-                design = regression_design.with_copies_merged(design, copies, resources.budget)
+                design = regression.with_copies_merged(design, copies, resources.budget)
 
         fit = self._fit_round(design, kernel)
         for _ in range(_MOST_ROUNDS):
-            if (following := regression_design.refined(fit.design, fit.solution, resources)) is None:
+            if (following := regression.refined(fit.design, fit.solution, resources)) is None:
                 break
             fit = self._fit_round(following, kernel, fit)
         else:
@@ -339,7 +340,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
             if observations.relative_systematics is None:
                 message = "the mean's parameters did not settle, so the data may not determine them all. Try fewer."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        self._adopt(fit, checks.check_fit(fit.solution, fit.design, copies, self._remedies(fit)))
+        self._adopt(fit, checks.check_fit(fit.solution, fit.design, copies, self._remedies(fit), fit.fitted_names))
         self._describe(fit.solution)
         return self
 
@@ -357,7 +358,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         self.mean_parameters_: dict[str, float] = {}
         self.mean_parameters_std_: dict[str, float] = {}
         if isinstance(design.mean, LinearisedMean):
-            moves = regression_design.mean_posterior(design, solution.posterior, resources)
+            moves = regression.mean_posterior(design, solution.posterior, resources)
             self.mean_parameters_, self.mean_parameters_std_ = design.mean.report(*moves)
 
     def update(
@@ -408,7 +409,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
             correlated_outputs=self.observations_.correlated_outputs,
         )
         self._check_rows_kept()
-        self._describe(self._condition_again(regression_design.with_more_rows(self._design, rows, observations)))
+        self._describe(self._condition_again(regression.with_more_rows(self._design, rows, observations)))
         return self
 
     def __save_state__(self) -> State:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from widekern.models.gp.curvature import Curvature, curvature_at
-from widekern.models.gp.fitted_mean import Polynomial
+from widekern.models.gp.designs.fitted_mean import Polynomial
 from widekern.models.gp.quantities import Feature, Quantities, Quantity
 
 if TYPE_CHECKING:

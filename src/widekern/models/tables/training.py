@@ -13,7 +13,7 @@ from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
 from widekern.models.choice import Examples, is_classification
 from widekern.models.choice.formulas import Input, formula_settings, needs_centring, variance_of
-from widekern.models.gp.fitted_mean import Polynomial
+from widekern.models.gp.designs.fitted_mean import Polynomial
 from widekern.models.tables.columns import feature_slices, features
 from widekern.models.tables.frames import as_list
 from widekern.models.tables.layout import Layout, Rows

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft, optimize, special
 
 from widekern._types import Array
-from widekern.models.gp.importance import Draws, learned_proposal
+from widekern.models.gp.integration.importance import Draws, learned_proposal
 
 _WARM_UP = 60  # iterations that tune the step, and are discarded
 _ACCEPTANCE = 0.8

@@ -14,13 +14,13 @@ from widekern.kernels.classic import spreads
 from widekern.kernels.nesting import nested
 from widekern.kernels.operations import checked_diag, hyperparameter_values, suggested_priors, with_hyperparameters
 from widekern.kernels.parameters import Guess
-from widekern.models.gp import search
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.marginal import SHARE_FOR_FACTORS
-from widekern.models.gp.objective import Objective
+from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
 from widekern.models.gp.protocols import MarginalLikelihood
-from widekern.models.gp.sampling import sample_rows
-from widekern.models.gp.space import POOLED, Space
+from widekern.models.gp.search import climbing
+from widekern.models.gp.search.objective import Objective
+from widekern.models.gp.search.sampling import sample_rows
+from widekern.models.gp.search.space import POOLED, Space
 from widekern.solvers.plan import DIRECT_ROWS
 
 SEARCH_ROWS = 2500
@@ -121,5 +121,5 @@ def fit_hyperparameters(
     if not (settings.optimize and space.size):
         return Hyperparameters(space.given, space, None)
     objective.marginal.check_size()
-    values = search.maximise(objective, settings.n_restarts, settings.random, start, is_sample=rows is not None)
+    values = climbing.maximise(objective, settings.n_restarts, settings.random, start, is_sample=rows is not None)
     return Hyperparameters(values, space, None if rows is None else len(rows))

@@ -15,7 +15,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels import Guess
 from widekern.kernels.rows import flat
-from widekern.models.gp.likelihood import NOISE, GaussianScatter, noise_prior, stated_noise
+from widekern.models.gp.likelihoods.gaussian import NOISE, GaussianScatter, noise_prior, stated_noise
 from widekern.models.gp.noise import Noise
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import NewRows

@@ -21,11 +21,11 @@ from widekern.kernels import Kernel
 from widekern.kernels.nesting import nested
 from widekern.kernels.operations import hyperparameter_values, kernel_matrix
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.kernel_sum import KernelSumPosterior
-from widekern.models.gp.marginal import check_factorisable, kernel_gradient
-from widekern.models.gp.pointwise import PointwiseLikelihood
+from widekern.models.gp.inference.kernel_sum import KernelSumPosterior
+from widekern.models.gp.inference.marginal import check_factorisable, kernel_gradient
+from widekern.models.gp.inference.sites import SiteFactor, Sites, fit_sites
+from widekern.models.gp.likelihoods.pointwise import PointwiseLikelihood
 from widekern.models.gp.protocols import LeftOut, Process, Solution
-from widekern.models.gp.sites import SiteFactor, Sites, fit_sites
 from widekern.solvers.cholesky import CholeskySolver
 from widekern.solvers.factor import square
 from widekern.solvers.report import Report

@@ -10,12 +10,12 @@ from widekern._errors import InputError, MissingCodeError
 from widekern._state import State
 from widekern._types import Array
 from widekern.models.copies import Copies
-from widekern.models.gp.design import HETEROSCEDASTIC, LIKELIHOODS, Design
-from widekern.models.gp.fitted_mean import LinearisedMean, ParametricMean
-from widekern.models.gp.likelihood import NOISE
+from widekern.models.gp.designs.design import HETEROSCEDASTIC, LIKELIHOODS, Design
+from widekern.models.gp.designs.fitted_mean import LinearisedMean, ParametricMean
+from widekern.models.gp.designs.regression import noise_settings
+from widekern.models.gp.likelihoods.gaussian import NOISE
+from widekern.models.gp.likelihoods.varying_noise import NoiseFeatures
 from widekern.models.gp.observations import Observations
-from widekern.models.gp.regression_design import noise_settings
-from widekern.models.gp.varying_noise import NoiseFeatures
 
 _EXPANSION = "mean_centre", "mean_parameters", "mean_directions"
 _FEATURES = "noise_knots", "noise_landmarks", "noise_projection"

@@ -15,11 +15,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widekern._progress import track
 from widekern._types import Array
-from widekern.models.gp.bounds import warn_on_bounds
-from widekern.models.gp.descent import Minimum, descend
-from widekern.models.gp.objective import Cost, Objective
-from widekern.models.gp.sampling import PARTS
-from widekern.models.gp.starts import Group, Starts
+from widekern.models.gp.search.bounds import warn_on_bounds
+from widekern.models.gp.search.descent import Minimum, descend
+from widekern.models.gp.search.objective import Cost, Objective
+from widekern.models.gp.search.sampling import PARTS
+from widekern.models.gp.search.starts import Group, Starts
 
 _ENOUGH = 2e-3  # nats gained over a few iterations, below which a climb ends
 _FEW_HYPERPARAMETERS = 6  # with more, that tolerance grows in proportion

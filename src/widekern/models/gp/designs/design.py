@@ -17,14 +17,14 @@ from widekern.kernels.independent import Independent, stacked
 from widekern.kernels.rows import flat
 from widekern.models.copies import Copies
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.fitted_mean import LinearisedMean
-from widekern.models.gp.layout import ByTag, Extended, Layout, WithDerivatives
-from widekern.models.gp.likelihood import GaussianLikelihood
+from widekern.models.gp.designs.fitted_mean import LinearisedMean
+from widekern.models.gp.designs.layout import ByTag, Extended, Layout, WithDerivatives
+from widekern.models.gp.designs.prior_mean import GivenMean, given_values
+from widekern.models.gp.likelihoods.gaussian import GaussianLikelihood
+from widekern.models.gp.likelihoods.pointwise import PointwiseLikelihood, Poisson, StudentT
+from widekern.models.gp.likelihoods.varying_noise import Heteroscedastic, NoiseByOutput, NoiseFeatures, NoiseOfGradients
 from widekern.models.gp.observations import Observations
-from widekern.models.gp.pointwise import PointwiseLikelihood, Poisson, StudentT
-from widekern.models.gp.prior_mean import GivenMean, given_values
 from widekern.models.gp.protocols import Likelihood
-from widekern.models.gp.varying_noise import Heteroscedastic, NoiseByOutput, NoiseFeatures, NoiseOfGradients
 
 GAUSSIAN, HETEROSCEDASTIC = "gaussian", "heteroscedastic"
 POINTWISE: dict[str, type[PointwiseLikelihood]] = {"student-t": StudentT, "poisson": Poisson}

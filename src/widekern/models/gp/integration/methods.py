@@ -16,10 +16,10 @@ from sklearn.exceptions import ConvergenceWarning
 from widekern._errors import InputError
 from widekern._progress import shown_on, track
 from widekern._types import Array
-from widekern.models.gp.chains import bridged_integral, chain_sample_size, hamiltonian_chain
-from widekern.models.gp.descent import descend
-from widekern.models.gp.importance import Draws, adaptive_draws, effective_sample_size, learned_proposal
-from widekern.models.gp.objective import Objective
+from widekern.models.gp.integration.chains import bridged_integral, chain_sample_size, hamiltonian_chain
+from widekern.models.gp.integration.importance import Draws, adaptive_draws, effective_sample_size, learned_proposal
+from widekern.models.gp.search.descent import descend
+from widekern.models.gp.search.objective import Objective
 
 _REACH = 20.0
 _CONFLICT = 6.0

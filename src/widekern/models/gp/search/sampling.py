@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from widekern._types import Array
 from widekern.kernels.rows import flat, in_bands
-from widekern.models.gp.patterns import Neighbours, dependence, leading_output, without_trend
+from widekern.models.gp.search.patterns import Neighbours, dependence, leading_output, without_trend
 
 PARTS = 4
 """A sample is made of this many parts, each of which could stand for the whole."""

@@ -10,7 +10,14 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.parameters import Guess
-from widekern.models.gp.priors import DefaultPrior, DistributionPrior, Prior, UniformPrior, ends_of, is_distribution
+from widekern.models.gp.search.priors import (
+    DefaultPrior,
+    DistributionPrior,
+    Prior,
+    UniformPrior,
+    ends_of,
+    is_distribution,
+)
 
 POOLED = "pooled"
 _REACH = 6.0  # a search stays within this many standard deviations of a default prior

@@ -7,13 +7,13 @@ from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern.gram.resources import Resources
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.dense import DenseInference
-from widekern.models.gp.design import POINTWISE, Design
-from widekern.models.gp.iterative import SolverInference
-from widekern.models.gp.low_rank import LowRankInference
-from widekern.models.gp.marginal import SHARE_FOR_FACTORS
+from widekern.models.gp.designs.design import POINTWISE, Design
+from widekern.models.gp.inference.dense import DenseInference
+from widekern.models.gp.inference.iterative import SolverInference
+from widekern.models.gp.inference.low_rank import LowRankInference
+from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
+from widekern.models.gp.inference.variational import VariationalInference
 from widekern.models.gp.protocols import Inference, NoiseLikelihood
-from widekern.models.gp.variational import VariationalInference
 from widekern.solvers.base import Solver
 from widekern.solvers.cholesky import CholeskySolver
 from widekern.solvers.low_rank import LowRankSolver

@@ -12,10 +12,10 @@ import numpy as np
 
 from widekern._types import Array
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.likelihood import NOISE
-from widekern.models.gp.patterns import leading_output
-from widekern.models.gp.scales import CYCLE_SLIP, RUNG, Length, Period, periods_of
-from widekern.models.gp.space import Parameter, Space
+from widekern.models.gp.likelihoods.gaussian import NOISE
+from widekern.models.gp.search.patterns import leading_output
+from widekern.models.gp.search.scales import CYCLE_SLIP, RUNG, Length, Period, periods_of
+from widekern.models.gp.search.space import Parameter, Space
 
 Group = list[Array]
 

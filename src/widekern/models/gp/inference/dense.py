@@ -13,8 +13,8 @@ from widekern._types import Array
 from widekern.gram.resources import Resources
 from widekern.kernels.operations import kernel_matrix
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.kernel_sum import KernelSumPosterior, prior_covariance
-from widekern.models.gp.marginal import ExactMarginalLikelihood, Factor, joined_coefficients
+from widekern.models.gp.inference.kernel_sum import KernelSumPosterior, prior_covariance
+from widekern.models.gp.inference.marginal import ExactMarginalLikelihood, Factor, joined_coefficients
 from widekern.models.gp.noise import Noise, by_output
 from widekern.models.gp.protocols import LeftOut, NoiseLikelihood, Process, Query, Solution
 from widekern.solvers.cholesky import CholeskySolver

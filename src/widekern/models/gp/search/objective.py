@@ -13,9 +13,9 @@ from widekern.gram import threads
 from widekern.kernels import Kernel
 from widekern.kernels.nesting import within
 from widekern.kernels.operations import with_hyperparameters
-from widekern.models.gp.pooling import pooling_penalty
 from widekern.models.gp.protocols import MarginalLikelihood
-from widekern.models.gp.space import Space
+from widekern.models.gp.search.pooling import pooling_penalty
+from widekern.models.gp.search.space import Space
 
 _ONE_THREAD_ROWS = 1200
 _STEP = 1e-6

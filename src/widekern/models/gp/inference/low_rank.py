@@ -17,8 +17,8 @@ from widekern.gram import tiles
 from widekern.gram.resources import Resources
 from widekern.kernels.operations import checked_diag
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.kernel_sum import KernelSumPosterior
-from widekern.models.gp.marginal import ExactMarginalLikelihood, count_noises
+from widekern.models.gp.inference.kernel_sum import KernelSumPosterior
+from widekern.models.gp.inference.marginal import ExactMarginalLikelihood, count_noises
 from widekern.models.gp.noise import by_output
 from widekern.models.gp.protocols import LeftOut, Likelihood, Process, Solution
 from widekern.solvers.factor import log_determinant, shifted_factor, solve_lower, square

@@ -17,8 +17,8 @@ from widekern.gram import tiles
 from widekern.gram.resources import Resources
 from widekern.kernels.operations import checked_diag
 from widekern.models.gp.data import TrainingData
-from widekern.models.gp.kernel_sum import KernelSumPosterior
-from widekern.models.gp.marginal import ExactMarginalLikelihood
+from widekern.models.gp.inference.kernel_sum import KernelSumPosterior
+from widekern.models.gp.inference.marginal import ExactMarginalLikelihood
 from widekern.models.gp.noise import Noise, by_output
 from widekern.models.gp.protocols import LeftOut, Likelihood, Process, Query, Solution
 from widekern.solvers import neighbours

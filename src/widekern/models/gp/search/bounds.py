@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from widekern._types import Array
-from widekern.models.gp.descent import Minimum
-from widekern.models.gp.likelihood import NOISE
-from widekern.models.gp.space import Parameter, Space
+from widekern.models.gp.likelihoods.gaussian import NOISE
+from widekern.models.gp.search.descent import Minimum
+from widekern.models.gp.search.space import Parameter, Space
 
 _PUSH = 0.5  # nats that a further unit of the coordinate must promise
 _NO_NOISE = math.log(1e-2)  # below the default prior's median, which is itself a hundredth of the variance

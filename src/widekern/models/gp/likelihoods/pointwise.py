@@ -15,7 +15,7 @@ from widekern._checks import check_positive
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels import Guess
-from widekern.models.gp.likelihood import NOISE, noise_prior
+from widekern.models.gp.likelihoods.gaussian import NOISE, noise_prior
 from widekern.models.gp.noise import Noise
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import LeftOut, NewRows

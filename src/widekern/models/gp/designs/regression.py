@@ -14,13 +14,13 @@ from widekern.kernels.algebra import mean_diagonal
 from widekern.kernels.precomputed import Precomputed
 from widekern.models.copies import Copies, are_coincidences
 from widekern.models.gp import measurements
-from widekern.models.gp.design import HETEROSCEDASTIC, LIKELIHOODS, POINTWISE, Design
-from widekern.models.gp.fitted_mean import LinearisedMean, ParametricMean
+from widekern.models.gp.designs.design import HETEROSCEDASTIC, LIKELIHOODS, POINTWISE, Design
+from widekern.models.gp.designs.fitted_mean import LinearisedMean, ParametricMean
+from widekern.models.gp.designs.prior_mean import default_offsets, output_scales
+from widekern.models.gp.likelihoods.pointwise import Poisson
+from widekern.models.gp.likelihoods.varying_noise import NoiseFeatures
 from widekern.models.gp.observations import Observations
-from widekern.models.gp.pointwise import Poisson
-from widekern.models.gp.prior_mean import default_offsets, output_scales
 from widekern.models.gp.protocols import Posterior, Query, Solution
-from widekern.models.gp.varying_noise import NoiseFeatures
 
 _T0_TOLERANCE = 1e-4
 _EXACT_FIT = 1e-4  # of the spread of y

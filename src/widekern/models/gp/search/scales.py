@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from widekern._types import Array
-from widekern.models.gp import patterns
-from widekern.models.gp.space import Parameter
+from widekern.models.gp.search import patterns
+from widekern.models.gp.search.space import Parameter
 
 RUNG = math.log(5)
 """The step from one trial length to the next."""

@@ -1,0 +1,1 @@
+"""Inference methods: each gives an objective for the hyperparameters, and conditions a process on its data."""

@@ -1,0 +1,1 @@
+"""Integrals over hyperparameters, which give the evidence and the draws from their posterior."""
