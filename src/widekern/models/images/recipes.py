@@ -48,7 +48,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "quick": Effort(Size(256, 2560, 1500), Size(128, 1600, 800), Width(64, 24), 1000, 4_000),
-    "default": Effort(Size(1024, 6144, 3000), Size(512, 3200, 1500), Width(64, 32), 2000, 20_000),
+    "default": Effort(Size(1024, 6144, 3000), Size(448, 3200, 1200), Width(64, 32), 2000, 20_000),
     "best": Effort(Size(4096, 8192, 6000), Size(1536, 4096, 3000), Width(128, 48), 3000, 50_000),
 }
 TRIAL = Effort(Size(128, 1024, 512), Size(128, 1024, 512), Width(64, 24), 0, 0)

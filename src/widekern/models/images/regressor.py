@@ -24,7 +24,7 @@ class ImageRegressor(RegressorMixin, ImageModel):
     Parameters
     ----------
     effort : {"quick", "default", "best"}, default="default"
-        How wide to make the sketch. Each takes about three times as long as the one before.
+        How wide to make the sketch. A wider one takes longer, and is usually more accurate.
     random_state : int, RandomState or None, default=0
         The seed of the samples and of the landmarks.
     memory_limit : int, str or None, default=None
