@@ -126,7 +126,7 @@ def _draw_observations(ax: Any, along: _Slice) -> None:
     """Draw the interval of a new observation. A count is taken at the median exposure, and shown as a rate."""
     model, label = along.model, "new observation, 95%"
     if has_counts(model):
-        exposure = float(np.median(np.ravel(model.observations_.exposure)))
+        exposure = float(np.median(np.asarray(model.observations_.exposure)))
         ends = np.array(model.predict_interval(along.rows, exposure=exposure)) / exposure
         label += f" at an exposure of {exposure:.3g}" * (exposure != 1)
     elif np.any(model.noise_variance_):

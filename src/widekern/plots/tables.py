@@ -107,7 +107,7 @@ def _draw_fit(ax: Any, model: TableModel, tables: dict[str, Rows]) -> None:
         low, high = predict_bounds(model, on_slice, 0.95)
         label = "prediction, 95%"
     else:
-        typical = float(np.median(np.concatenate([np.ravel(rows.exposure) for rows in tables.values()])))
+        typical = float(np.median(np.concatenate([np.asarray(rows.exposure).ravel() for rows in tables.values()])))
         low, high = (end / typical for end in predict_bounds(model, on_slice, 0.95, np.full(len(x), typical)))
         label = f"prediction, 95% at an exposure of {typical:.3g}"
         target += f" / {literal(exposure.name)}"

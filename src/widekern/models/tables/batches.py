@@ -28,7 +28,7 @@ class Extras(NamedTuple):
 
 def with_errors(prefix: str, estimates: dict[str, tuple[Array, Array]]) -> dict[str, Array]:
     """Return a column for each estimate, followed by one for its standard deviation."""
-    columns = {}
+    columns: dict[str, Array] = {}
     for name, (mean, std) in estimates.items():
         columns |= {f"{prefix}_{name}": mean, f"{prefix}_{name}_std": std}
     return columns

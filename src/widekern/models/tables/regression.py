@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -22,7 +22,12 @@ class PosteriorMethods(ABC):
     def _new_rows(self, table: Any) -> tuple[list[Array], Array | None]:
         """Return the typed values of each input, and the exposures if the model and the table have them."""
 
-    def predict_interval(self: TableModel, table: Any, level: float = 0.95) -> tuple[Array, Array]:
+    @property
+    def _whole(self) -> TableModel:
+        """The model that these methods are part of."""
+        return cast("TableModel", self)
+
+    def predict_interval(self, table: Any, level: float = 0.95) -> tuple[Array, Array]:
         """Predict the interval in which a new observation will lie, under any likelihood and on any scale.
 
         Parameters
@@ -38,9 +43,9 @@ class PosteriorMethods(ABC):
             The ends of each interval.
         """
         inputs, exposure = self._new_rows(table)
-        return predictions.predict_bounds(self, inputs, level, exposure)
+        return predictions.predict_bounds(self._whole, inputs, level, exposure)
 
-    def predict_gradient(self: TableModel, table: Any, return_std: bool = False) -> dict[str, Any]:
+    def predict_gradient(self, table: Any, return_std: bool = False) -> dict[str, Any]:
         """Predict the derivative of the target by each input that is a number or a date. Dates are in years.
 
         For counts, and on a log scale, it is the prediction times the derivative of the logarithm.
@@ -57,10 +62,10 @@ class PosteriorMethods(ABC):
         dict
             For each column, the derivative in each row or, with `return_std`, a pair of that and its error.
         """
-        found = posterior.derivatives(self, *self._new_rows(table))
+        found = posterior.derivatives(self._whole, *self._new_rows(table))
         return {name: pair if return_std else pair[0] for name, pair in found.items()}
 
-    def predict_components(self: TableModel, table: Any, return_std: bool = False) -> dict[str, Any]:
+    def predict_components(self._whole, table: Any, return_std: bool = False) -> dict[str, Any]:
         """Predict the prior mean and each term of the kernel's formula.
 
         They add up to the prediction or, for counts and on a log scale, to the logarithm of the rate or the target.
@@ -78,10 +83,10 @@ class PosteriorMethods(ABC):
             For "mean" and for each term's name, its value in each row or, with `return_std`, a pair of that and its
             standard deviation.
         """
-        found = posterior.components(self, self._new_rows(table)[0])
+        found = posterior.components(self._whole, self._new_rows(table)[0])
         return {name: pair if return_std else pair[0] for name, pair in found.items()}
 
-    def sample_y(self: TableModel, table: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
+    def sample_y(self, table: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Draw replicas of the fitted function, without noise. Each has hyperparameters from their own posterior.
 
         Parameters
@@ -99,9 +104,9 @@ class PosteriorMethods(ABC):
             The replicas, in the target's units.
         """
         inputs, exposure = self._new_rows(table)
-        return posterior.replicas(self, inputs, exposure, n_samples, random_state)
+        return posterior.replicas(self._whole, inputs, exposure, n_samples, random_state)
 
-    def summary(self: TableModel, errors: bool = True) -> Summary:
+    def summary(self, errors: bool = True) -> Summary:
         """Summarise the hyperparameters and the checks as `GPRegressor.summary` does, in the columns' names and units.
 
         A polynomial mean's coefficients are those of each input less the `centre` of its entry in `columns_`.
@@ -117,4 +122,4 @@ class PosteriorMethods(ABC):
             A table to print, whose `parameters` hold each value, error and unit by name.
         """
         check_is_fitted(self)
-        return posterior.table_summary(self, errors=errors)
+        return posterior.table_summary(self._whole, errors=errors)

@@ -82,7 +82,7 @@ def _findings(model: TableModel) -> dict[str, Any]:
     """Return the Gaussian process's hyperparameters that have a meaning in the table's units."""
     process = model.spread_model_ or model.model_
     found: dict[str, Any] = {}
-    scaled = getattr(process.kernel_, "k2", None) if hasattr(process, "hyperparameters_") else None
+    scaled: Any = getattr(process.kernel_, "k2", None) if hasattr(process, "hyperparameters_") else None
     has_scales = isinstance(scaled, RBF | Matern | Scaled) and not model.layout_.own_units
     if has_scales and np.size(scaled.length_scale) in (1, process.n_features_in_):
         each = np.broadcast_to(np.ravel(scaled.length_scale), process.n_features_in_)
