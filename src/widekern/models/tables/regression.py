@@ -65,7 +65,7 @@ class PosteriorMethods(ABC):
         found = posterior.derivatives(self._whole, *self._new_rows(table))
         return {name: pair if return_std else pair[0] for name, pair in found.items()}
 
-    def predict_components(self._whole, table: Any, return_std: bool = False) -> dict[str, Any]:
+    def predict_components(self, table: Any, return_std: bool = False) -> dict[str, Any]:
         """Predict the prior mean and each term of the kernel's formula.
 
         They add up to the prediction or, for counts and on a log scale, to the logarithm of the rate or the target.
