@@ -118,3 +118,12 @@ def test_every_kind_of_process_has_a_summary_that_survives_saving(model, targets
     assert 0 < summary.parameters["length_scale"].error < summary.parameters["length_scale"].value
     wk.save(model, tmp_path / "model.wk")
     assert str(wk.load(tmp_path / "model.wk").summary()) == str(summary)
+
+
+def test_an_amplitude_is_fixed_by_the_name_that_the_summary_prints():
+    kernel = (30.0**2 * RBF()).named("wave")
+    found = wk.GPRegressor(kernel, fixed=["wave.amplitude"], normalize_y=False).fit(X, Y).summary().parameters
+    assert found["wave.amplitude"] == Estimate(30.0, None, "y", "fixed")
+    assert found["wave.length_scale"].error > 0
+    with pytest.raises(wk.InputError, match=r"wave\.variance"):  # a prior on the square would be another prior
+        wk.GPRegressor(kernel, priors={"wave.amplitude": (1, 100)}).fit(X, Y)

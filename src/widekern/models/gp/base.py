@@ -18,7 +18,7 @@ from widekern._state import State
 from widekern._types import Array
 from widekern.kernels import Kernel, Scaled
 from widekern.kernels.coregional import sized_for
-from widekern.kernels.named import nested_name
+from widekern.kernels.named import nested_name, short_names
 from widekern.kernels.nesting import nested
 from widekern.kernels.operations import hyperparameter_values, subkernels
 from widekern.kernels.precomputed import Precomputed
@@ -91,7 +91,7 @@ class GaussianProcess(KernelModel):
             kernel = sized_for(kernel, design.observations.y.shape[1])
         kernel, given = design.process_kernel(kernel), dict(self.given_)
         if isinstance(given["fixed"], str | Collection):
-            given["fixed"] = [_nested(kernel, name) for name in _as_list(given["fixed"])]
+            given["fixed"] = [_nested_to_fix(kernel, name) for name in _as_list(given["fixed"])]
         if isinstance(given["priors"] or {}, Mapping):
             own = {} if design.noise_features is None else {NOISE_SHAPE: SHAPE_PRIOR}
             given["priors"] = own | {_nested(kernel, name): prior for name, prior in (given["priors"] or {}).items()}
@@ -316,6 +316,16 @@ def _nested(kernel: Kernel, name: Any) -> Any:
     """Turn a short name, such as "season.period", into the estimator's nested one. Any other is left as it is."""
     found = nested_name(kernel, name) if isinstance(name, str) else None
     return name if found is None else f"kernel__{found}".removesuffix("__")
+
+
+def _nested_to_fix(kernel: Kernel, name: Any) -> Any:
+    """Do as `_nested` does, but also take the summary's "season.amplitude", which is fixed if its square is."""
+    if isinstance(name, str) and name.endswith(".amplitude"):
+        known = short_names(kernel).values()
+        variance = name.removesuffix("amplitude") + "variance"
+        if name not in known and variance in known:
+            return _nested(kernel, variance)
+    return _nested(kernel, name)
 
 
 def _as_if_named(fitted: Any, fixed: Any) -> dict[str, Any]:
