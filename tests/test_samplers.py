@@ -77,3 +77,27 @@ def test_the_sample_size_of_a_chain_follows_its_autocorrelation(rng):
     chain = signal.lfilter([1], [1, -0.8], rng.standard_normal((20_000, 1)), axis=0)
     assert chain_sample_size(chain) == pytest.approx(len(chain) * (1 - 0.8) / (1 + 0.8), rel=0.2)
     assert chain_sample_size(np.ones((50, 2))) == 1
+
+
+def test_samples_answer_to_short_names_however_they_are_asked(power_law):
+    samples = wk.evidence(power_law, n_samples=20).samples
+    assert "f.a" in samples
+    assert samples.get("f.a") is samples["kernel__a"]
+    assert "f.length_scale" not in samples
+    assert samples.get("f.length_scale", 3) == 3
+
+
+def test_rates_for_different_exposures_are_ranked_but_not_averaged():
+    counts = np.array([21, 18, 25, 19, 22, 17, 20, 23])
+
+    def fitted(exposure):
+        model = wk.GPRegressor(0.1 * kernels.RBF(), fixed=["kernel"], likelihood="poisson")
+        return model.fit(X, counts, exposure=exposure)
+
+    comparison = wk.compare({"weekly": fitted(None), "daily": fitted(7)})
+    assert comparison.probabilities["daily"] == pytest.approx(0.5)
+    for ask in comparison.predict, comparison.sample_y:
+        with pytest.raises(wk.InputError, match="different exposures"):
+            ask(X)
+    alike = wk.compare({"implied": fitted(None), "given": fitted(1)})
+    assert alike.predict(X) == pytest.approx(fitted(None).predict(X))

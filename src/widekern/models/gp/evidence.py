@@ -44,6 +44,13 @@ class _Samples(dict[str, Array]):
     def __missing__(self, alias: str) -> Array:
         return self[self._nested[alias]]
 
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._nested
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        """Return the draws under a nested or a short name, or else the default."""
+        return super().get(self._nested.get(name, name), default)
+
 
 class Evidence(Averaged):
     """A model's evidence, and the posterior of its hyperparameters. `widekern.evidence` makes one.
@@ -201,7 +208,18 @@ class Comparison(Averaged):
         self.evidences = {name: evidences[name] for name in names}
         self.best = names[0]
 
+    def _check_same_exposure(self) -> None:
+        """Refuse to average a rate for each unit of exposure with what is not one."""
+        given = [item.model.observations_.exposure for item in self.evidences.values()]
+        first, *others = (1.0 if exposure is None else exposure for exposure in given)
+        if any(np.any(other != first) for other in others):
+            raise InputError(
+                "these models were given different exposures, so their predictions are in different units and "
+                "cannot be averaged. Predict from one of the comparison's evidences."
+            )
+
     def _weighted(self, X: ArrayLike, n_draws: int | None) -> Iterator[tuple[float, Predictor, Array]]:
+        self._check_same_exposure()
         for name, share in self.probabilities.items():
             for weight, predictor, rows in (
                 self.evidences[name]._weighted(X, n_draws) if share > _NEGLIGIBLE_MODEL else ()
@@ -209,6 +227,7 @@ class Comparison(Averaged):
                 yield share * weight, predictor, rows
 
     def _drawn(self, X: ArrayLike, count: int, random: np.random.RandomState) -> Iterator[tuple[int, Predictor, Array]]:
+        self._check_same_exposure()
         counts = random.multinomial(count, list(self.probabilities.values()))
         for item, own_count in zip(self.evidences.values(), counts, strict=True):
             yield from item._drawn(X, own_count, random)
