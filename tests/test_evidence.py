@@ -42,9 +42,9 @@ def quadrature(length_prior, noise_prior):
     [
         ("laplace", None, stats.lognorm(2, scale=X.std()), None),
         ("laplace", (0.2, 20), stats.loguniform(0.2, 20), None),
-        ("laplace", stats.gamma(2), stats.gamma(2), stats.expon(scale=0.1)),
+        pytest.param("laplace", stats.gamma(2), stats.gamma(2), stats.expon(scale=0.1), marks=pytest.mark.slow),
         ("nested", stats.gamma(2), stats.gamma(2), None),
-        ("nested", stats.lognorm(1), stats.lognorm(1), stats.expon(scale=0.1)),
+        pytest.param("nested", stats.lognorm(1), stats.lognorm(1), stats.expon(scale=0.1), marks=pytest.mark.slow),
     ],
 )
 def test_against_quadrature(method, given, length_prior, noise_prior):
@@ -87,6 +87,33 @@ def test_comparison_and_model_averaging():
     )
     with pytest.raises(InputError, match="different data"):
         wk.compare(models | {"other": wk.GPRegressor().fit(X, 2 * Y)})
+
+
+def test_a_saved_comparison_ranks_and_predicts_the_same(tmp_path):
+    errors, fractions = np.full(25, 0.2), np.linspace(0.1, 0.3, 25)
+    models = {
+        name: wk.GPRegressor(kernel, fixed=fixed).fit(X, 3 + Y, errors, relative_systematics=fractions)
+        for name, kernel, fixed in [("smooth", 1.0 * kernels.RBF(), []), ("rough", kernels.Matern(), ["kernel"])]
+    }
+    result = wk.compare(models, n_samples=32, model_priors={"smooth": 1, "rough": 3})
+    wk.save(result, tmp_path / "comparison.wk")
+    loaded = wk.load(tmp_path / "comparison.wk")
+    assert (str(loaded), loaded.best) == (str(result), result.best)
+    for name, evidence in result.evidences.items():
+        np.testing.assert_equal(dict(loaded.evidences[name].samples), dict(evidence.samples))
+        assert_near(loaded.evidences[name].predict(X_TEST, True), evidence.predict(X_TEST, True), 1e-10)
+    assert_near(loaded.sample_y(X_TEST, 5), result.sample_y(X_TEST, 5), 1e-8)
+
+
+@pytest.mark.parametrize("model", [wk.GPRegressor(), wk.GPClassifier()], ids=["regressor", "classifier"])
+def test_a_saved_evidence_of_copied_rows_keeps_its_draws(model, tmp_path):
+    evidence = wk.evidence(model.fit(np.tile(X, (2, 1)), np.tile(Y.round(), 2)), n_samples=32)
+    wk.save(evidence, tmp_path / "evidence.wk")
+    loaded = wk.load(tmp_path / "evidence.wk")
+    assert (repr(loaded), loaded.priors) == (repr(evidence), evidence.priors)
+    np.testing.assert_equal(dict(loaded.samples), dict(evidence.samples))
+    if isinstance(model, wk.GPRegressor):
+        assert_near(loaded.predict(X_TEST), evidence.predict(X_TEST), 1e-10)
 
 
 def test_a_comparison_holds_one_t0_covariance():

@@ -29,6 +29,8 @@ BUILT_IN = [
     kernels.Polynomial(3, 0.0),
     kernels.Constant(2.0),
     kernels.Periodic([0.3, 1.0, 2.0]),
+    kernels.RationalQuadratic(),
+    kernels.Linear(),
     kernels.Hermite(bias_variance=0.2),
     kernels.Bochner(n_samples=64),
     kernels.RandomLayer(n_samples=64),
@@ -41,6 +43,7 @@ BUILT_IN = [
     kernels.Envelope(kernels.RBF(), function=lambda X: X[:, 0] - X[:, 1]),
     (2.0 * kernels.RBF() + 0.5) * kernels.NNGP() + Laplace(),
 ]
+OF_ONE_INPUT = [kernels.Gibbs(), kernels.SHO(), kernels.SpectralMixture()]
 
 
 @pytest.mark.parametrize("kernel", BUILT_IN, ids=lambda kernel: type(kernel).__name__)
@@ -49,10 +52,16 @@ def test_built_in_kernels_conform(kernel):
 
 
 def test_every_built_in_kernel_is_listed():
+    """`Coregional` is tested with the models, since one of its inputs is a whole number that cannot be varied."""
     classes = {
         value for value in vars(kernels).values() if isinstance(value, type) and issubclass(value, kernels.Kernel)
     }
-    assert classes - set(map(type, BUILT_IN)) == {kernels.Kernel}
+    assert classes - set(map(type, BUILT_IN + OF_ONE_INPUT)) == {kernels.Kernel, kernels.Coregional}
+
+
+@pytest.mark.parametrize("kernel", OF_ONE_INPUT, ids=lambda kernel: type(kernel).__name__)
+def test_kernels_of_one_input_conform(kernel, rng):
+    check_kernel(kernel, rng.uniform(0.05, 0.95, (14, 1)))
 
 
 def test_a_convolutional_network_conforms(rng):

@@ -30,11 +30,6 @@ def test_conformance(kernel):
     check_kernel(kernel, X)
 
 
-@pytest.mark.parametrize("name", ["RationalQuadratic", "Gibbs", "SHO", "SpectralMixture", "Linear"])
-def test_defaults_conform_on_one_feature(name):
-    check_kernel(getattr(kernels, name)(), X[:, :1])
-
-
 @pytest.mark.parametrize("kernel", ALL, ids=lambda kernel: type(kernel).__name__)
 def test_directional_derivatives_match_differences(kernel):
     rows, columns, step = X[:6], X[6:], 1e-5

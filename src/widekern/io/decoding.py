@@ -73,7 +73,7 @@ class Decoder:
         if type(state.version) is not int or state.version < 1:
             raise ValueError(f"its {name} has no valid version")
 
-        value = saved_classes.BY_NAME[name](**arguments)
+        value = saved_classes.constructed(saved_classes.BY_NAME[name], arguments)
         if isinstance(value, Stateful):
             value.__load_state__(state)
         elif isinstance(value, scikit_steps.CLASSES):

@@ -18,6 +18,7 @@ from widekern.io.archive import DAMAGE, read_array
 from widekern.io.decoding import MALFORMED, Decoder
 from widekern.io.encoding import Encoder
 from widekern.io.own_code import OwnCode
+from widekern.io.saved_classes import can_fill_a_file
 from widekern.kernels import Kernel
 
 FORMAT = "widekern-model"
@@ -52,9 +53,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : estimator, Kernel or Pipeline
-        A fitted widekern estimator, a kernel, or a `Pipeline` of widekern's estimators and scikit-learn's
-        `StandardScaler`, `MinMaxScaler` and `Normalizer`.
+    model : estimator, Kernel, Evidence, Comparison or Pipeline
+        A fitted widekern estimator, a kernel, the result of `evidence` or `compare`, or a `Pipeline` of widekern's
+        estimators and scikit-learn's `StandardScaler`, `MinMaxScaler` and `Normalizer`.
     path : str or path-like
         The file to write. By convention its name ends in `.wk`.
 
@@ -70,7 +71,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     >>> wk.load("kernel.wk").depth
     5
     """
-    if not hasattr(model, "get_params"):
+    if not can_fill_a_file(model):
         raise InputError(f"save takes a model and then a path, but the model is a {type(model).__name__}")
     encoder = Encoder()
     document = {"format": FORMAT, "version": VERSION, "widekern": __version__, "model": encoder.encode(model)}
@@ -116,7 +117,7 @@ def _read_model(archive: zipfile.ZipFile, code: OwnCode) -> Any:
         return read_array(archive, name)
 
     model = Decoder(read_once, code).decode(_read_header(archive)["model"])
-    if not hasattr(model, "get_params"):
+    if not can_fill_a_file(model):
         raise ValueError("it holds no model")
     return model
 
@@ -136,7 +137,7 @@ def load(path: str | os.PathLike[str], kernel: Kernel | None = None, mean: Calla
 
     Returns
     -------
-    estimator, Kernel or Pipeline
+    estimator, Kernel, Evidence, Comparison or Pipeline
         The model, ready to predict.
 
     Raises

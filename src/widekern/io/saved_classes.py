@@ -9,6 +9,7 @@ from widekern.io import scikit_steps
 from widekern.kernels.algebra import Product, Sum
 from widekern.kernels.named import Named
 from widekern.models.gp.classifier import GPClassifier
+from widekern.models.gp.evidence import Comparison, Evidence
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.images.classifier import ImageClassifier
@@ -49,6 +50,8 @@ MODELS = (
     ZCA,
 )
 """Each writes and reads its own fitted state, as `widekern._state` describes."""
+RESULTS = (Evidence, Comparison)
+"""These have a state too, but no settings, so their constructors are not called."""
 
 
 def saved_name(kind: type) -> str:
@@ -56,11 +59,25 @@ def saved_name(kind: type) -> str:
     return f"means.{kind.__name__}" if kind is means.Polynomial else kind.__name__
 
 
-BY_NAME: dict[str, type] = {saved_name(kind): kind for kind in (*KERNELS, *RECORDS, *MODELS, *scikit_steps.CLASSES)}
+BY_NAME: dict[str, type] = {
+    saved_name(kind): kind for kind in (*KERNELS, *RECORDS, *MODELS, *RESULTS, *scikit_steps.CLASSES)
+}
 
 
 def constructor_arguments(value: Any) -> dict[str, Any]:
     """Return the arguments that rebuild an object, without those that belong to one machine."""
+    if type(value) in RESULTS:
+        return {}
     if type(value) in RECORDS:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
     return {name: item for name, item in value.get_params(deep=False).items() if name not in MACHINE_SETTINGS}
+
+
+def constructed(kind: type, arguments: dict[str, Any]) -> Any:
+    """Return an object that is ready to take its state."""
+    return object.__new__(kind) if kind in RESULTS else kind(**arguments)
+
+
+def can_fill_a_file(value: Any) -> bool:
+    """Tell whether an object may be what a file holds, rather than only a part of that."""
+    return hasattr(value, "get_params") or type(value) in RESULTS

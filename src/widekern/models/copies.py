@@ -23,6 +23,11 @@ class Copies:
     group: Array
     """The group of each row."""
 
+    @classmethod
+    def from_groups(cls, group: Array) -> "Copies":
+        """Rebuild the groups from the group of each row."""
+        return cls(*np.unique(group, return_index=True, return_inverse=True)[1:])
+
     @property
     def count(self) -> int:
         """The number of rows that repeat an earlier one."""

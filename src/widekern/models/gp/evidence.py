@@ -15,8 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_choice, check_integer, check_positive
 from widekern._errors import InputError
+from widekern._state import State
 from widekern._types import Array
 from widekern.kernels.named import short_names
+from widekern.models.copies import Copies
 from widekern.models.gp.averaging import Averaged
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.designs.design import Design
@@ -28,9 +30,11 @@ from widekern.models.gp.regressor import GPRegressor
 from widekern.models.gp.search.objective import Objective
 from widekern.solvers.cholesky import CholeskySolver
 
+_STATE_VERSION = 1
 _NEGLIGIBLE_MODEL = 1e-6
 _NEGLIGIBLE_DRAW = 1e-9
 _FEWEST_DRAWS = 64
+_MOST_SAMPLES_OF_A_DRAW = 100
 _CHEAP_ROWS = 500  # beyond this, a prediction takes fewer draws so that its time does not grow
 
 
@@ -78,6 +82,11 @@ class Evidence(Averaged):
     """
 
     def __init__(
+        self, model: GaussianProcess, design: Design, objective: Objective, integral: Integral, method: str
+    ) -> None:
+        self._adopt(model, design, objective, integral, method)
+
+    def _adopt(
         self, model: GaussianProcess, design: Design, objective: Objective, integral: Integral, method: str
     ) -> None:
         self.model = copy.copy(model)
@@ -134,6 +143,51 @@ class Evidence(Averaged):
 
     def _drawn(self, X: ArrayLike, count: int, random: np.random.RandomState) -> Iterator[tuple[int, Predictor, Array]]:
         return self._posteriors(X, random.choice(len(self._integral.weights), count, p=self._integral.weights))
+
+    def __save_state__(self) -> State:
+        integral, merged = self._integral, self._design.merged
+        entries = {
+            "model": self.model,
+            "t0": self._design.observations.t0,
+            "copy_groups": None if merged is None else merged.group,
+            "log_evidence": float(self.log_evidence),
+            "error": float(self.error),
+            "draws": {free.name: integral.points[:, free.entries] for free in self._objective.space.free},
+            "weights": integral.weights,
+            "effective_sample_size": float(self.effective_sample_size),
+            "n_samples": integral.n_samples,
+            "priors": self.priors,
+            "method": self.method,
+        }
+        return State(_STATE_VERSION, entries)
+
+    def __load_state__(self, state: State) -> None:
+        state.check_version(_STATE_VERSION)
+        model = state.take("model", GaussianProcess)
+        t0, groups = (state.take(name, np.ndarray | None) for name in ("t0", "copy_groups"))
+        design = _shared_design(model, t0, None if groups is None else Copies.from_groups(groups))
+        objective = model._hyperparameter_objective(design)
+        draws, weights = state.take("draws", dict), state.take_floats("weights")
+        points = np.empty((len(weights), objective.space.size))
+        for free in objective.space.free:
+            points[:, free.entries] = draws[free.name]
+        n_samples = state.take("n_samples", int)
+        if not 1 <= n_samples <= len(weights) * _MOST_SAMPLES_OF_A_DRAW:
+            raise ValueError("its number of samples does not match its draws")
+        value, error, worth = (state.take(name, float) for name in ("log_evidence", "error", "effective_sample_size"))
+        self._adopt(
+            model,
+            design,
+            objective,
+            Integral(value, error, points, weights, worth, n_samples),
+            state.take("method", str),
+        )
+        self.priors = state.take("priors", dict)
+
+
+def _shared_design(model: GaussianProcess, t0: Array | None, merged: Copies | None) -> Design:
+    """Return a model's design, with the curve t0 and the merged rows that all models of a comparison share."""
+    return replace(model._design, observations=model._design.observations.with_t0(t0), merged=merged)
 
 
 def _check_model(model: object) -> None:
@@ -232,6 +286,17 @@ class Comparison(Averaged):
         for item, own_count in zip(self.evidences.values(), counts, strict=True):
             yield from item._drawn(X, own_count, random)
 
+    def __save_state__(self) -> State:
+        return State(_STATE_VERSION, {"evidences": self.evidences, "probabilities": list(self.probabilities.values())})
+
+    def __load_state__(self, state: State) -> None:
+        state.check_version(_STATE_VERSION)
+        self.evidences = state.take("evidences", dict)
+        if not self.evidences or not all(isinstance(item, Evidence) for item in self.evidences.values()):
+            raise ValueError("its evidences are of the wrong type")
+        self.probabilities = dict(zip(self.evidences, map(float, state.take("probabilities", list)), strict=True))
+        self.best = next(iter(self.evidences))
+
     def __repr__(self) -> str:
         width = max(len(str(name)) for name in ["model", *self.evidences])
         lines = [f"{'model':<{width}}  {'log evidence':>18}  probability"]
@@ -291,8 +356,6 @@ def compare(
     merged = next((model._design.merged for model in models.values() if model._design.merged is not None), None)
     evidences = {}
     for name, model in models.items():
-        design = replace(
-            model._design, observations=model.observations_.with_t0(leader.observations_.t0), merged=merged
-        )
+        design = _shared_design(model, leader.observations_.t0, merged)
         evidences[name] = _evidence(model, design, method, n_samples, random_state)
     return Comparison(evidences, np.log([weights[name] for name in models]))

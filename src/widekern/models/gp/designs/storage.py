@@ -54,11 +54,7 @@ def read_design(state: State, X: Array, n_rows: int, landmarks: Array | None, gi
         mean = LinearisedMean(mean, *map(state.take_floats, _EXPANSION))
     features = NoiseFeatures(*map(state.take_floats, _FEATURES)) if likelihood == HETEROSCEDASTIC else None
     groups = state.take("copy_groups", np.ndarray, None)
-    merged = (
-        None
-        if groups is None
-        else Copies(*np.unique(groups.reshape(n_rows), return_index=True, return_inverse=True)[1:])
-    )
+    merged = None if groups is None else Copies.from_groups(groups.reshape(n_rows))
     design = Design(
         X,
         observations,
