@@ -65,7 +65,8 @@ def format_bytes(count: float) -> str:
 def require(needed: int, available: int, job: str, remedy: str) -> None:
     """Refuse a job that needs more memory than is available."""
     if needed > available:
+        limit = format_bytes(available) if available >= 0 else "too small even for the data"
         raise MemoryLimitError(
-            f"{job} needs {needed:,} bytes ({format_bytes(needed)}), but the memory limit is "
-            f"{format_bytes(available)}. Raise the limit, or {remedy}."
+            f"{job} needs {needed:,} bytes ({format_bytes(needed)}), but the memory limit is {limit}. "
+            f"Raise the limit, or {remedy}."
         )

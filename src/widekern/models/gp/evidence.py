@@ -175,13 +175,8 @@ class Evidence(Averaged):
         if not 1 <= n_samples <= len(weights) * _MOST_SAMPLES_OF_A_DRAW:
             raise ValueError("its number of samples does not match its draws")
         value, error, worth = (state.take(name, float) for name in ("log_evidence", "error", "effective_sample_size"))
-        self._adopt(
-            model,
-            design,
-            objective,
-            Integral(value, error, points, weights, worth, n_samples),
-            state.take("method", str),
-        )
+        integral = Integral(value, error, points, weights, worth, n_samples)
+        self._adopt(model, design, objective, integral, state.take("method", str))
         self.priors = state.take("priors", dict)
 
 
