@@ -154,6 +154,7 @@ def test_the_commands(client, data, run, monkeypatch):
             assert "cannot reach a Dask scheduler" in run("fit", "data.npz", "--scheduler", address, status=2)
 
 
+@pytest.mark.slow
 def test_the_workers_compute_features_and_fit_images(client, rng):
     images = rng.standard_normal((60, 8, 8), np.float32)
     features = wk.NetworkFeatures(kernels.myrtle5(), 16).fit(images)

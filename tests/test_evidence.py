@@ -43,7 +43,7 @@ def quadrature(length_prior, noise_prior):
         ("laplace", None, stats.lognorm(2, scale=X.std()), None),
         ("laplace", (0.2, 20), stats.loguniform(0.2, 20), None),
         pytest.param("laplace", stats.gamma(2), stats.gamma(2), stats.expon(scale=0.1), marks=pytest.mark.slow),
-        ("nested", stats.gamma(2), stats.gamma(2), None),
+        pytest.param("nested", stats.gamma(2), stats.gamma(2), None, marks=pytest.mark.slow),
         pytest.param("nested", stats.lognorm(1), stats.lognorm(1), stats.expon(scale=0.1), marks=pytest.mark.slow),
     ],
 )

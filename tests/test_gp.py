@@ -352,6 +352,7 @@ def _format_1_models():
     return X, regressor, wk.GPClassifier(network, optimize=False).fit(X, X[:, 0] > 0.4)
 
 
+@pytest.mark.slow
 def test_format_1_still_loads_in_a_new_process():
     X, regressor, classifier = _format_1_models()
     assert_near(wk.load(DATA / "format-1-gp-classifier.wk").predict_proba(X), classifier.predict_proba(X), 1e-2)

@@ -80,6 +80,7 @@ def test_a_saved_model_keeps_the_approximation_that_its_report_describes(rng, tm
 
 
 @pytest.mark.filterwarnings("ignore:.*(stopped at|off by up to)")
+@pytest.mark.slow
 def test_a_singular_kernel_without_noise_gets_jitter():
     X = np.random.default_rng(3).uniform(-3, 3, (400, 2))
     model = wk.GPRegressor(kernels.RBF(), 0.0, optimize=False, solver="iterative").fit(X, np.sin(X[:, 0]))
@@ -93,6 +94,7 @@ def test_classification(rng):
     assert_near(model.predict_proba(new), exact.predict_proba(new), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_gp_that_cannot_be_factorised_in_its_limit_iterates_within_it(rng):
     X, y, new = data(rng, 1500)
     model = wk.GPRegressor(KERNEL, 0.1, fixed=["noise_variance"], memory_limit="12MB")

@@ -314,6 +314,7 @@ def test_the_evidence_of_a_skewed_posterior_has_samples_that_match_quadrature(rn
     assert np.unique(samples, return_counts=True)[1].max() <= 8
 
 
+@pytest.mark.slow
 def test_samples_that_are_worth_few_give_a_warning(rng):
     X = rng.standard_normal((25, 40))
     model = fitted(X, X[:, 0], 0.3, rng)
