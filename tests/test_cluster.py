@@ -103,14 +103,14 @@ def test_the_inputs_are_sent_once_and_then_only_vectors(client, rng, monkeypatch
 def test_a_worker_is_killed_during_a_fit(client, data, monkeypatch):
     model = wk.KernelRidgeRegressor(KERNEL, 10.0, "iterative", tol=1e-3)
     expected, before = model.fit(*data).dual_coef_, set(client.run(os.getpid).values())
-    victims, up = [min(before)], SchurConjugateGradients._up
+    victims, up = [min(before)], SchurConjugateGradients._sweep_up
 
     def sweep(method, right):
         if victims:
             os.kill(victims.pop(), signal.SIGKILL)
         return up(method, right)
 
-    monkeypatch.setattr(SchurConjugateGradients, "_up", sweep)
+    monkeypatch.setattr(SchurConjugateGradients, "_sweep_up", sweep)
     assert_near(model.set_params(client=client).fit(*data).dual_coef_, expected, 1e-10)
     client.wait_for_workers(2)
     assert len(before & set(client.run(os.getpid).values())) == 1
