@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -131,15 +132,21 @@ def fit_arrays(train: Split, test: Split | None, request: Request, place: dict[s
     scaled_bytes = X.size * (4 if X.dtype in (np.uint8, np.float32) else 8)
     steps(model)[-1].set_params(memory_limit=resources.room(request.resources.memory_limit, scaled_bytes))
     announce_cost(recipe.kernel, X, 0 if test is None else len(test.X), options.dtype)
-    start = time.perf_counter()
-    with console.interruptible():
-        model.fit(X, y)
-    result = describe(model) | {"fit_seconds": time.perf_counter() - start}
-    outputs.save_model(model, request.out)
+    result = fit_and_save(model, X, y, request.out)
     if test is None or test.y is None:
         return result
     with console.interruptible():
         return result | scores_of(model, model.predict(test.X), test.y)
+
+
+def fit_and_save(model: Any, X: Array, y: Array, out: Path | None) -> dict[str, Any]:
+    """Fit a model and save it if a file is named. Return its summary, with the time that the fit took."""
+    start = time.perf_counter()
+    with console.interruptible():
+        model.fit(X, y)
+    result = describe(model) | {"fit_seconds": time.perf_counter() - start}
+    outputs.save_model(model, out)
+    return result
 
 
 def scores_of(model: Any, predicted: Array, y: Array) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from widekern._errors import InputError
 from widekern.cli import arrays, console, outputs, resources
 from widekern.cli.flags import flag_of
 from widekern.cli.options import FitOptions, Request
-from widekern.cli.summary import describe
 from widekern.io.datasets import Split
 from widekern.models import choice
 from widekern.models.images.base import ImageModel
@@ -70,11 +68,7 @@ def fit_images(train: Split, test: Split | None, request: Request, place: dict[s
         client=place["client"],
         device=place["device"],
     )
-    start = time.perf_counter()
-    with console.interruptible():
-        model.fit(X, y)
-    result = describe(model) | {"fit_seconds": time.perf_counter() - start}
-    outputs.save_model(model, request.out)
+    result = arrays.fit_and_save(model, X, y, request.out)
     if test is None:
         judged, predictions = Split(X[model.left_out_rows_], y[model.left_out_rows_]), model.left_out_predictions_
     else:

@@ -31,6 +31,11 @@ def split(n: int, edge: int) -> list[slice]:
     return _equal_parts(n, count)
 
 
+def split_rows(n: int, row_size: int, most: int) -> list[slice]:
+    """Cover n rows of `row_size` numbers with slices of at most `most` numbers, or of one row if that is longer."""
+    return split(n, max(most // max(row_size, 1), 1))
+
+
 def round_edge(edge: int) -> int:
     """Return the longest edge up to this one that `split` cuts into whole vectors."""
     return edge // _LANES * _LANES or edge

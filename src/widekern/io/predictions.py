@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from widekern._atomic import atomic_write
 from widekern._types import Array
+from widekern.models.base import probability_columns
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -29,9 +30,7 @@ def class_columns(model: Any, X: Array) -> dict[str, Array]:
     """Return a classifier's predictions, with each class's probability if it has them."""
     if not hasattr(model, "predict_proba"):
         return {"prediction": model.predict(X)}
-    probabilities = model.predict_proba(X)
-    named = {f"probability_{name}": column for name, column in zip(model.classes_, probabilities.T, strict=True)}
-    return {"prediction": model.classes_[probabilities.argmax(axis=1)]} | named
+    return probability_columns(model.classes_, model.predict_proba(X))
 
 
 def _write(stream: TextIO, batches: Iterable[dict[str, Array]]) -> None:

@@ -31,8 +31,7 @@ def floats(X: Array) -> Array:
 
 def in_bands(X: Array) -> Iterator[Array]:
     """Yield a few rows at a time as floating-point numbers, since X may be the mapping of a large file."""
-    rows_in_a_band = max(_NUMBERS_AT_A_TIME // max(X[0].size, 1), 1)
-    return (floats(X[band]) for band in tiles.split(len(X), rows_in_a_band))
+    return (floats(X[band]) for band in tiles.split_rows(len(X), X[0].size, _NUMBERS_AT_A_TIME))
 
 
 def feature_variances(X: Array) -> Array:

@@ -56,7 +56,7 @@ class Sampled(BuiltIn):
         check_integer("random_state", self.random_state, 0, 2**32 - 1)
 
     def _features(self, X: Array) -> Array:
-        bands = tiles.split(len(X), max(_NUMBERS_AT_A_TIME // self.n_samples, 1))
+        bands = tiles.split_rows(len(X), self.n_samples, _NUMBERS_AT_A_TIME)
         return np.concatenate([self._sample(flat(X[band]).astype(np.float64)) for band in bands], dtype=X.dtype)
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:

@@ -56,6 +56,12 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
     return classes, labels.astype(np.int64)
 
 
+def probability_columns(classes: Array, probabilities: Array) -> dict[str, Array]:
+    """Return the column of the most probable classes, followed by a column for each class's probability."""
+    by_class = {f"probability_{name}": column for name, column in zip(classes, probabilities.T, strict=True)}
+    return {"prediction": classes[probabilities.argmax(axis=1)]} | by_class
+
+
 def check_example_shape(shape: tuple[int, ...], X: Array) -> None:
     """Refuse examples whose shape is not the one that the model was fitted on."""
     if X.shape[1:] != shape:

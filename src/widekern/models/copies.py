@@ -85,7 +85,7 @@ def are_coincidences(copies: Copies, counts: Array, *arrays: Array) -> bool:
 
 
 def _bands(n: int, array: Array) -> list[slice]:
-    return tiles.split(n, max(_ENTRIES_AT_A_TIME // max(array[0].size, 1), 1)) if n else []
+    return tiles.split_rows(n, array[0].size, _ENTRIES_AT_A_TIME) if n else []
 
 
 def _words(rows: Array) -> Array:

@@ -108,7 +108,7 @@ def nearest_neighbours(X: Array, candidates: Array | None = None) -> tuple[Array
     spread = np.where(varies, np.sqrt(np.einsum("ij,ij->j", points, points)), np.inf)
     points /= spread
     nearest, least = queries.copy(), np.full(len(queries), np.inf)
-    for band in tiles.split(len(candidates), max(_NUMBERS_AT_A_TIME // max(points.shape), 1)):
+    for band in tiles.split_rows(len(candidates), max(points.shape), _NUMBERS_AT_A_TIME):
         rows = candidates[band]
         others = (X[rows].reshape(len(rows), -1) - centre) / spread
         distances = np.einsum("ij,ij->i", others, others) - points @ (2 * others.T)  # each less a constant of its query

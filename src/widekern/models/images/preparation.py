@@ -129,7 +129,7 @@ class PixelScale(NamedTuple):
             out[rows] = resampled(stack.astype(np.float32), size)
 
         if is_stack:
-            threads.run(prepare, tiles.split(len(images), max(_NUMBERS_AT_A_TIME // images[0].size, 1)))
+            threads.run(prepare, tiles.split_rows(len(images), images[0].size, _NUMBERS_AT_A_TIME))
         else:
             threads.in_turn(prepare, tiles.split(len(images), 1))
         return out

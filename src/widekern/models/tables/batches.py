@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sklearn.utils.validation import check_is_fitted
 
 from widekern._types import Array
+from widekern.models.base import probability_columns
 from widekern.models.gp.intervals import has_counts
 from widekern.models.tables import posterior, predictions
 from widekern.models.tables.layout import Notation, Reader
@@ -84,9 +85,7 @@ def _outputs(model: TableModel, inputs: Sequence[Array], exposure: Array | None)
         return {"prediction": mean, "std": std}
     if not hasattr(model.model_, "predict_proba"):
         return {"prediction": predictions.predict_values(model, inputs)}
-    probabilities = predictions.predict_probabilities(model, inputs)
-    by_class = {f"probability_{name}": own for name, own in zip(model.classes_, probabilities.T, strict=True)}
-    return {"prediction": model.classes_[probabilities.argmax(axis=1)]} | by_class
+    return probability_columns(model.classes_, predictions.predict_probabilities(model, inputs))
 
 
 def _extra_outputs(

@@ -36,7 +36,7 @@ class KernelSumPosterior(Posterior):
     def batches(self, count: int, resources: Resources) -> list[slice]:
         """Cut some points into batches whose covariances with the support fit beside the posterior and the results."""
         room = (resources.budget - self.held_bytes(resources) - 16 * count * self.weights.shape[1]) // (8 * _COPIES)
-        return tiles.split(count, max(min(_ENTRIES_AT_A_TIME, room) // len(self.support), 1))
+        return tiles.split_rows(count, len(self.support), min(_ENTRIES_AT_A_TIME, room))
 
     def cross(self, query: Query, rows: slice, resources: Resources) -> Array:
         """Return the prior covariance of the support with some of a query's functionals."""

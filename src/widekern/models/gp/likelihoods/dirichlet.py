@@ -34,7 +34,7 @@ def _normal_draws(classes: int) -> Array:
 def probabilities(means: Array, stds: Array) -> Array:
     """Return the mean of the softmax of independent Gaussians, by quasi-Monte Carlo with fixed draws."""
     draws, out = _normal_draws(means.shape[1]), np.empty_like(means)
-    for rows in tiles.split(len(means), max(_NUMBERS_AT_A_TIME // draws.size, 1)):
+    for rows in tiles.split_rows(len(means), draws.size, _NUMBERS_AT_A_TIME):
         out[rows] = special.softmax(means[rows, None] + stds[rows, None] * draws, axis=2).mean(axis=1)
     return out
 
