@@ -284,6 +284,8 @@ class GaussianProcess(KernelModel):
         self.hyperparameters_ = state.take("hyperparameters_", dict)
         self.priors_ = state.take("priors_", dict)
         self.given_ = state.take("given_", dict)
+        if not self._precomputed and not isinstance(self.given_["kernel"], Kernel | list | tuple | None):
+            raise InputError("the kernel that it was given is of the wrong type")
         if state.version == 1 and self.given_["kernel"] is None:
             self.given_ |= _as_if_named(self.kernel_, self.given_["fixed"])
 
@@ -297,6 +299,8 @@ class GaussianProcess(KernelModel):
         if gained := [name for name in values if name not in self.hyperparameters_]:
             self.given_["fixed"] = [*_as_list(self.given_["fixed"]), *gained]
         self.hyperparameters_ = values | self.hyperparameters_
+        if any(np.size(self.hyperparameters_[name]) != np.size(value) for name, value in values.items()):
+            raise InputError("the hyperparameters do not match the kernel")
         inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
         if inference.keeps_rows == hasattr(self, "landmarks_"):
             raise InputError("the landmarks do not match the solver")
