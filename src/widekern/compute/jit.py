@@ -1,6 +1,7 @@
 """How functions are compiled: lazily, once per precision, and cached on disk."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -21,9 +22,7 @@ Pointer: TypeAlias = Any
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Numba's cache notices edits only to the file that defines a loop, not to the formulas inlined in it.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:8]
+_SIBLING_IMPORT = re.compile(r"^from widekern\.compute(?:\.(\w+) import| import (.+))", re.MULTILINE)
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
 _INTERNAL: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
@@ -53,6 +52,17 @@ def write(dtype: Any, ndim: int) -> Any:
     return types.Array(dtype, ndim, "A")
 
 
+@cache
+def _digest(module: str) -> str:
+    """Hash a module of this package together with those that it imports from the package.
+
+    Numba's cache notices edits only to the file that defines a loop, not to the formulas inlined in it.
+    """
+    source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
+    imported = [name for found in _SIBLING_IMPORT.findall(source) for name in "".join(found).split(", ")]
+    return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()[:8]
+
+
 def loop(signature: Callable[[Any], tuple[Any, ...]]) -> Callable[[_Function], _Function]:
     """Compile a loop that Python calls, and that runs without the interpreter's lock.
 
@@ -61,7 +71,7 @@ def loop(signature: Callable[[Any], tuple[Any, ...]]) -> Callable[[_Function], _
     """
 
     def decorate(function: _Function) -> _Function:
-        function.__qualname__ += f"_{_DIGEST}"
+        function.__qualname__ += "_" + _digest(function.__module__.rpartition(".")[2])
 
         @cache
         def compiled(dtype: np.dtype[Any]) -> Any:
