@@ -91,7 +91,7 @@ class GaussianProcess(KernelModel):
             kernel = sized_for(kernel, design.observations.y.shape[1])
         kernel, given = design.process_kernel(kernel), dict(self.given_)
         if isinstance(given["fixed"], str | Collection):
-            given["fixed"] = [_nested_to_fix(kernel, name) for name in _as_list(given["fixed"])]
+            given["fixed"] = [_nested_to_fix(kernel, name) for name in as_list(given["fixed"])]
         if isinstance(given["priors"] or {}, Mapping):
             own = {} if design.noise_features is None else {NOISE_SHAPE: SHAPE_PRIOR}
             given["priors"] = own | {_nested(kernel, name): prior for name, prior in (given["priors"] or {}).items()}
@@ -100,11 +100,13 @@ class GaussianProcess(KernelModel):
     def _fit_round(self, design: Design, kernel: Any, previous: Fit | None = None) -> Fit:
         """Choose the hyperparameters, starting from those of a previous round if there is one, and condition."""
         resources = self._resources()
-        inference = selection.choose_inference(self.solver, self.n_landmarks, design, resources)
+        kernel, given = self._search_inputs(design, kernel)
+        inference = selection.choose_inference(
+            self.solver, self.n_landmarks, design, kernel, resources, is_default=given["kernel"] is None
+        )
         if inference.keeps_rows and previous is None:  # so far they are the caller's own, and perhaps a mapped file
             design = replace(design, X=np.array(design.X, np.float64, order="C"))
         data, likelihood = design.data_and_likelihood()
-        kernel, given = self._search_inputs(design, kernel)
         search = fitting.SearchSettings(
             optimize=self.optimize,
             n_restarts=self.n_restarts,
@@ -297,7 +299,7 @@ class GaussianProcess(KernelModel):
         # A kernel may have gained hyperparameters since the file was written. They were not fitted, so they stay fixed.
         values = nested("kernel", hyperparameter_values(kernel))
         if gained := [name for name in values if name not in self.hyperparameters_]:
-            self.given_["fixed"] = [*_as_list(self.given_["fixed"]), *gained]
+            self.given_["fixed"] = [*as_list(self.given_["fixed"]), *gained]
         self.hyperparameters_ = values | self.hyperparameters_
         if any(np.size(self.hyperparameters_[name]) != np.size(value) for name, value in values.items()):
             raise InputError("the hyperparameters do not match the kernel")
@@ -312,8 +314,11 @@ class GaussianProcess(KernelModel):
         self._set_design(design)
 
 
-def _as_list(fixed: Any) -> list[Any]:
-    return [fixed] if isinstance(fixed, str) else list(() if fixed is None else fixed)
+def as_list(fixed: Any) -> list[Any]:
+    """Return the names in the setting `fixed`, which may be one name, any collection of them, or None."""
+    if fixed is None:
+        return []
+    return list(fixed) if isinstance(fixed, Collection) and not isinstance(fixed, str) else [fixed]
 
 
 def _nested(kernel: Kernel, name: Any) -> Any:
@@ -334,7 +339,7 @@ def _nested_to_fix(kernel: Kernel, name: Any) -> Any:
 
 def _as_if_named(fitted: Any, fixed: Any) -> dict[str, Any]:
     """Return the settings that spell out version 1's default kernel, so that its evidence stays what it was."""
-    held = _as_list(fixed)
+    held = as_list(fixed)
     if isinstance(subkernels(fitted)["k2"], Scaled):  # with many features, these scales only standardised them
         held.append("kernel__k2__length_scale")
     return {"kernel": fitted, "fixed": held}

@@ -17,7 +17,7 @@ from widekern.kernels.rows import as_rows
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.designs.fitted_mean import Polynomial
 from widekern.models.gp.designs.prior_mean import given_values
-from widekern.models.gp.predictor import gaussian_draws
+from widekern.models.gp.protocols import gaussian_draws
 
 
 def as_grid(grid: ArrayLike) -> Any:

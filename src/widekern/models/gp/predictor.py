@@ -22,16 +22,6 @@ from widekern.models.gp.protocols import NewRows, Posterior, Query
 MEAN_COMPONENT = "mean"
 
 
-def gaussian_draws(mean: Array, covariance: Array, count: int, random: np.random.RandomState) -> Array:
-    """Draw samples indexed [point, output, draw]. The covariances, indexed [point, point, output], may be singular."""
-    draws = np.empty((*mean.shape, count))
-    for output in range(mean.shape[1]):
-        values, vectors = np.linalg.eigh(covariance[:, :, output])
-        root = vectors * np.sqrt(np.maximum(values, 0))
-        draws[:, output] = mean[:, output, None] + root @ random.standard_normal((len(mean), count))
-    return draws
-
-
 def check_one_spread(return_std: bool, return_cov: bool) -> None:
     """Refuse a request for both kinds of spread."""
     if return_std and return_cov:
@@ -122,10 +112,8 @@ class Predictor(NamedTuple):
             query = query._replace(
                 kernel=self.design.process_kernel(self.design.users_kernel(query.kernel), with_mean=False)
             )
-        mean, covariance = (
-            posterior.prior(query, self.resources) if prior else posterior.joint(query, None, self.resources)
-        )
-        draws = gaussian_draws(self.design.prior_mean(X) + mean, covariance, count, random)
+        draws = (posterior.prior_draws if prior else posterior.draws)(query, count, random, self.resources)
+        draws += self.design.prior_mean(X)[:, :, None]
         process = posterior.process
         if process.likelihood.has_log_link:
             draws = np.exp(draws)

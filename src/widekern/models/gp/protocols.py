@@ -143,6 +143,29 @@ class MarginalLikelihood(Protocol):
         """
 
 
+class LinearTimeMarginal:
+    """A marginal likelihood whose cost is proportional to the rows, so that a search can afford all of them."""
+
+    def adapt(self, kernel: Kernel, parameters: Mapping[str, Any]) -> None:
+        """Make an approximation suit these hyperparameters. Between such calls, the value is smooth in them."""
+
+    def information(
+        self, kernel: Kernel, parameters: Mapping[str, Any], names: Collection[str] | None = None
+    ) -> tuple[list[str], Array] | None:
+        """Return the names of some hyperparameters and the Fisher information of their entries, if it is cheap."""
+        return None
+
+
+def gaussian_draws(mean: Array, covariance: Array, count: int, random: np.random.RandomState) -> Array:
+    """Draw samples indexed [point, output, draw]. The covariances, indexed [point, point, output], may be singular."""
+    draws = np.empty((*mean.shape, count))
+    for output in range(mean.shape[1]):
+        values, vectors = np.linalg.eigh(covariance[:, :, output])
+        root = vectors * np.sqrt(np.maximum(values, 0))
+        draws[:, output] = mean[:, output, None] + root @ random.standard_normal((len(mean), count))
+    return draws
+
+
 class LeftOut(NamedTuple):
     """How well measurements are predicted from all the others. Both arrays are indexed [row, output], in y's units."""
 
@@ -184,6 +207,14 @@ class Posterior(ABC):
     def leave_one_out(self, rows: Array, resources: Resources) -> LeftOut:
         """Predict each of these measurements from all the others."""
 
+    def draws(self, query: Query, count: int, random: np.random.RandomState, resources: Resources) -> Array:
+        """Draw the functionals together. The result is indexed [point, output, draw]."""
+        return gaussian_draws(*self.joint(query, None, resources), count, random)
+
+    def prior_draws(self, query: Query, count: int, random: np.random.RandomState, resources: Resources) -> Array:
+        """Draw the functionals together, given the constraints but no measurement."""
+        return gaussian_draws(*self.prior(query, resources), count, random)
+
     def saved_entries(self) -> dict[str, Any]:
         """Return what a model file must hold, beyond the data and the weights, to restore this posterior."""
         return {}
@@ -223,3 +254,16 @@ class Inference(Protocol):
 
     def restore(self, process: Process, weights: Array, report: Report, state: State) -> Posterior:
         """Rebuild a posterior from a model file. Whatever the file lacks is computed at its first use."""
+
+
+class LinearTimeInference(Inference, Protocol):
+    """An inference method that is a solver of its own, for many rows of few inputs with independent Gaussian noise.
+
+    Its objective is a `LinearTimeMarginal`.
+    """
+
+    name: ClassVar[str]
+    """The value of `solver` that selects it."""
+
+    def refusal(self, kernel: Kernel, X: Array) -> str | None:
+        """Say why it cannot take a process with this kernel on these rows, or return None if it can."""

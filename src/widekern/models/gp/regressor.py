@@ -22,6 +22,7 @@ from widekern.kernels.coregional import has_outputs
 from widekern.kernels.independent import Independent
 from widekern.models.copies import find_copies
 from widekern.models.gp import checks, measurements
+from widekern.models.gp.base import as_list
 from widekern.models.gp.designs import regression, storage
 from widekern.models.gp.designs.design import GAUSSIAN
 from widekern.models.gp.designs.fitted_mean import LinearisedMean, ParametricMean
@@ -327,7 +328,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         resources, copies = self._resources(), None
         if observations.operator is None and design.layout.n_tags is None and not self._precomputed:
             copies = find_copies(design.X, observations.y)
-            if self.optimize and NOISE not in np.atleast_1d(self.fixed or ()):
+            if self.optimize and NOISE not in as_list(self.fixed):
                 design = regression.with_copies_merged(design, copies, resources.budget)
 
         fit = self._fit_round(design, kernel)

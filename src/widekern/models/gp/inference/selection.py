@@ -1,11 +1,14 @@
 """Choosing the inference method that goes with a solver."""
 
+import math
 from functools import singledispatch
 from typing import cast
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern.gram.resources import Resources
+from widekern.kernels import SHO, Brownian, Constant, Kernel, Linear, Matern, Periodic
+from widekern.kernels.named import walk
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.designs.design import POINTWISE, Design
 from widekern.models.gp.inference.dense import DenseInference
@@ -13,7 +16,7 @@ from widekern.models.gp.inference.iterative import SolverInference
 from widekern.models.gp.inference.low_rank import LowRankInference
 from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
 from widekern.models.gp.inference.variational import VariationalInference
-from widekern.models.gp.protocols import Inference, NoiseLikelihood
+from widekern.models.gp.protocols import Inference, LinearTimeInference, NoiseLikelihood
 from widekern.solvers.base import Solver
 from widekern.solvers.cholesky import CholeskySolver
 from widekern.solvers.low_rank import LowRankSolver
@@ -21,6 +24,21 @@ from widekern.solvers.registry import choose_solver, get_solver, solver_names
 
 CHOLESKY_ROWS = 16_000
 """Up to here one factorisation, which gives exact variances, costs little more than iterating."""
+STATE_SPACE, VECCHIA = "state-space", "vecchia"
+LINEAR_TIME: dict[str, type[LinearTimeInference]] = {}
+"""The solvers that only a Gaussian process has, by name."""
+_SERIES_ROWS, _MAP_ROWS = 1000, 5000  # up to here a search by Cholesky factorisation takes seconds
+_MAP_INPUTS = 3
+
+
+def gp_solver_names() -> tuple[str, ...]:
+    """List the solvers that a Gaussian process accepts, apart from "auto"."""
+    return *solver_names(), STATE_SPACE, VECCHIA
+
+
+def is_series_or_map(n_rows: int, n_inputs: int) -> bool:
+    """Tell whether data have so many rows and so few inputs that the default fits them in linear time."""
+    return n_inputs <= _MAP_INPUTS and n_rows > (_SERIES_ROWS if n_inputs == 1 else _MAP_ROWS)
 
 
 @singledispatch
@@ -41,11 +59,9 @@ def _low_rank(solver: LowRankSolver, n_landmarks: int | str) -> Inference:
 
 def inference_of(solver: str, n_landmarks: int | str, design: Design) -> Inference:
     """Return the inference method for a design and the solver of this name."""
-    return (
-        VariationalInference()
-        if design.likelihood_name in POINTWISE
-        else inference_for(get_solver(solver), n_landmarks)
-    )
+    if design.likelihood_name in POINTWISE:
+        return VariationalInference()
+    return LINEAR_TIME[solver]() if solver in LINEAR_TIME else inference_for(get_solver(solver), n_landmarks)
 
 
 def _needs_factorisation(design: Design, data: TrainingData) -> str | None:
@@ -55,14 +71,54 @@ def _needs_factorisation(design: Design, data: TrainingData) -> str | None:
     return None if data.is_plain else "operators, constraints and correlated errors need"
 
 
-def choose_inference(name: str, n_landmarks: int | str, design: Design, resources: Resources) -> Inference:
-    """Return the inference method of the named solver, or for "auto" the one that suits the data, if it can run."""
-    check_choice("solver", name, ("auto", *solver_names()))
+def _refusal(name: str, design: Design, kernel: Kernel, data: TrainingData) -> str | None:
+    """Say why one of the linear-time solvers cannot take a process, or return None if it can."""
+    if design.layout.n_tags:
+        return "it cannot be combined with y_gradient or a Coregional kernel"
+    return LINEAR_TIME[name]().refusal(kernel, data.X)
+
+
+def _is_screened(kernel: Kernel) -> bool:
+    """Tell whether near rows hide far ones, as Vecchia's approximation needs. Smooth or periodic functions do not."""
+    for _, part in walk(kernel):
+        is_rough = isinstance(part, Matern) and math.isfinite(part.nu)
+        is_harmless = bool(part.named_subkernels()) or isinstance(part, Constant | Linear | Brownian | SHO)
+        if isinstance(part, Periodic) or not (is_rough or is_harmless):
+            return False
+    return True
+
+
+def _linear_time_choice(design: Design, kernel: Kernel, data: TrainingData, *, is_default: bool) -> str | None:
+    """Name the linear-time solver that wins on these data, if one does.
+
+    A kernel that the user named is not approximated while a factorisation is affordable.
+    """
+    if data.X.ndim != 2 or not is_series_or_map(*data.X.shape):
+        return None
+    names = [STATE_SPACE]
+    if len(data.X) > (_MAP_ROWS if is_default else CHOLESKY_ROWS) and _is_screened(kernel):
+        names.append(VECCHIA)
+    return next((name for name in names if name in LINEAR_TIME and not _refusal(name, design, kernel, data)), None)
+
+
+def choose_inference(
+    name: str, n_landmarks: int | str, design: Design, kernel: Kernel, resources: Resources, *, is_default: bool
+) -> Inference:
+    """Return the inference method of the named solver, or for "auto" the one that suits the data, if it can run.
+
+    `kernel` is the process's, and `is_default` says that the user did not name it.
+    """
+    check_choice("solver", name, ("auto", *gp_solver_names()))
     data, likelihood = design.data_and_likelihood()
     if reason := _needs_factorisation(design, data):
         if name not in ("auto", CholeskySolver.name):
             raise InputError(f'{reason} `solver="cholesky"`, not {name!r}')
         name = CholeskySolver.name
+    elif name in LINEAR_TIME:
+        if reason := _refusal(name, design, kernel, data):
+            raise InputError(f'`solver="{name}"` cannot be used here: {reason}')
+    elif name == n_landmarks == "auto" and (fast := _linear_time_choice(design, kernel, data, is_default=is_default)):
+        name = fast
     else:
         n, needed = (
             len(data.residuals),

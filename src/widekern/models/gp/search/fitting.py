@@ -16,7 +16,7 @@ from widekern.kernels.operations import checked_diag, hyperparameter_values, sug
 from widekern.kernels.parameters import Guess
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
-from widekern.models.gp.protocols import MarginalLikelihood
+from widekern.models.gp.protocols import LinearTimeMarginal, MarginalLikelihood
 from widekern.models.gp.search import climbing
 from widekern.models.gp.search.objective import Objective
 from widekern.models.gp.search.sampling import sample_rows
@@ -98,7 +98,12 @@ def _searched_rows(marginal: MarginalLikelihood, settings: SearchSettings) -> Ar
         count = int(settings.search_rows)
         if count < n and data.operator is not None:
             raise InputError("with an operator or constraints, search_rows cannot leave rows out")
-    elif settings.all_rows or not data.is_plain or (n <= DIRECT_ROWS and marginal.bytes_needed <= room):
+    elif (
+        isinstance(marginal, LinearTimeMarginal)
+        or settings.all_rows
+        or not data.is_plain
+        or (n <= DIRECT_ROWS and marginal.bytes_needed <= room)
+    ):
         count = n
     else:
         by_inputs = (budget - room) / (8 * _INPUT_COPIES * data.X[0].size)
