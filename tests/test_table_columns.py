@@ -103,6 +103,12 @@ def test_ordinary_ends_are_not_missing_codes(cells):
     np.testing.assert_array_equal(values_of(cells), cells)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_cap_on_a_long_tail_is_not_a_missing_code():
+    gains = [99999, 99999, *[0] * 30, *np.geomspace(100, 40_000, 20).round()]
+    np.testing.assert_array_equal(values_of(gains), gains)
+
+
 def test_points_that_may_separate_thousands_are_noticed():
     cells = ["950", "1.250", "12.400"]
     with pytest.warns(UserWarning, match="'1.250', in row 2 of column 'x', is read as a number with a decimal point"):

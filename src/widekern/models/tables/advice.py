@@ -103,6 +103,15 @@ def warn_of_totals(numbers: Mapping[str, Array]) -> None:
             )
 
 
+def _continues_long_tail(value: float, others: Array) -> bool:
+    """Tell whether a value exceeds the largest of the others by a smaller factor than that exceeds their middle one.
+
+    Such a value is more likely a cap, as on incomes, than a code. The others are different and in rising order.
+    """
+    middle, largest = others[len(others) // 2], others[-1]
+    return bool(0 < middle <= largest < value and value / largest < largest / middle)
+
+
 def _likely_codes(values: Array) -> list[float]:
     """Return the smallest or largest value if it is written like a code, such as -999, and stands far from the rest."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
@@ -117,7 +126,8 @@ def _likely_codes(values: Array) -> list[float]:
         is_only_negative = value <= -99 and others[0] >= 0
         is_like_code = is_nines or is_repeated_round or value in _INTEGER_LIMITS
         is_fill_value = gap / _FILL_VALUE_RATIO > np.ptp(others)
-        if is_fill_value or (is_like_code and (is_only_negative or gap > np.ptp(others))):
+        stands_apart = gap > np.ptp(others) and not _continues_long_tail(value, others)
+        if is_fill_value or (is_like_code and (is_only_negative or stands_apart)):
             codes.append(float(value))
     return codes
 

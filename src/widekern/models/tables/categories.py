@@ -51,4 +51,4 @@ def match_categories(texts: Sequence[str], known: Sequence[str]) -> list[str]:
         return by_value.get(_value(key(text)), category_key(text))
 
     matches = {text: match(text) for text in set(texts)}
-    return [matches[text] for text in texts]
+    return list(map(matches.__getitem__, texts))

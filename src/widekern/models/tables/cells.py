@@ -22,6 +22,7 @@ from widekern.models.tables.numbers import is_ambiguous, is_number, read_number,
 
 _MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?", "-"})
 _SHORT_CODE = re.compile(r"(?!YES$|TRUE$)[A-Z]{2,5}")
+_TYPES_THAT_NEVER_COINCIDE = {str, float, type(None)}  # equal cells then have one label, unlike True and 1
 _PROBES = 1000
 _EARLIEST_COMPACT_DATE = 1800_01_01
 _VOTES_ON_MARK = 50
@@ -56,15 +57,28 @@ class ColumnCells:
         self._first_row = first_row
 
     @cached_property
+    def _types(self) -> set[type]:
+        return set(map(type, self._cells.tolist()))
+
+    @cached_property
     def labels(self) -> list[str]:
         """Each cell as text."""
-        return [label(cell) for cell in self._cells.tolist()]
+        cells = self._cells.tolist()
+        if not self._types <= _TYPES_THAT_NEVER_COINCIDE:
+            return list(map(label, cells))
+        return list(map({cell: label(cell) for cell in set(cells)}.__getitem__, cells))
+
+    @cached_property
+    def _different_labels(self) -> set[str]:
+        return set(self.labels)
 
     @cached_property
     def written_texts(self) -> list[str]:
         """The different cells that are stored as text, rather than as numbers or dates."""
-        written = (cell for cell in self._cells if isinstance(cell, str)) if self._cells.dtype.kind == "O" else ()
-        return [label(text) for text in dict.fromkeys(written)]
+        cells = self._cells.tolist() if self._cells.dtype.kind == "O" else []
+        if cells and self._types <= _TYPES_THAT_NEVER_COINCIDE:
+            cells = list(dict.fromkeys(cells))
+        return [label(text) for text in dict.fromkeys(cell for cell in cells if isinstance(cell, str))]
 
     @cached_property
     def _plain_numbers(self) -> Array | None:
@@ -73,7 +87,7 @@ class ColumnCells:
             values = self._cells.astype(np.float64)
         except (TypeError, ValueError, OverflowError):
             return None
-        if self._cells.dtype.kind == "O" and any(isinstance(c, bool | np.bool_) or "_" in str(c) for c in self._cells):
+        if self._cells.dtype.kind == "O" and (self._types & {bool, np.bool_} or "_" in "".join(self.written_texts)):
             return None
         return None if np.isinf(values).any() else values
 
@@ -86,8 +100,8 @@ class ColumnCells:
         """Return each cell as text, which is empty if it has no value. The words in `kept` are values."""
         words = _MISSING_WORDS.difference(map(key, kept)).union(map(key, self._missing))
         codes = self._codes()
-        blank = {text for text in set(self.labels) if key(text) in words or (codes and sole_value(text) in codes)}
-        return ["" if text in blank else text for text in self.labels]
+        blank = {text for text in self._different_labels if key(text) in words or (codes and sole_value(text) in codes)}
+        return ["" if text in blank else text for text in self.labels] if blank else list(self.labels)
 
     @cached_property
     def _usual_texts(self) -> list[str]:
@@ -184,7 +198,7 @@ class ColumnCells:
             if (value := convert(text)) is None:
                 raise refusal(text)
             values[text] = value
-        return np.array([values[text] for text in self._usual_texts])
+        return np.array(list(map(values.__getitem__, self._usual_texts)))
 
     def date_format(self, given: str | None = None, usual: str | None = None) -> str | None:
         """Return the one format of the column's dates, or None if most of its cells are not dates.

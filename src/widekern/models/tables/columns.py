@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 
@@ -88,8 +89,7 @@ class Column:
 
     def _positions(self, values: Array) -> Array:
         """Return each value's position among `categories`, or their number for any other value."""
-        positions = {category: position for position, category in enumerate(self.categories)}
-        return np.array([positions.get(value, len(self.categories)) for value in values], dtype=int)
+        return positions_among(values, self.categories)
 
     def features(self, values: Array) -> Array:
         """Return the features of typed values, with a row for each."""
@@ -114,6 +114,12 @@ class Column:
         if self.kind == "category":
             return np.full(count, self.categories[0], dtype=object)
         return np.full(count, self.typical)
+
+
+def positions_among(values: Array, categories: Sequence[str]) -> Array:
+    """Return each value's position among the categories, or their number for any other value."""
+    positions = {category: position for position, category in enumerate(categories)}
+    return np.fromiter(map(positions.get, values.tolist(), repeat(len(categories))), int, len(values))
 
 
 def feature_slices(columns: Sequence[Column]) -> list[slice]:

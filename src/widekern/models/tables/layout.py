@@ -12,7 +12,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.models.copies import Copies, are_coincidences, find_copies
 from widekern.models.tables.cells import ColumnCells, label
-from widekern.models.tables.columns import Column
+from widekern.models.tables.columns import Column, positions_among
 from widekern.models.tables.frames import Table, as_list, as_table, find, length, names_like
 from widekern.models.tables.measurements import ErrorNames, read_errors
 from widekern.models.tables.numbers import MARKS
@@ -71,12 +71,19 @@ class Rows:
 
         Where the columns have so few values that rows are bound to agree, none counts as a copy.
         """
-        codes = np.column_stack([np.unique(values, return_inverse=True)[1] for values in (*self.inputs, self.y)])
+        codes = np.column_stack([_codes(values) for values in (*self.inputs, self.y)])
         copies = find_copies(codes)
         are_few = len(copies.first) < min(_FEWEST_DIFFERENT_ROWS, len(codes) / 2)
         if are_few or are_coincidences(copies, copies.totals(), codes):
             return Copies(np.arange(len(codes)), np.arange(len(codes)))
         return copies
+
+
+def _codes(values: Array) -> Array:
+    """Number the different values. Text is looked up, which is much faster than sorting it."""
+    if values.dtype.kind == "O":
+        return positions_among(values, list(dict.fromkeys(values.tolist())))
+    return np.unique(values, return_inverse=True)[1]
 
 
 class Reader:

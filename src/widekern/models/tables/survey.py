@@ -175,12 +175,12 @@ class _Survey:
         cells = self.cells[self.target]
         words = {word for word in cells.usual_missing_words() if any(map(str.isalpha, word))}
         kept = cells.words_that_are_values() | (words if self.target in self.categorical else set())
-        if dropped := [text for text in cells.labels if key(text) in words - kept]:
+        if words - kept and (dropped := [text for text in cells.labels if key(text) in words - kept]):
             advice.warn(
                 f"{dropped[0]!r} in {self.target!r} is taken for no value, which drops "
                 f"{advice.counted(len(dropped), 'row')}. If it is a class, name the target in `categorical`."
             )
-        spellings = {category_key(text): text for text in reversed(cells.texts(kept)) if text}
+        spellings = {category_key(text): text for text in reversed(dict.fromkeys(cells.texts(kept))) if text}
         return Column(self.target, "category", categories=tuple(sorted(spellings.values())))
 
 
