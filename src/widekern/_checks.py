@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +25,7 @@ def check_integer(name: str, value: object, low: int, high: float = math.inf) ->
 
 def check_positive(name: str, value: object, *, zero: bool = False, infinite: bool = False) -> None:
     """Require a number above zero; `zero` and `infinite` admit the two ends of that range."""
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (0 < number < math.inf or (zero and number == 0) or (infinite and number == math.inf)):
         allowed = ("a number" if infinite else "a finite number") + (" of at least 0" if zero else " above 0")
         raise InputError(f"{name} must be {allowed}; got {value!r}")

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from widekern.compute import duals
+from widekern.compute.tape import Traced
 
 _CLOCK = itertools.count()
 _Link: TypeAlias = tuple["Jet", Any, Any]
@@ -38,7 +39,9 @@ class Jet:
     @staticmethod
     def of(value: Jet | float) -> Jet:
         """Return a jet as it is, and a number as a constant."""
-        return value if isinstance(value, Jet) else Jet(np.float64(value))
+        if isinstance(value, Jet):
+            return value
+        return Jet(value if isinstance(value, Traced) else np.float64(value))
 
     def __add__(self, other: Jet | float) -> Jet:
         other = Jet.of(other)

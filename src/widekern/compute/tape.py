@@ -18,7 +18,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from widekern._types import Array
 from widekern.compute import transposes
-from widekern.compute.transposes import Pull, UntraceableError
+from widekern.compute.transposes import Pull
+from widekern.compute.transposes import UntraceableError as UntraceableError
 
 _CLOCK = itertools.count()
 
@@ -116,7 +117,7 @@ class _TracedNumber(Traced):
 
 
 def _holds_traced(item: Any) -> bool:
-    return isinstance(item, list | tuple) and any(isinstance(member, Traced) for member in item)
+    return isinstance(item, list | tuple) and any_traced(*item)
 
 
 def _traced(value: Any, parents: Sequence[_Node], pull: Callable[[Array], Iterable[Array]]) -> Any:
@@ -131,6 +132,11 @@ def variable(value: Any) -> Any:
 def plain(value: Any) -> Any:
     """Return a traced array's numbers, which count as constants, and anything else as it is."""
     return value.value if isinstance(value, Traced) else value
+
+
+def any_traced(*values: Any) -> bool:
+    """Tell whether a derivative is being taken through any of these values."""
+    return any(isinstance(value, Traced) for value in values)
 
 
 def derived(value: Any, *links: tuple[Any, Pull]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.compute import duals, lane_duals
+from widekern.compute import duals, lane_duals, tape
 from widekern.compute.jets import Jet
 from widekern.layers import hermite
 from widekern.layers.base import Layer, LayerState, Weights, redefines
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _PARALLEL = 1 - 32 * np.finfo(np.float64).eps
 _RELATIVE_STEP = 1e-6
+_NEGLIGIBLE_VARIANCE = 1e-14
 _CLOSED_FORMS = ("dual", "dual_slope", "factorised", "family", "smoothed", "slope_at", "_is_homogeneous")
 
 
@@ -81,7 +82,17 @@ def size_of(a: Array, b: Array) -> Array:
 def correlation(a: Array, b: Array, g: Array) -> Array:
     """Return g / sqrt(a b). It is 0 where a variance is, and exactly +-1 where only rounding says otherwise."""
     r = ratio(g, size_of(a, b))
-    return np.where(np.abs(r) > _PARALLEL, np.sign(r), r)
+    return tape.linear(lambda r: np.where(np.abs(r) > _PARALLEL, np.sign(r), r), lambda by: by, r)
+
+
+def lifted(variance: Array, family: Family) -> Array:
+    """While a gradient is taken, raise variances of 0 to a negligible size, so that blank pixels have slopes too.
+
+    The step and layer normalisation jump at 0, so their variances stay as they are.
+    """
+    if not isinstance(variance, tape.Traced) or family.kind in (duals.STEP, duals.IDENTITY) or variance.all():
+        return variance
+    return variance + (variance == 0) * _NEGLIGIBLE_VARIANCE * (variance.value.max() or 1.0)
 
 
 class Activation(Layer):
@@ -245,7 +256,7 @@ class Activation(Layer):
         return ratio(self.on_gaussian(z + step, spread) - self.on_gaussian(z - step, spread), 2 * step)
 
     def limit(self, covariance: Covariance) -> Covariance:
-        a, b = covariance.variances()
+        a, b = (lifted(variance, self.family) for variance in covariance.variances())
         g = covariance.nngp
         return covariance.replace(self.dual(a, b, g), covariance.ntk * self.dual_slope(a, b, g))
 

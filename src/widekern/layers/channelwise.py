@@ -144,7 +144,7 @@ class Coupled(Activation):
 
     def _factors(self) -> tuple[float, float]:
         shrink, coupling = _shrink_and_coupling(Jet.of(self.alpha))
-        return float(shrink.value), float(coupling.value)
+        return shrink.value, coupling.value
 
     def parts(self) -> Sequence[Layer]:
         return [self, self._plain]

@@ -1,13 +1,15 @@
 """The dual of any function, as a series: sum_k c_k(a) c_k(b) r^k in its normalised Hermite coefficients."""
 
+import math
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.compute import tape
 
 MOST_TERMS = 256
 _NODES = 1024
@@ -36,7 +38,10 @@ def applied(function: Callable[[Array], Array], z: Array) -> Array:
     """Return function(z), whether the function takes arrays or only numbers."""
     with np.errstate(all="ignore"):
         try:
-            values = np.asarray(function(z), dtype=np.float64)
+            values = function(z)
+            values = values if tape.any_traced(values) else np.asarray(values, dtype=np.float64)
+        except tape.UntraceableError:
+            raise
         except (TypeError, ValueError):
             values = np.vectorize(function, otypes=[np.float64])(z)
     if values.shape != z.shape or not np.isfinite(values).all():
@@ -58,48 +63,98 @@ def expected(function: Callable[[Array], Array], mean: Array, spread: Array) -> 
 
 def series(function: Callable[[Array], Array], a: Array, b: Array, r: Array, *, slope: bool = False) -> Array:
     """Sum the series at the variances a and b and the correlation r, or with `slope` its derivative by r."""
-    distinct, inverse = np.unique(np.append(a, b), return_inverse=True)
+    distinct, inverse = np.unique(np.append(tape.plain(a), tape.plain(b)), return_inverse=True)
     first, second = inverse[: np.size(a)].reshape(np.shape(a)), inverse[np.size(a) :].reshape(np.shape(b))
-    terms = _distinct_coefficients(function, distinct)
-    total = np.zeros(np.shape(r))
-    for power in reversed(range(int(slope), len(terms))):
-        total *= r
-        total += (power if slope else 1) * terms[power][first] * terms[power][second]
-    return total
+    traced_terms, rates = _distinct_coefficients(function, distinct, rates=tape.any_traced(a, b))
+    terms, point, order = tape.plain(traced_terms), tape.plain(r), int(slope)
+
+    def summed(left: Array, right: Array, order: int) -> Array:
+        total = np.zeros(np.shape(point))
+        for power in reversed(range(order, len(terms))):
+            total *= point
+            total += math.perm(power, order) * left[power][first] * right[power][second]
+        return total
+
+    def by_terms(by: Array) -> Array:
+        totals = np.zeros(terms.shape)
+        for power in range(order, len(terms)):
+            for own, other in (first, second), (second, first):
+                parts = math.perm(power, order) * by * terms[power][other]
+                totals[power] += np.bincount(np.broadcast_to(own, parts.shape).ravel(), parts.ravel(), len(distinct))
+            by = by * point
+        return totals
+
+    return tape.derived(
+        summed(terms, terms, order),
+        (a, lambda by: by * summed(rates, terms, order)),
+        (b, lambda by: by * summed(terms, rates, order)),
+        (r, lambda by: by * summed(terms, terms, order + 1)),
+        (traced_terms, by_terms),
+    )
 
 
 def coefficients(function: Callable[[Array], Array], variance: Array) -> list[Array]:
     """Return the coefficients c_0, c_1, ... of the series, each in the shape of `variance`."""
-    distinct, inverse = np.unique(variance, return_inverse=True)
-    return [term[inverse].reshape(variance.shape) for term in _distinct_coefficients(function, distinct)]
+    distinct, inverse = np.unique(tape.plain(variance), return_inverse=True)
+    inverse = inverse.reshape(variance.shape)
+    terms, rates = _distinct_coefficients(function, distinct, rates=tape.any_traced(variance))
+    if not tape.any_traced(variance):
+        return [term[inverse] for term in terms]
+    change = variance - tape.plain(variance)  # This is zero, and carries the derivative by the variance.
+    return list(terms[:, inverse] + rates[:, inverse] * change)
 
 
-def _distinct_coefficients(function: Callable[[Array], Array], distinct: Array) -> Array:
+def _moments(function: Callable[[Array], Array], variances: Array, table: Array, mass_table: Array) -> Array:
+    """Integrate the function against one table's columns, and its squared even and odd parts against another's."""
+    values = applied(function, np.sqrt(variances[:, None]) * _rule()[0])
+    masses = [((values + sign * values[:, ::-1]) / 2) ** 2 @ mass_table for sign in (1, -1)]
+    return np.concatenate([values @ table, *masses], axis=1)
+
+
+def _all_moments(function: Callable[[Array], Array], variances: Array, factor: Array | float = 1.0) -> Array:
+    """Return, for each variance, all coefficients of factor * function, and then its even and odd mean squares."""
+    _, weights, table = _rule()
+    tables = table if np.ndim(factor) == 0 else table * np.reshape(factor, (-1, 1)), (weights * factor)[:, None]
+    bands = (variances[start : start + _ROWS_AT_A_TIME] for start in range(0, len(variances), _ROWS_AT_A_TIME))
+    return np.concatenate([tape.recomputed(partial(_moments, function, band, *tables)) for band in bands])
+
+
+def _with_tails(moments: Array) -> Array:
+    """Let the last two terms carry all that is left of the function's even and odd parts."""
+    terms, masses = moments[:, : MOST_TERMS - 2], moments[:, MOST_TERMS:]
+    left = np.maximum(masses - (terms**2).reshape(len(terms), -1, 2).sum(axis=1), 0)
+    return np.concatenate([terms, np.sqrt(left)], axis=1)
+
+
+def _distinct_coefficients(function: Callable[[Array], Array], distinct: Array, *, rates: bool) -> tuple[Array, Array]:
     """Return a row for each coefficient that matters to the dual or its derivative, and a column for each variance.
 
     If the series has not converged by then, its last two terms carry all that is left of the function's even
-    and odd parts. That keeps the kernel positive semi-definite and its diagonal exact.
+    and odd parts. That keeps the kernel positive semi-definite and its diagonal exact. With `rates`, the second result
+    holds each coefficient's derivative by the variance. It comes from the normal density's own derivative, so the
+    function needs none.
     """
-    nodes, weights, table = _rule()
-    terms = np.empty((len(distinct), MOST_TERMS))
-    masses = np.empty((len(distinct), 2))  # The mean squares of the function's even and odd parts.
-    for start in range(0, len(distinct), _ROWS_AT_A_TIME):
-        rows = slice(start, start + _ROWS_AT_A_TIME)
-        values = applied(function, np.sqrt(distinct[rows, None]) * nodes)
-        terms[rows] = values @ table
-        masses[rows] = np.column_stack([((values + sign * values[:, ::-1]) / 2) ** 2 @ weights for sign in (1, -1)])
-    power = terms**2 * np.arange(1, MOST_TERMS + 1)
+    moments = _all_moments(function, distinct)
+    values = tape.plain(moments)
+    power = values[:, :MOST_TERMS] ** 2 * np.arange(1, MOST_TERMS + 1)
     tails = np.cumsum(power[:, ::-1], axis=1)[:, ::-1]
-    count = max(int(np.sum(np.any(tails > _NEGLIGIBLE * tails[:, :1], axis=0))), 1)
-    if count > MOST_TERMS - 2:
-        count = MOST_TERMS
-        left = np.maximum(masses - (terms[:, :-2] ** 2).reshape(len(terms), -1, 2).sum(axis=1), 0)
-        terms[:, -2:] = np.sqrt(left)
-        if np.any(left.sum(axis=1) > _POOR * masses.sum(axis=1)):
-            warnings.warn(
-                f"the activation {function!r} is too sharp, at these variances, for a series of {MOST_TERMS} terms: "
-                f"the kernel between nearly parallel inputs may be off by more than {_POOR:.1%}",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-    return terms[:, :count].T
+    count = max(int(np.sum(np.any(tails > _NEGLIGIBLE * tails[:, :1], axis=0))), 2 if rates else 1)
+    slopes = np.zeros((0, MOST_TERMS))
+    if rates:
+        by_logarithm = tape.plain(_all_moments(function, distinct, (_rule()[0] ** 2 - 1) / 2))
+        slopes = by_logarithm / np.where(distinct > 0, distinct, np.inf)[:, None]
+    if count <= MOST_TERMS - 2:
+        return moments[:, :count].T, slopes[:, :count].T
+    terms = _with_tails(moments)
+    if np.any((tape.plain(terms)[:, -2:] ** 2).sum(axis=1) > _POOR * values[:, MOST_TERMS:].sum(axis=1)):
+        warnings.warn(
+            f"the activation {function!r} is too sharp, at these variances, for a series of {MOST_TERMS} terms: "
+            f"the kernel between nearly parallel inputs may be off by more than {_POOR:.1%}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    if rates:
+        change = tape.variable(np.zeros((len(distinct), 1)))
+        moved = _with_tails(values + slopes * change)
+        slopes = np.hstack([slopes[:, :-4], *(tape.pull_back([(moved[:, k], 1.0)], [change])[0] for k in (-2, -1))])
+    return terms.T, slopes.T
