@@ -65,7 +65,7 @@ def series(function: Callable[[Array], Array], a: Array, b: Array, r: Array, *, 
     """Sum the series at the variances a and b and the correlation r, or with `slope` its derivative by r."""
     distinct, inverse = np.unique(np.append(tape.plain(a), tape.plain(b)), return_inverse=True)
     first, second = inverse[: np.size(a)].reshape(np.shape(a)), inverse[np.size(a) :].reshape(np.shape(b))
-    traced_terms, rates = _distinct_coefficients(function, distinct, rates=tape.any_traced(a, b))
+    traced_terms, rates = _distinct_coefficients(function, distinct)
     terms, point, order = tape.plain(traced_terms), tape.plain(r), int(slope)
 
     def summed(left: Array, right: Array, order: int) -> Array:
@@ -97,64 +97,62 @@ def coefficients(function: Callable[[Array], Array], variance: Array) -> list[Ar
     """Return the coefficients c_0, c_1, ... of the series, each in the shape of `variance`."""
     distinct, inverse = np.unique(tape.plain(variance), return_inverse=True)
     inverse = inverse.reshape(variance.shape)
-    terms, rates = _distinct_coefficients(function, distinct, rates=tape.any_traced(variance))
+    terms, rates = _distinct_coefficients(function, distinct)
     if not tape.any_traced(variance):
         return [term[inverse] for term in terms]
     change = variance - tape.plain(variance)  # This is zero, and carries the derivative by the variance.
     return list(terms[:, inverse] + rates[:, inverse] * change)
 
 
-def _moments(function: Callable[[Array], Array], variances: Array, table: Array, mass_table: Array) -> Array:
-    """Integrate the function against one table's columns, and its squared even and odd parts against another's."""
-    values = applied(function, np.sqrt(variances[:, None]) * _rule()[0])
-    masses = [((values + sign * values[:, ::-1]) / 2) ** 2 @ mass_table for sign in (1, -1)]
-    return np.concatenate([values @ table, *masses], axis=1)
+def _moments(function: Callable[[Array], Array], variances: Array) -> Array:
+    """Return a row for each variance a: the coefficients, two masses, and the masses' derivatives by log a.
 
-
-def _all_moments(function: Callable[[Array], Array], variances: Array, factor: Array | float = 1.0) -> Array:
-    """Return, for each variance, all coefficients of factor * function, and then its even and odd mean squares."""
-    _, weights, table = _rule()
-    tables = table if np.ndim(factor) == 0 else table * np.reshape(factor, (-1, 1)), (weights * factor)[:, None]
-    bands = (variances[start : start + _ROWS_AT_A_TIME] for start in range(0, len(variances), _ROWS_AT_A_TIME))
-    return np.concatenate([tape.recomputed(partial(_moments, function, band, *tables)) for band in bands])
-
-
-def _with_tails(moments: Array) -> Array:
-    """Let the last two terms carry all that is left of the function's even and odd parts."""
-    terms, masses = moments[:, : MOST_TERMS - 2], moments[:, MOST_TERMS:]
-    left = np.maximum(masses - (terms**2).reshape(len(terms), -1, 2).sum(axis=1), 0)
-    return np.concatenate([terms, np.sqrt(left)], axis=1)
-
-
-def _distinct_coefficients(function: Callable[[Array], Array], distinct: Array, *, rates: bool) -> tuple[Array, Array]:
-    """Return a row for each coefficient that matters to the dual or its derivative, and a column for each variance.
-
-    If the series has not converged by then, its last two terms carry all that is left of the function's even
-    and odd parts. That keeps the kernel positive semi-definite and its diagonal exact. With `rates`, the second result
-    holds each coefficient's derivative by the variance. It comes from the normal density's own derivative, so the
-    function needs none.
+    The masses are the mean squares of the function's even and odd parts.
     """
-    moments = _all_moments(function, distinct)
+    nodes, weights, table = _rule()
+    values = applied(function, np.sqrt(variances[:, None]) * nodes)
+    squares = [((values + sign * values[:, ::-1]) / 2) ** 2 for sign in (1, -1)]
+    masses = [square @ rule for rule in (weights, weights * (nodes**2 - 1) / 2) for square in squares]
+    return np.concatenate([values @ table, np.stack(masses, axis=1)], axis=1)
+
+
+def _distinct_coefficients(function: Callable[[Array], Array], distinct: Array) -> tuple[Array, Array]:
+    """Return the coefficients that matter to the dual or its derivative, and their own derivatives by the variance.
+
+    Both have a row for each coefficient and a column for each variance. If the series has not converged by then, its
+    last two terms carry all that is left of the function's even and odd parts. That keeps the kernel positive
+    semi-definite and its diagonal exact.
+    """
+    bands = (distinct[start : start + _ROWS_AT_A_TIME] for start in range(0, len(distinct), _ROWS_AT_A_TIME))
+    moments = np.concatenate([tape.recomputed(partial(_moments, function, band)) for band in bands])
     values = tape.plain(moments)
     power = values[:, :MOST_TERMS] ** 2 * np.arange(1, MOST_TERMS + 1)
     tails = np.cumsum(power[:, ::-1], axis=1)[:, ::-1]
-    count = max(int(np.sum(np.any(tails > _NEGLIGIBLE * tails[:, :1], axis=0))), 2 if rates else 1)
-    slopes = np.zeros((0, MOST_TERMS))
-    if rates:
-        by_logarithm = tape.plain(_all_moments(function, distinct, (_rule()[0] ** 2 - 1) / 2))
-        slopes = by_logarithm / np.where(distinct > 0, distinct, np.inf)[:, None]
-    if count <= MOST_TERMS - 2:
-        return moments[:, :count].T, slopes[:, :count].T
-    terms = _with_tails(moments)
-    if np.any((tape.plain(terms)[:, -2:] ** 2).sum(axis=1) > _POOR * values[:, MOST_TERMS:].sum(axis=1)):
-        warnings.warn(
-            f"the activation {function!r} is too sharp, at these variances, for a series of {MOST_TERMS} terms: "
-            f"the kernel between nearly parallel inputs may be off by more than {_POOR:.1%}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    if rates:
-        change = tape.variable(np.zeros((len(distinct), 1)))
-        moved = _with_tails(values + slopes * change)
-        slopes = np.hstack([slopes[:, :-4], *(tape.pull_back([(moved[:, k], 1.0)], [change])[0] for k in (-2, -1))])
-    return terms.T, slopes.T
+    needed = max(int(np.sum(np.any(tails > _NEGLIGIBLE * tails[:, :1], axis=0))), 2)
+    count = min(needed, MOST_TERMS - 2)
+    terms, k = moments[:, :count], np.arange(count)
+    # Integrating by parts gives the derivatives by log a, so the function itself needs none.
+    rates = (k * values[:, :count] + np.sqrt((k + 1) * (k + 2)) * values[:, 2 : count + 2]) / 2
+    if needed > count:
+        masses = moments[:, -4:-2]
+        left = np.maximum(masses - _by_parity(terms**2), 0)
+        if np.any(left.sum(axis=1) > _POOR * masses.sum(axis=1)):
+            warnings.warn(
+                f"the activation {function!r} is too sharp, at these variances, for a series of {MOST_TERMS} terms: "
+                f"the kernel between nearly parallel inputs may be off by more than {_POOR:.1%}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        last = np.sqrt(left)
+        last_rates = _divided(values[:, -2:] / 2 - _by_parity(values[:, :count] * rates), tape.plain(last))
+        terms, rates = np.concatenate([terms, last], axis=1), np.hstack([rates, last_rates])
+    return terms.T, _divided(rates.T, distinct)
+
+
+def _by_parity(terms: Array) -> Array:
+    """Sum each row's even terms, and its odd ones."""
+    return terms.reshape(len(terms), -1, 2).sum(axis=1)
+
+
+def _divided(numerator: Array, denominator: Array) -> Array:
+    return numerator / np.where(denominator > 0, denominator, np.inf)
