@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import draw_pictures
+from optional import needs_torch
 from widekern.cli.kernel_spec import kernel_from
 from widekern.kernels.spelling import calls_in, own_kernel, parse
 
@@ -20,8 +21,14 @@ def blocks(page, language):
     return draw_pictures.blocks(page.read_text(encoding="utf-8"), language)
 
 
+def with_marks(page):
+    return pytest.param(page, marks=needs_torch if "widekern.torch" in "".join(blocks(page, "python")) else ())
+
+
 @pytest.mark.filterwarnings("ignore:.*ended on its", "error::widekern.FitWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [with_marks(page) for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
 def test_examples(page, run):
     namespace = {}
     for block in blocks(page, "python"):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import widekern
+from optional import needs_torch
 
 SOURCE = Path(widekern.__file__).parent
 MODULES = [
@@ -16,7 +17,9 @@ MODULES = [
 ]
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=needs_torch if ".torch" in name else ()) for name in MODULES]
+)
 def test_examples(name, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

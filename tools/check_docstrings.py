@@ -10,6 +10,7 @@ import inspect
 import pkgutil
 import re
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
@@ -77,6 +78,8 @@ def class_problems(kind, constructed):
 def listed_objects():
     """Yield each public function and class, with whether users call it themselves."""
     for name in re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE):
+        if name.startswith("widekern.torch") and find_spec("torch") is None:
+            continue
         listed = pkgutil.resolve_name(name)
         if inspect.ismodule(listed):
             yield from ((item, True) for name in listed.__all__ if callable(item := getattr(listed, name)))

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, singledispatch
 from numbers import Real
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -20,6 +20,14 @@ _PROBED_BAND, _PROBED_COLUMNS = 256, 4
 _KNOWN_PACKAGES = ("widekern", "sklearn", "abc", "builtins")
 
 
+@singledispatch
+def settings_of(value: Any) -> Any:
+    """Return the settings that tell an object from others of its class. A class may register its own."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value.get_params(deep=False) if hasattr(value, "get_params") else None
+
+
 class _Describer:
     """Turns objects into nested lists of text, and remembers those among them that hold a user's code."""
 
@@ -30,7 +38,7 @@ class _Describer:
         """Describe the public numbers, text and arrays that those objects hold beside their arguments."""
         described = set()
         for position, holder in enumerate(self.foreign):
-            arguments = self._settings(holder) or {}
+            arguments = settings_of(holder) or {}
             for name, value in getattr(holder, "__dict__", {}).items():
                 if name not in arguments and not name.startswith("_") and isinstance(value, Real | str | np.ndarray):
                     described.add(repr((position, name, _Describer().describe(value))))
@@ -52,13 +60,7 @@ class _Describer:
             return sorted((repr(name), self.describe(item)) for name, item in value.items())
         if isinstance(value, CodeType):
             return value.co_code, value.co_names, self.describe(value.co_consts)
-        return type(value).__name__, self.describe(self._settings(value)), self._code(value)
-
-    @staticmethod
-    def _settings(value: Any) -> Any:
-        if dataclasses.is_dataclass(value):
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return value.get_params(deep=False) if hasattr(value, "get_params") else None
+        return type(value).__name__, self.describe(settings_of(value)), self._code(value)
 
     def _code(self, value: Any) -> Any:
         """Describe the code of a user's function, or of the methods of a user's class."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import singledispatch
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,6 +57,12 @@ def checked_inputs(kernel: Kernel, X: ArrayLike, Y: ArrayLike | None) -> tuple[A
     return rows.astype(dtype, copy=False), columns.astype(dtype, copy=False)
 
 
+@singledispatch
+def checks_its_tiles(kernel: object) -> bool:
+    """Tell whether a kernel refuses bad examples in each tile, so that a costly diagonal need not be computed first."""
+    return False
+
+
 def planned(
     kernel: Kernel, X: ArrayLike, Y: ArrayLike | None, limit: MemoryLimit, results: int = 1
 ) -> tuple[Array, Array, int]:
@@ -63,6 +70,7 @@ def planned(
     rows, columns = checked_inputs(kernel, X, Y)
     held = results * len(rows) * len(columns) * rows.itemsize
     edge = footprint_of(kernel, rows).choose_edge(max(len(rows), len(columns)), rows.dtype, memory.budget(limit), held)
-    for part in (rows,) if Y is None else (rows, columns):
-        checked_diag(kernel, part)
+    if not checks_its_tiles(kernel):
+        for part in (rows,) if Y is None else (rows, columns):
+            checked_diag(kernel, part)
     return rows, columns, edge

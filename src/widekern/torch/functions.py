@@ -1,0 +1,173 @@
+"""Any kernel under PyTorch's autograd. The values and the gradients both come from the kernel's own engines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.linalg import block_diag
+from sklearn.base import clone
+from torch.autograd.function import once_differentiable
+
+from widekern._checks import finite_array
+from widekern._errors import InputError
+from widekern._types import Array, MemoryLimit
+from widekern.gram import memory, tiles
+from widekern.kernels.base import Kernel, check_kernel
+from widekern.kernels.gradients import Gradient
+from widekern.kernels.operations import contracted_gradient, footprint_of, hyperparameter_values, with_hyperparameters
+
+
+def as_function(kernel: Kernel, *, memory_limit: MemoryLimit = None) -> Callable[..., torch.Tensor]:
+    """Turn a kernel into a function of tensors, which autograd can differentiate by its inputs and hyperparameters.
+
+    The backward pass keeps nothing but the inputs. It runs the kernel's own gradient, tile by tile and in float64, so
+    there are no second derivatives. Tensors on another device are copied to the processor and back.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        Any kernel, built in or your own. It is copied.
+    memory_limit : int, str or None, default=None
+        Bytes, or a size such as "2GB", for each pass. None allows most of the free memory.
+
+    Returns
+    -------
+    callable
+        A function ``f(X, Y=None, **hyperparameters)`` that gives the matrix ``kernel(X, Y)`` as a tensor. A keyword,
+        such as ``layers__0__weight_variance``, replaces that hyperparameter with a tensor or a number.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widekern import kernels
+    >>> from widekern.torch import as_function
+    >>> ntk = as_function(kernels.NTK(depth=1, bias_variance=0.0))
+    >>> x, variance = torch.tensor([[3.0]], requires_grad=True), torch.tensor(2.0, requires_grad=True)
+    >>> ntk(x, weight_variance=variance).sum().backward()
+    >>> x.grad, variance.grad
+    (tensor([[24.]]), tensor(36.))
+    """
+    check_kernel("kernel", kernel)
+    memory.budget(memory_limit)
+    own = clone(kernel)
+
+    def function(X: torch.Tensor, Y: torch.Tensor | None = None, **hyperparameters: Any) -> torch.Tensor:
+        rows, columns = _as_tensor(X)[None], None if Y is None else _as_tensor(Y)[None]
+        return batch_of_matrices(own, rows, columns, hyperparameters, memory_limit)[0]
+
+    return function
+
+
+def batch_of_matrices(
+    kernel: Kernel, X: torch.Tensor, Y: torch.Tensor | None, values: dict[str, Any], memory_limit: MemoryLimit = None
+) -> torch.Tensor:
+    """Return kernel(X[b], Y[b]) for each b, with these values of some hyperparameters, under autograd."""
+    check_hyperparameters(kernel, values)
+    if X.ndim < 3 or (Y is not None and X.shape[2:] != Y.shape[2:]):
+        shapes = " and ".join(str(tuple(rows.shape[1:])) for rows in (X, Y) if rows is not None)
+        raise InputError(f"the inputs must have one row per example, and examples of one shape; got {shapes}")
+    return _Matrices.apply(kernel, memory_limit, tuple(values), X, Y, *map(_as_tensor, values.values()))
+
+
+def check_hyperparameters(kernel: Kernel, names: Iterable[str]) -> None:
+    """Refuse a name that is not one of the kernel's hyperparameters."""
+    known = hyperparameter_values(kernel)
+    if unknown := set(names) - known.keys():
+        raise InputError(f"the kernel has no hyperparameter {min(unknown)!r}; it has {', '.join(known) or 'none'}")
+
+
+def with_tensors(kernel: Kernel, values: dict[str, torch.Tensor]) -> Kernel:
+    """Return a copy of the kernel whose named hyperparameters have the values of these tensors."""
+    return with_hyperparameters(kernel, {name: np.array(_to_numpy(value), float) for name, value in values.items()})
+
+
+def _to_numpy(tensor: torch.Tensor) -> Array:
+    """Return a tensor's values in float32 if they are that already, and otherwise in float64."""
+    array: Array = tensor.detach().to("cpu", torch.float32 if tensor.dtype == torch.float32 else torch.float64).numpy()
+    return array
+
+
+def _as_tensor(values: Any) -> torch.Tensor:
+    return values if torch.is_tensor(values) else torch.tensor(np.asarray(values))
+
+
+class _Matrices(torch.autograd.Function):
+    """A batch of kernel matrices. The arguments that follow the two sets of inputs are the named hyperparameters."""
+
+    @staticmethod
+    def forward(ctx: Any, kernel: Kernel, limit: MemoryLimit, names: tuple[str, ...], *tensors: Any) -> torch.Tensor:
+        X, Y, *values = tensors
+        ctx.kernel = with_tensors(kernel, dict(zip(names, values, strict=True)))
+        ctx.limit, ctx.names = limit, names
+        ctx.save_for_backward(*tensors)
+        matrices = _matrices(ctx.kernel, _to_numpy(X), None if Y is None else _to_numpy(Y), limit)
+        return torch.from_numpy(matrices).to(X.device)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, weights: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        X, Y, *values = ctx.saved_tensors
+        by_x, by_y, *by_values = ctx.needs_input_grad[3:]
+        names = [name for name, is_needed in zip(ctx.names, by_values, strict=True) if is_needed]
+        rows, table = _to_numpy(X.double()), _to_numpy(weights.double())
+        if Y is None:
+            # An example's row and its column both move with it. These weights count each hyperparameter twice.
+            gradient = _gradient(ctx.kernel, rows, rows, table + table.mT, names, by_x, ctx.limit)
+            gradient.parameters = {name: value / 2 for name, value in gradient.parameters.items()}
+        else:
+            columns = _to_numpy(Y.double())
+            gradient = _gradient(ctx.kernel, rows, columns, table, names, by_x, ctx.limit)
+            gradient.y = _gradient(ctx.kernel, columns, rows, table.mT, [], by_y, ctx.limit).x
+        results = [gradient.x, gradient.y, *map(gradient.parameters.get, ctx.names)]
+        tensors = [
+            None if result is None else tensor.new_tensor(result).reshape(tensor.shape)
+            for result, tensor in zip(results, [X, Y, *values], strict=True)
+        ]
+        return None, None, None, *tensors
+
+
+def _groups(kernel: Kernel, X: Array, Y: Array) -> Iterator[tuple[slice, Array]]:
+    """Split a batch into groups whose examples together make a tile that is worth a call. Yield each with its range.
+
+    The matrices of a group are the blocks on the diagonal of that tile.
+    """
+    side = math.isqrt(X.shape[1] * Y.shape[1])
+    for group in tiles.split_rows(len(X), side, footprint_of(kernel, X[0]).shortest_edge if len(X) > 1 else 1):
+        yield group, np.arange(group.stop - group.start)
+
+
+def _stacked(batch: Array) -> Array:
+    return batch.reshape(-1, *batch.shape[2:])
+
+
+def _matrices(kernel: Kernel, X: Array, Y: Array | None, limit: MemoryLimit) -> Array:
+    if len(X) == 1:
+        return kernel(X[0], None if Y is None else Y[0], memory_limit=limit)[None]
+    blocks = []
+    for group, members in _groups(kernel, X, X if Y is None else Y):
+        tile = kernel(_stacked(X[group]), None if Y is None else _stacked(Y[group]), memory_limit=limit)
+        blocks.append(tile.reshape(len(members), X.shape[1], len(members), -1)[members, :, members])
+    return np.concatenate(blocks)
+
+
+def _gradient(
+    kernel: Kernel, X: Array, Y: Array, weights: Array, names: list[str], inputs: bool, limit: MemoryLimit
+) -> Gradient:
+    """Differentiate the weighted sum of a batch of matrices by the named hyperparameters, and perhaps by X."""
+    total = Gradient(x=np.zeros(X.shape) if inputs else None)
+    if not (names or inputs):
+        return total
+    for group, members in _groups(kernel, X, Y):
+        rows, columns = finite_array("X", _stacked(X[group])), finite_array("Y", _stacked(Y[group]))
+        table = weights[group][0] if len(members) == 1 else block_diag(*weights[group])
+        edge = footprint_of(kernel, rows).choose_edge(max(table.shape), np.float64, memory.budget(limit), table.nbytes)
+        work = tiles.all_tiles(*table.shape, edge)
+        part = contracted_gradient(kernel, rows, columns, table.__getitem__, work, names=names, inputs=inputs)
+        total.add(part.parameters)
+        if inputs:
+            total.x[group] = part.x.reshape(X[group].shape)
+    return total

@@ -1,0 +1,86 @@
+"""A widekern kernel as a subclass of GPyTorch's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import gpytorch
+import numpy as np
+import torch
+from gpytorch.constraints import GreaterThan, Interval, LessThan
+from sklearn.base import clone
+
+from widekern._errors import InputError
+from widekern.kernels.base import Kernel
+from widekern.kernels.operations import hyperparameter_ranges, hyperparameter_values
+from widekern.torch.functions import batch_of_matrices, check_hyperparameters, with_tensors
+
+
+class GPyTorchKernel(gpytorch.kernels.Kernel):
+    """The kernel that `as_gpytorch` returns. The arguments are described there."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        fixed: Collection[str],
+        input_shape: Sequence[int] | None,
+        active_dims: Sequence[int] | None,
+    ) -> None:
+        super().__init__(active_dims=active_dims)
+        held = {fixed} if isinstance(fixed, str) else set(fixed)
+        check_hyperparameters(kernel, held)
+        self._start = clone(kernel)
+        self._input_shape = None if input_shape is None else tuple(input_shape)
+        self._trained: list[str] = []
+        ranges = hyperparameter_ranges(kernel)
+        for name, value in hyperparameter_values(kernel).items():
+            low, high = ranges[name]
+            if name not in held and np.all((low < value) & (value < high)):
+                self._register(name, torch.tensor(value), _constraint(low, high))
+
+    def _register(self, name: str, value: torch.Tensor, constraint: Interval) -> None:
+        self.register_parameter(f"raw_{name}", torch.nn.Parameter(constraint.inverse_transform(value)))
+        self.register_constraint(f"raw_{name}", constraint)
+        self._trained.append(name)
+
+    def hyperparameter(self, name: str) -> torch.Tensor:
+        """Return a trained hyperparameter in its own units, for instance to put a prior on it."""
+        return getattr(self, f"raw_{name}_constraint").transform(getattr(self, f"raw_{name}"))
+
+    @property
+    def kernel(self) -> Kernel:
+        """The widekern kernel with the present values of the hyperparameters."""
+        return with_tensors(self._start, {name: self.hyperparameter(name) for name in self._trained})
+
+    def forward(
+        self, x1: torch.Tensor, x2: torch.Tensor, diag: bool = False, last_dim_is_batch: bool = False, **params: Any
+    ) -> torch.Tensor:
+        is_gram = x1 is x2
+        if last_dim_is_batch:
+            x1, x2 = x1.mT[..., None], x2.mT[..., None]
+        if diag:  # Each entry is a matrix of one row and one column.
+            x1, x2 = x1[..., None, :], x2[..., None, :]
+        batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+        shape = (*batch, x1.shape[-2], x2.shape[-2])
+        if 0 in shape:
+            matrices = x1.new_zeros(shape)
+        else:
+            values = {name: self.hyperparameter(name) for name in self._trained}
+            columns = None if is_gram else self._examples(x2, batch)
+            matrices = batch_of_matrices(self._start, self._examples(x1, batch), columns, values).reshape(shape)
+        return matrices[..., 0, 0] if diag else matrices
+
+    def _examples(self, x: torch.Tensor, batch: torch.Size) -> torch.Tensor:
+        """Give the inputs one axis for the whole batch, one for the examples, and then those of an example."""
+        shape = self._input_shape or x.shape[-1:]
+        if math.prod(shape) != x.shape[-1]:
+            raise InputError(f"input_shape is {shape}, but each input has {x.shape[-1]} numbers")
+        return x.expand(*batch, -1, -1).reshape(-1, x.shape[-2], *shape)
+
+
+def _constraint(low: float, high: float) -> Interval:
+    if high == math.inf:
+        return GreaterThan(low, transform=None) if low == -math.inf else GreaterThan(low)
+    return LessThan(high) if low == -math.inf else Interval(low, high)

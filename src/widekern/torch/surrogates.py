@@ -1,0 +1,59 @@
+"""The way into GPyTorch, which is imported only when it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from widekern.kernels.base import Kernel, check_kernel
+
+if TYPE_CHECKING:
+    import gpytorch
+
+
+def as_gpytorch(
+    kernel: Kernel,
+    *,
+    fixed: Collection[str] = (),
+    input_shape: Sequence[int] | None = None,
+    active_dims: Sequence[int] | None = None,
+) -> gpytorch.kernels.Kernel:
+    """Turn a kernel into one for GPyTorch, which can be the `covar_module` of a BoTorch model.
+
+    Each hyperparameter becomes a parameter ``raw_<name>``, constrained to its range and without a prior. One that is
+    zero or infinite keeps that value. All members of a batch share the hyperparameters.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        Any kernel, built in or your own. It is copied.
+    fixed : collection of str, default=()
+        The nested names of hyperparameters that are not to be trained.
+    input_shape : sequence of int or None, default=None
+        The shape that each of GPyTorch's flat inputs is given first, such as (28, 28, 1) for images.
+    active_dims : sequence of int or None, default=None
+        The columns that the kernel sees, as in GPyTorch. None stands for all.
+
+    Returns
+    -------
+    gpytorch.kernels.Kernel
+        The kernel. Its attribute `kernel` is a widekern kernel with the present values of the hyperparameters.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from widekern import kernels
+    >>> from widekern.torch import as_gpytorch
+    >>> covariance = as_gpytorch(kernels.NNGP(depth=2), fixed=["bias_variance"])
+    >>> [name for name, _ in covariance.named_parameters()]
+    ['raw_weight_variance']
+    >>> covariance(torch.rand(7, 5, 3)).to_dense().shape
+    torch.Size([7, 5, 5])
+    """
+    check_kernel("kernel", kernel)
+    if find_spec("gpytorch") is None:
+        raise ModuleNotFoundError('as_gpytorch needs GPyTorch: pip install "widekern[torch]"', name="gpytorch")
+    from widekern.torch.gpytorch_kernel import GPyTorchKernel
+
+    return GPyTorchKernel(kernel, fixed, input_shape, active_dims)
