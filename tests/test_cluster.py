@@ -15,7 +15,7 @@ import widekern as wk
 from helpers import assert_near
 from quick import slow_except
 from widekern import InputError, kernels
-from widekern.gram.cluster import ClusterJob
+from widekern.gram import cluster as cluster_module
 from widekern.solvers.iterative import SchurConjugateGradients
 
 KERNEL = kernels.Matern(2.0)
@@ -75,11 +75,11 @@ def test_the_answers_are_the_same(name, client, data):
 
 @pytest.mark.slow
 def test_the_inputs_are_sent_once_and_then_only_vectors(client, rng, monkeypatch):
-    X, sent, submit = rng.standard_normal((1600, 200)), [], ClusterJob._submit
+    X, sent, submit = rng.standard_normal((1600, 200)), [], cluster_module._submit
 
-    def recorded(job, name, function, *others):
+    def recorded(client, name, function, *others):
         sent.append((name, len(pickle.dumps(function))))
-        return submit(job, name, function, *others)
+        return submit(client, name, function, *others)
 
     def given_out():
         return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
@@ -91,7 +91,7 @@ def test_the_inputs_are_sent_once_and_then_only_vectors(client, rng, monkeypatch
         return solution
 
     held, moved = [], []
-    monkeypatch.setattr(ClusterJob, "_submit", recorded)
+    monkeypatch.setattr(cluster_module, "_submit", recorded)
     monkeypatch.setattr(SchurConjugateGradients, "solve", solve)
     model = wk.KernelRidgeRegressor(kernels.RBF(20.0), 10.0, "iterative", tol=1e-3, client=client).fit(X, X[:, 0])
     assert [name for name, size in sent if size > X.nbytes / 10] == ["inputs"]

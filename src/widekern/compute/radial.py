@@ -10,6 +10,7 @@ from widekern._types import Array
 from widekern.compute.dense import squared_norms
 from widekern.compute.elementary import exp_negative
 from widekern.compute.jit import Float, Pointer, address, inline, loop, read, subroutine, summation, write
+from widekern.compute.vectors import select
 
 SQUARED_DISTANCE, GAUSSIAN, MATERN_1, MATERN_3, MATERN_5 = range(5)
 """Profiles. MATERN_k has smoothness k / 2."""
@@ -19,17 +20,16 @@ _FAR = 1e6  # every profile is 0 beyond this squared distance; stopping here kee
 
 @inline
 def profile(kind: int, square: Float) -> tuple[Float, Float]:
-    """Return a profile at a squared distance, and its derivative by that square."""
+    """Return a profile at a squared distance, or at a vector of them, and its derivative by that square."""
     real = type(square)
     if kind == GAUSSIAN:
         value = exp_negative(real(0.5) * square)
         return value, real(-0.5) * value
     order = 1 if kind == MATERN_1 else 3 if kind == MATERN_3 else 5
-    z = real(math.sqrt(real(order) * min(square, real(_FAR))))
+    z = math.sqrt(min(square, real(_FAR)) * real(order))
     decay = exp_negative(z)
     if kind == MATERN_1:  # the cusp at zero distance has no derivative; 0 is the symmetric choice
-        slope = real(-0.5) * decay / z
-        return decay, slope if z > real(0) else real(0)
+        return decay, select(z > real(0), real(-0.5) * decay / z, real(0))
     if kind == MATERN_3:
         return (real(1) + z) * decay, real(-1.5) * decay
     return (real(1) + z + z * z * real(1 / 3)) * decay, real(-5 / 6) * (real(1) + z) * decay

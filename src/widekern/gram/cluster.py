@@ -6,9 +6,9 @@ holds them, and can compute again whatever a lost worker had.
 
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,51 @@ WAIT_SECONDS = 60
 
 _TASKS_PER_THREAD = 4  # that are waiting, or among which the work is shared at the least
 _LONGEST_BATCH = 16  # tiles in one task
+
+
+def _wait_for_worker(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=WAIT_SECONDS)
+    except TimeoutError:
+        raise InputError(f"the Dask cluster has had no worker for {WAIT_SECONDS} seconds") from None
+
+
+def _submit(client: Any, name: str, function: Any, worker: str | None, *futures: Any) -> Any:
+    """Submit a task. All arguments but futures are bound to the function, or Dask would search them for tasks."""
+    place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
+    key = f"widekern_{name}-{np.random.default_rng().bytes(16).hex()}"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(function, *futures, key=key, **place)
+
+
+def _worker_threads(client: Any) -> list[str | None]:
+    """List each worker once for each of its threads."""
+    counts = client.nthreads()
+    return [name for k in range(max(counts.values(), default=0)) for name in counts if counts[name] > k] or [None]
+
+
+def _in_order(client: Any, tasks: Iterable[Callable[..., Any]], *futures: Any) -> Iterator[Any]:
+    """Yield the tasks' results in order. Few tasks are under way, so few results wait in memory."""
+    slots = _worker_threads(client)
+    pending: deque[Any] = deque()
+    for task, worker in zip(tasks, cycle(slots)):
+        pending.append(_submit(client, "pass", task, worker, *futures))
+        if len(pending) > _TASKS_PER_THREAD * len(slots):
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def _alone(call: Callable[[], Any]) -> Any:
+    with threads.alone():
+        return call()
+
+
+def results_of(client: Any, calls: Iterable[Callable[[], Any]]) -> Iterator[Any]:
+    """Make calls that carry their own data on the workers, and yield the results in order."""
+    _wait_for_worker(client)
+    return _in_order(client, (partial(_alone, call) for call in calls))
 
 
 def _compute(job: Job, tile: Tile, dtype: DTypeLike | None = None) -> Array:
@@ -57,42 +102,26 @@ class ClusterJob(Job):
     def __init__(self, client: Any, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, grain: int) -> None:
         super().__init__(kernel, X, Y, dtype, grain)
         self._client = client
-        try:
-            client.wait_for_workers(1, timeout=WAIT_SECONDS)
-        except TimeoutError:
-            raise InputError(f"the Dask cluster has had no worker for {WAIT_SECONDS} seconds") from None
-        self._remote = self._submit("inputs", partial(itself, Job(kernel, X, Y, dtype, grain)), None)
+        _wait_for_worker(client)
+        self._remote = _submit(self._client, "inputs", partial(itself, Job(kernel, X, Y, dtype, grain)), None)
         self._kept: dict[tuple[int, ...], Any] = {}
         self._diagonal_blocks: dict[tuple[int, ...], Array] = {}
-
-    def _submit(self, name: str, function: Any, worker: str | None, *futures: Any) -> Any:
-        """Submit a task. All arguments but futures are bound to the function, or Dask would search them for tasks."""
-        place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
-        key = f"widekern_{name}-{np.random.default_rng().bytes(16).hex()}"
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(function, *futures, key=key, **place)
-
-    def _worker_threads(self) -> list[str | None]:
-        """List each worker once for each of its threads."""
-        counts = self._client.nthreads()
-        return [name for k in range(max(counts.values(), default=0)) for name in counts if counts[name] > k] or [None]
 
     def keep(self, panels: list[list[Tile]], room: int) -> None:
         from distributed import as_completed
 
         work = [tile for panel in panels for tile in panel]
-        slots = self._worker_threads()
+        slots = _worker_threads(self._client)
         turns = cycle(slots)
         few = len(work) < _TASKS_PER_THREAD * len(slots)  # then each tile is shared out in pieces
 
         def computed(tile: Tile) -> Any:
-            return self._submit("tile", partial(_compute, tile=tile), next(turns), self._remote)
+            return _submit(self._client, "tile", partial(_compute, tile=tile), next(turns), self._remote)
 
         def assembled(tile: Tile) -> Any:
             pieces = self.pieces(tile)
             parts = [computed(piece) for piece in pieces]
-            return self._submit("join", partial(_assemble, tile, pieces), next(turns), self._remote, *parts)
+            return _submit(self._client, "join", partial(_assemble, tile, pieces), next(turns), self._remote, *parts)
 
         self._kept = {tiles.key(tile): assembled(tile) if few else computed(tile) for tile in work}
         with track("Kernel matrix") as update:
@@ -147,7 +176,8 @@ class ClusterJob(Job):
         for index, future in enumerate(futures):
             shares[min(holders.get(future.key, ()), default=None)].append(index)
         tasks = [
-            self._submit(
+            _submit(
+                self._client,
                 "product",
                 partial(_apply_to_kept, function, [operands(work[index]) for index in share]),
                 worker,
@@ -163,16 +193,9 @@ class ClusterJob(Job):
     def _map_new_tiles(
         self, function: Callable[..., Any], work: list[Tile], operands: Operands, dtype: DTypeLike | None
     ) -> Iterator[Any]:
-        """Compute tiles and apply a function to them. Few tasks are under way, so few results wait in memory."""
-        slots = self._worker_threads()
-        pending: deque[Any] = deque()
-        ahead = _TASKS_PER_THREAD * len(slots)
+        """Compute tiles and apply a function to them, in batches."""
+        ahead = _TASKS_PER_THREAD * len(_worker_threads(self._client))
         length = min(max(len(work) // (_TASKS_PER_THREAD**2 * ahead), 1), _LONGEST_BATCH)
-        for start, worker in zip(range(0, len(work), length), cycle(slots)):
-            batch = work[start : start + length]
-            task = partial(_apply_to_new, function, batch, [operands(tile) for tile in batch], dtype)
-            pending.append(self._submit("pass", task, worker, self._remote))
-            if len(pending) > ahead:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+        batches = (work[start : start + length] for start in range(0, len(work), length))
+        tasks = (partial(_apply_to_new, function, batch, list(map(operands, batch)), dtype) for batch in batches)
+        return chain.from_iterable(_in_order(self._client, tasks, self._remote))

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from numpy.typing import DTypeLike
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
+from widekern._progress import Update
 from widekern._types import Array, Folder, MemoryLimit
-from widekern.gram import memory
+from widekern.gram import memory, threads
 from widekern.gram.cache import Entry
-from widekern.gram.cluster import ClusterJob
+from widekern.gram.cluster import ClusterJob, results_of
 from widekern.gram.gpu import GpuJob, gpu
 from widekern.gram.jobs import Job
 from widekern.gram.sources import Source, footprint_of
@@ -85,6 +87,22 @@ class Resources:
     def get(self, array: Array) -> Array:
         """Bring an array back from that device into this process's memory."""
         return gpu().get(array) if self.device == "cuda" else array
+
+    def run(
+        self,
+        call_for: Callable[[Any], Callable[[], Any]],
+        tasks: Sequence[Any],
+        collect: Callable[[Any, Any], None],
+        update: Update = lambda fraction: None,
+    ) -> None:
+        """Make each task's call on this machine's threads or on the cluster, and collect the results in order.
+
+        The call may travel to another machine, so it should carry just the data that it needs.
+        """
+        if self.client is None:
+            threads.run(lambda task: call_for(task)(), tasks, collect, update)
+        else:
+            threads.hand_over(tasks, results_of(self.client, map(call_for, tasks)), collect, update)
 
     def job(self, kernel: Source, X: Array, Y: Array | None, dtype: DTypeLike, grain: int) -> Job:
         """Return a job for the kernel's matrix, which computes tiles with an edge of at most `grain`."""
