@@ -74,13 +74,9 @@ def test_a_network_fits_as_well_as_the_identical_nngp(scale, rng):
     assert_near(untied.predict(scale * X), tied.predict(X), 0.02)
 
 
-def test_a_costly_network_says_which_variances_it_leaves_alone(rng):
-    X = rng.standard_normal((30, 8, 8))
-    with pytest.warns(RuntimeWarning, match="32 of this network's hyperparameters keep their values"):
-        priors = suggested_priors(kernels.resnet32(), X, 1.0)
-    fitted = [name for name, guess in priors.items() if guess.centre > 0]
-    assert fitted == ["layers__0__weight_variance", "layers__18__weight_variance"]
-    assert len(suggested_priors(kernels.Network(BLOCKS), X[..., :1], 1.0)) == 9
+def test_a_default_fit_takes_all_of_a_deep_networks_variances(rng):
+    priors = suggested_priors(kernels.resnet32(), rng.standard_normal((30, 8, 8)), 1.0)
+    assert sum(guess.centre > 0 for guess in priors.values()) == 34
 
 
 def test_input_gradient_by_a_column_that_does_not_vary():
@@ -151,15 +147,6 @@ def test_a_plain_class_keeps_its_fitted_hyperparameter_in_a_model_file(rng, tmp_
     wk.save(model, tmp_path / "model.wk")
     assert wk.load(tmp_path / "model.wk", kernel=network).kernel_.layers[1].factor == model.kernel_.layers[1].factor
     assert model.kernel_.layers[1].factor != network.layers[1].factor == 1
-
-
-def test_a_prior_brings_back_a_variance_that_a_costly_network_leaves_alone(monkeypatch, rng):
-    monkeypatch.setattr("widekern.kernels.network._AFFORDABLE_WORK", 0)
-    X, network = rng.standard_normal((12, 3, 1)), kernels.Network([Conv(2, 1.5, 0.1), Relu(), Flatten(), Dense()])
-    with pytest.warns(RuntimeWarning, match="keep their values"):
-        model = wk.GPRegressor(network, priors={"kernel__layers__0__bias_variance": (0.2, 5.0)}).fit(X, X[:, 0, 0])
-    assert model.kernel_.layers[0].weight_variance == 1.5
-    assert 0.2 <= model.kernel_.layers[0].bias_variance <= 5
 
 
 def test_inference_with_a_regulariser_relative_to_the_diagonal(rng):

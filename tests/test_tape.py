@@ -28,6 +28,7 @@ FUNCTIONS = {
     "outer": lambda x, y: np.outer(x, y),
     "einsum": lambda x, y: np.einsum("aii,bjk->ak", x[..., :3], y) + np.einsum("...ij,...ij", x, y[0])[:, None],
     "einsum that broadcasts": lambda x, y: np.einsum("abc,abc->b", x[:1], y),
+    "interpolation": lambda x, y: np.interp(4 * x, np.cumsum(y[0, 0]), np.array([1.0, 3, 2, 7])),
     "sparse": lambda x, y: tape.linear(MATRIX.dot, MATRIX.T.dot, x[0, :2]) * y,
     "recomputed": lambda x, y: tape.recomputed(lambda: np.exp(x) * tape.recomputed(lambda: x * np.sin(y))) * x,
     **{ufunc.__name__: lambda x, y, ufunc=ufunc: ufunc(*(x, y)[: ufunc.nin]) for ufunc in transposes._SLOPES},

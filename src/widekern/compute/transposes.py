@@ -219,6 +219,18 @@ def _of_where(result: Array, condition: Array, x: Array, y: Array) -> list[Pull 
     return [None, lambda by: np.where(condition, by, 0.0), lambda by: np.where(condition, 0.0, by)]
 
 
+def _of_interp(result: Array, x: Array, knots: Array, values: Array) -> list[Pull]:
+    left = np.clip(np.searchsorted(knots, x, "right") - 1, 0, len(knots) - 2)
+    widths = np.where((knots[0] < x) & (x < knots[-1]), np.diff(knots)[left], np.inf)
+    slopes, shares = np.diff(values)[left] / widths, (x - knots[left]) / widths
+
+    def by_knots(by: Array) -> Array:
+        ends = np.stack([left, left + 1]).ravel()
+        return np.bincount(ends, (by * slopes * np.stack([shares - 1, -shares])).ravel(), len(knots))
+
+    return [lambda by: by * slopes, by_knots]
+
+
 def _unchanged(by: Array) -> Array:
     return by
 
@@ -241,6 +253,7 @@ _RULES: dict[Any, Callable[..., Sequence[Any]]] = {
     np.max: _of_extreme,
     np.min: _of_extreme,
     np.cumsum: _of_cumsum,
+    np.interp: _of_interp,
 }
 
 

@@ -15,11 +15,11 @@ from sklearn.gaussian_process.kernels import Kernel as ScikitLearnKernel
 from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array, Folder, MemoryLimit
-from widekern.gram import tiles
+from widekern.gram import memory, tiles
 from widekern.gram.resources import Resources
 from widekern.kernels import nesting, parameters
-from widekern.kernels.evaluation import checked_diag, planned
-from widekern.kernels.gradients import Gradient, Wanted, contracted_gradient
+from widekern.kernels.evaluation import checked_diag, checked_inputs, planned
+from widekern.kernels.gradients import Gradient, Wanted, contracted_gradient, gradient_footprint_of
 from widekern.kernels.matrices import kernel_matrix
 from widekern.kernels.parameters import Guess
 from widekern.kernels.rows import as_rows
@@ -70,6 +70,7 @@ class Kernel(BaseEstimator, ABC):
     hyperparameters: Sequence[str] | Mapping[str, str | tuple[float, float]] = ()
     is_network_limit: ClassVar[bool] = False
     __array_ufunc__: ClassVar[None] = None  # makes `numpy_scalar * kernel` defer to the kernel
+    _warns_of_differences: ClassVar[bool] = False
 
     # What a subclass supplies.
 
@@ -274,7 +275,9 @@ class Kernel(BaseEstimator, ABC):
         """
         return kernel_matrix(self, X, Y, Resources(memory_limit, cache, client, device))
 
-    def gradient(self, X: ArrayLike, Y: ArrayLike | None = None, weights: ArrayLike = 1.0) -> dict[str, Any]:
+    def gradient(
+        self, X: ArrayLike, Y: ArrayLike | None = None, weights: ArrayLike = 1.0, *, memory_limit: MemoryLimit = None
+    ) -> dict[str, Any]:
         """Differentiate sum_ij weights_ij k(x_i, y_j) by each hyperparameter.
 
         Parameters
@@ -285,15 +288,19 @@ class Kernel(BaseEstimator, ABC):
             Other examples of the same shape. None stands for X.
         weights : float or array-like of shape (n, m), default=1.0
             The weight of each entry.
+        memory_limit : int, str or None, default=None
+            Bytes, or a size such as "2GB", for the result and the work space. None allows most of the free memory.
 
         Returns
         -------
         dict
             Each derivative, under the nested name of its hyperparameter and in its shape.
         """
-        return _checked_gradient(self, X, Y, weights, inputs=False).parameters
+        return _checked_gradient(self, X, Y, weights, memory_limit, inputs=False).parameters
 
-    def input_gradient(self, X: ArrayLike, Y: ArrayLike, weights: ArrayLike = 1.0) -> Array:
+    def input_gradient(
+        self, X: ArrayLike, Y: ArrayLike, weights: ArrayLike = 1.0, *, memory_limit: MemoryLimit = None
+    ) -> Array:
         """Differentiate sum_j weights_ij k(x_i, y_j) by each x_i.
 
         Parameters
@@ -304,13 +311,15 @@ class Kernel(BaseEstimator, ABC):
             The examples that are held fixed.
         weights : float or array-like of shape (n, m), default=1.0
             The weight of each entry.
+        memory_limit : int, str or None, default=None
+            Bytes, or a size such as "2GB", for the result and the work space. None allows most of the free memory.
 
         Returns
         -------
         ndarray with the shape of X
             The derivatives. Where the kernel has a cusp at x = y, they are the mean of the slopes on both sides.
         """
-        return np.asarray(_checked_gradient(self, X, Y, weights, inputs=True).x)
+        return np.asarray(_checked_gradient(self, X, Y, weights, memory_limit, inputs=True).x)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments.
@@ -395,6 +404,8 @@ ScikitLearnKernel.register(Kernel)
 class BuiltIn(Kernel):
     """A kernel that supplies `fill_tile` and `unchecked_diag`, so that its `tile` and `diag` can check their input."""
 
+    _warns_of_differences: ClassVar[bool] = True
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         is_foreign = not cls.__module__.startswith("widekern.")
@@ -473,15 +484,28 @@ def _checked_result(kernel: Kernel, method: str, values: Array, shape: tuple[int
 
 
 def _checked_gradient(
-    kernel: Kernel, X: ArrayLike, Y: ArrayLike | None, weights: ArrayLike, *, inputs: bool
+    kernel: Kernel, X: ArrayLike, Y: ArrayLike | None, weights: ArrayLike, limit: MemoryLimit, *, inputs: bool
 ) -> Gradient:
-    rows, columns, edge = planned(kernel, finite_array("X", X), Y, None, results=0)
+    given = checked_inputs(kernel, X, Y)
+    rows = given[0].astype(np.float64, copy=False)
+    columns = rows if Y is None else given[1].astype(np.float64, copy=False)
     shape = len(rows), len(columns)
     table = finite_array("weights", weights)
     if table.ndim and table.shape != shape:
         raise InputError(f"weights must be a number or have shape {shape}, but its shape is {table.shape}")
     table = np.broadcast_to(table, shape)
-    work = tiles.all_tiles(*shape, edge)
+    single = given[0].dtype == np.float32
+    held = inputs * rows.nbytes + single * (rows.nbytes + columns.nbytes)
+    edge = gradient_footprint_of(kernel, rows).choose_edge(max(shape), np.float64, memory.budget(limit), held)
+    for part in (rows,) if Y is None else (rows, columns):
+        checked_diag(kernel, part)
     return contracted_gradient(
-        kernel, rows, columns, lambda tile: table[tile], work, names=() if inputs else None, inputs=inputs
+        kernel,
+        rows,
+        columns,
+        lambda tile: table[tile],
+        tiles.all_tiles(*shape, edge),
+        names=() if inputs else None,
+        inputs=inputs,
+        single_precision=single,
     )

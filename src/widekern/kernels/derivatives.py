@@ -195,6 +195,8 @@ def _of_radial(kernel: Radial, x: Along, y: Along) -> Slopes:
 class Derivatives(BuiltIn):
     """A function and its derivatives as one process. A row's last column is 0 for a value, or j + 1 for d / dx_j."""
 
+    _warns_of_differences = False  # The manual says so, and a user who observes derivatives has no other choice.
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
 

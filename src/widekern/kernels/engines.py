@@ -1,7 +1,7 @@
 """The three ways in which a network's kernel is computed.
 
-The dense engine takes chains of dense layers and plain activations, and has exact gradients. The general engine takes
-any built-in layers. A network that holds any other layer runs on the layers' own NumPy limits.
+The dense engine takes chains of dense layers and plain activations, and the general engine takes any built-in layers.
+A network that holds any other layer runs on the layers' own NumPy limits. Each has gradients in reverse mode.
 """
 
 from __future__ import annotations
@@ -13,14 +13,15 @@ from typing import Protocol
 import numpy as np
 
 from widekern._types import Array
-from widekern.compute import dense, dense_adjoint
+from widekern.compute import dense, dense_adjoint, tape
 from widekern.compute.vectors import lane_count
 from widekern.gram import memory, threads, tiles
-from widekern.kernels.gradients import Gradient
+from widekern.kernels.gradients import Gradient, Wanted
 from widekern.kernels.rows import flat
 from widekern.layers.architecture import Architecture
+from widekern.layers.backward import traced_limit, with_variables
 from widekern.layers.base import Layer, limit_all
-from widekern.layers.covariance import input_covariance
+from widekern.layers.covariance import Covariance, input_covariance
 from widekern.layers.limit import Limit
 from widekern.layers.precision import UnderflowError
 from widekern.layers.trace import SQUARED_NORM, Trace
@@ -28,7 +29,9 @@ from widekern.layers.trace import SQUARED_NORM, Trace
 _PAIRS_PER_TILE = 2**34  # pixel pairs: enough that preparing a tile's rows is a small part of its cost
 _LONGEST_EDGE, _SHORTEST_EDGE = 1536, 96
 _NUMBERS_PER_BLOCK = 2**14  # in one array of a NumPy limit
+_BYTES_PER_DENSE_LAYER, _NUMBERS_PER_DENSE_LAYER = 2**14, 24  # that a gradient records, in all and for each row
 _ARRAYS_PER_LAYER = 16
+_TRACED_ARRAYS_PER_LAYER = 40
 _QUADRATURE_BYTES = 2**21
 
 
@@ -43,6 +46,15 @@ class Engine(Protocol):
 
     def footprint(self, X: Array) -> tiles.Footprint:
         """Return the memory that one thread needs for a tile."""
+
+    def gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        """Differentiate sum(weights * tile). `wanted` lists the layers' parameters, such as "0__bias_variance".
+
+        It may raise `tape.UntraceableError`.
+        """
+
+    def gradient_footprint(self, X: Array) -> tiles.Footprint:
+        """Return the memory that one thread needs for a tile's gradient."""
 
 
 class DenseEngine:
@@ -78,9 +90,15 @@ class DenseEngine:
     def footprint(self, X: Array) -> tiles.Footprint:
         return tiles.Footprint.of_rows(X)
 
-    def gradient(self, X: Array, Y: Array, weights: Array, names: Collection[str], *, inputs: bool) -> Gradient:
-        """Differentiate sum(weights * tile) by layers' parameters, such as "0__bias_variance", and by the inputs."""
-        rows, columns = flat(X), flat(Y)
+    def gradient_footprint(self, X: Array) -> tiles.Footprint:
+        footprint = self.footprint(X)
+        return footprint._replace(
+            fixed_bytes=_BYTES_PER_DENSE_LAYER * len(self._layers),
+            numbers_per_row=footprint.numbers_per_row + 2 * _NUMBERS_PER_DENSE_LAYER * len(self._layers),
+        )
+
+    def gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        rows, columns, names, inputs = flat(X), flat(Y), wanted.names or (), wanted.inputs
         trace = self._trace(rows, columns, variables={*names, SQUARED_NORM} if inputs else set(names))
         fx, fy = np.split(trace.factors(), [len(X)], axis=2)
         adjoint = dense_adjoint.adjoint(weights, trace.stages(), rows, columns, fx, fy, ntk=self.ntk)
@@ -101,6 +119,13 @@ class GeneralEngine:
         self.limit = Limit(architecture.graph(shape), channels)
         self.planes = 2 if ntk else 1
         """The NTK is computed beside the NNGP, in a second plane."""
+        self._slow = NumpyEngine(architecture, shape, ntk=ntk)
+
+    def gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        return self._slow.gradient(X, Y, weights, wanted)
+
+    def gradient_footprint(self, X: Array) -> tiles.Footprint:
+        return self._slow.gradient_footprint(X)
 
     def fill(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
         planes = self.limit.tile(np.ascontiguousarray(flat(X)), flat(Y), self.planes, threads.checkpoint)
@@ -139,11 +164,14 @@ class NumpyEngine:
         self._numbers_per_pair = (self._shape[0] * self._shape[1]) ** (2 if self._all_pairs else 1)
         self._edge = max(math.isqrt(_NUMBERS_PER_BLOCK // self._numbers_per_pair), 2)
 
+    def _start(self, examples: Array, n_rows: int | None) -> Covariance:
+        return input_covariance(examples.reshape(-1, *self._shape), n_rows, self._axes, all_pairs=self._all_pairs)
+
     def _kernels(self, X: Array, Y: Array | None) -> tuple[Array, Array]:
         """Return the NNGP and NTK between X and Y, or without Y those of each row with itself."""
         threads.checkpoint()
-        images = np.concatenate([X] if Y is None else [X, Y], dtype=np.float64).reshape(-1, *self._shape)
-        start = input_covariance(images, None if Y is None else len(X), self._axes, all_pairs=self._all_pairs)
+        images = np.concatenate([X] if Y is None else [X, Y], dtype=np.float64)
+        start = self._start(images, None if Y is None else len(X))
         with np.errstate(over="ignore", invalid="ignore"):  # Each layer's result is checked.
             end = limit_all(self._layers, start)
         if Y is None:
@@ -170,6 +198,26 @@ class NumpyEngine:
             longest_edge=tiles.round_edge(8 * self._edge),
             shortest_edge=self._edge,
         )
+
+    def gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        layers, variables = with_variables(self._layers, wanted.names or ())
+        gradient = Gradient(x=np.zeros(X.shape), y=np.zeros(Y.shape))
+        for rows, columns in tiles.all_tiles(len(X), len(Y), self._edge):
+            threads.checkpoint()
+            examples, block = tape.variable(np.concatenate([X[rows], Y[columns]])), weights[rows, columns]
+            end = traced_limit(layers, self._start(examples, len(block)), ntk=self._ntk)
+            tile = (end.ntk if self._ntk else end.nngp)[len(examples) :].reshape(block.shape)
+            by_examples, *by_variables = tape.pull_back([(tile, block)], [examples, *variables.values()])
+            gradient.x[rows] += by_examples[: len(block)]
+            gradient.y[columns] += by_examples[len(block) :]
+            gradient.add(dict(zip(variables, by_variables, strict=True)))
+        return gradient
+
+    def gradient_footprint(self, X: Array) -> tiles.Footprint:
+        footprint = self.footprint(X)
+        arrays = 2 * len(self._layers) + _TRACED_ARRAYS_PER_LAYER * max(len(layer.parts()) for layer in self._layers)
+        recorded = 8 * arrays * self._edge * (self._edge + 2) * self._numbers_per_pair
+        return footprint._replace(fixed_bytes=footprint.fixed_bytes + recorded + 2 * _QUADRATURE_BYTES)
 
 
 def fastest_engine(architecture: Architecture, shape: tuple[int, ...], *, ntk: bool) -> Engine:

@@ -12,9 +12,12 @@ from widekern.gram.tiles import Footprint
 from widekern.kernels.algebra import Constant, Pair
 from widekern.kernels.classic import Radial
 from widekern.kernels.envelope import Envelope
+from widekern.kernels.gradients import gradient_footprint_of
 from widekern.kernels.rows import flat
-from widekern.kernels.sampled import Sampled
+from widekern.kernels.sampled import NUMBERS_AT_A_TIME, Sampled
 from widekern.kernels.wrappers import Mapped
+
+_RECORDED_ARRAYS = 24
 
 
 @footprint_of.register
@@ -35,6 +38,13 @@ def _footprint_of_envelope(kernel: Envelope, X: Array) -> Footprint:
 @footprint_of.register
 def _footprint_of_sampled(kernel: Sampled, X: Array) -> Footprint:
     return Footprint(fixed_bytes=0, numbers_per_row=4 * X[0].size + 6 * kernel.n_samples, longest_edge=2048)
+
+
+@gradient_footprint_of.register
+def _gradient_footprint_of_sampled(kernel: Sampled, X: Array) -> Footprint:
+    """Count what is recorded of the draws, and of one band of features."""
+    recorded = 8 * _RECORDED_ARRAYS * (X[0].size * kernel.n_samples + max(NUMBERS_AT_A_TIME, kernel.n_samples))
+    return Footprint(recorded, numbers_per_row=8 * X[0].size + 14 * kernel.n_samples, longest_edge=1024)
 
 
 @gpu_tiles.register

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import singledispatch
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widekern._types import Array
 from widekern.gram import threads, tiles
+from widekern.gram.sources import footprint_of
 from widekern.kernels.differences import derivative, row_differences
 from widekern.kernels.evaluation import kernel_tile
 from widekern.kernels.nesting import within
@@ -57,6 +60,10 @@ class Wanted:
 
     names: frozenset[str] | None = None
     inputs: bool = False
+    y_is_fixed: bool = False
+    """Whether the derivative by Y will go unused, so that a kernel may return zeros for it."""
+    single_precision: bool = False
+    """Whether the examples came in float32, so that a kernel may work in it."""
 
     def __contains__(self, name: str) -> bool:
         return self.names is None or name in self.names
@@ -65,7 +72,7 @@ class Wanted:
         """Return what is needed of the subkernel whose names have this prefix."""
         if self.names is None:
             return self
-        return Wanted(frozenset(within(prefix, dict.fromkeys(self.names))), self.inputs)
+        return replace(self, names=frozenset(within(prefix, dict.fromkeys(self.names))))
 
 
 def like(value: Any, by_feature: Array) -> Any:
@@ -75,17 +82,38 @@ def like(value: Any, by_feature: Array) -> Any:
 
 def tile_gradient(kernel: Kernel, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
     """Differentiate sum(weights * tile) by the kernel's own formulas, and by finite differences where it has none."""
-    return completed(kernel.weighted_gradient(X, Y, weights, wanted), kernel, X, Y, weights, wanted)
+    gradient = kernel.weighted_gradient(X, Y, weights, wanted)
+    if kernel._warns_of_differences:
+        missing = [*_missing(gradient, kernel, wanted), *["the inputs"] * (wanted.inputs and gradient.x is None)]
+        if missing:
+            warn_of_differences(kernel, f"it has no formula for the derivative by {missing[0]}")
+    return completed(gradient, kernel, X, Y, weights, wanted)
+
+
+def warn_of_differences(kernel: Kernel, reason: str) -> None:
+    """Say that a built-in kernel is about to be differentiated numerically."""
+    warnings.warn(
+        f"this {type(kernel).__name__} is differentiated by finite differences, which are slower and less accurate "
+        f"than its formulas, because {reason}",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def _missing(gradient: Gradient, kernel: Kernel, wanted: Wanted) -> dict[str, Any]:
+    """Return the values of the hyperparameters whose derivatives are wanted, but are not in a gradient."""
+    values = hyperparameter_values(kernel)
+    return {name: value for name, value in values.items() if name in wanted and name not in gradient.parameters}
 
 
 def completed(gradient: Gradient, kernel: Kernel, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
     """Fill in, by finite differences, whatever is wanted but missing from a gradient of sum(weights * tile)."""
-    values = hyperparameter_values(kernel)
-    missing = {name: value for name, value in values.items() if name in wanted and name not in gradient.parameters}
-    if missing:
+    if missing := _missing(gradient, kernel, wanted):
         gradient.parameters.update(_parameter_differences(kernel, missing, X, Y, weights))
     if wanted.inputs and gradient.x is None:
         gradient.x = row_differences(lambda rows: kernel_tile(kernel, rows, Y), X, weights)
+    if wanted.inputs and gradient.y is None and wanted.y_is_fixed:
+        gradient.y = np.zeros_like(Y)
     if wanted.inputs and gradient.y is None:
         gradient.y = row_differences(lambda columns: kernel_tile(kernel, X, columns).T, Y, weights.T)
     return gradient
@@ -122,6 +150,15 @@ def _parameter_differences(
     }
 
 
+@singledispatch
+def gradient_footprint_of(kernel: Kernel, X: Array) -> tiles.Footprint:
+    """Return the memory that one thread needs to differentiate a tile. Networks need more than for its values."""
+    footprint, parts = footprint_of(kernel, X), kernel.named_subkernels()
+    for name, rows in kernel.subkernel_inputs(X[:1]).items():
+        footprint = footprint.either(gradient_footprint_of(parts[name], rows))
+    return footprint
+
+
 def contracted_gradient(
     kernel: Kernel,
     X: Array,
@@ -131,13 +168,15 @@ def contracted_gradient(
     *,
     names: Collection[str] | None = None,
     inputs: bool = False,
+    single_precision: bool = False,
 ) -> Gradient:
     """Differentiate the sum of weights times the kernel over the tiles in `work`, on all threads.
 
     If `names` are given, the result holds the derivatives by those hyperparameters alone. With `inputs`, it also holds
     those by X.
     """
-    wanted = Wanted(None if names is None else frozenset(names), inputs)
+    chosen = None if names is None else frozenset(names)
+    wanted = Wanted(chosen, inputs, y_is_fixed=True, single_precision=single_precision)
     finite = {name: value for name, value in hyperparameter_values(kernel).items() if np.all(np.isfinite(value))}
     total = Gradient({name: 0.0 * value for name, value in finite.items() if name in wanted})
     total.x = np.zeros_like(X) if inputs else None

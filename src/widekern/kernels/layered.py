@@ -6,6 +6,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from widekern._errors import InputError
 from widekern._progress import track
 from widekern._types import Array, MemoryLimit
 from widekern.compute.dense import squared_norms
+from widekern.compute.tape import UntraceableError
 from widekern.gram import threads, tiles
 from widekern.gram.gpu import from_processor, gpu_bytes_per_row, gpu_tiles
 from widekern.gram.jobs import TileMaker
@@ -24,7 +26,7 @@ from widekern.gram.sources import footprint_of
 from widekern.kernels.base import BuiltIn
 from widekern.kernels.engines import DenseEngine, Engine, GeneralEngine, fastest_engine
 from widekern.kernels.evaluation import planned
-from widekern.kernels.gradients import Gradient, Wanted
+from widekern.kernels.gradients import Gradient, Wanted, completed, gradient_footprint_of, warn_of_differences
 from widekern.kernels.parameters import Guess, hyperparameter_values, with_hyperparameters
 from widekern.kernels.rows import flat
 from widekern.layers.architecture import Architecture
@@ -96,11 +98,15 @@ class Layered(BuiltIn):
             return self._engine(X).diagonal(X)
 
     def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
-        engine = self._engine(X)
-        if not isinstance(engine, DenseEngine):
-            return Gradient()
         owners = {name: owner for name, owner in self._owners().items() if owner in wanted}
-        by_layer = engine.gradient(X, Y, weights, owners, inputs=wanted.inputs)
+        if not (owners or wanted.inputs):
+            return Gradient()
+        try:
+            with self._within_range(X.dtype):
+                by_layer = self._engine(X).gradient(X, Y, weights, replace(wanted, names=frozenset(owners)))
+        except UntraceableError as error:
+            warn_of_differences(self, str(error))
+            return completed(Gradient(), self, X, Y, weights, wanted)
         gradient = Gradient(x=by_layer.x, y=by_layer.y)
         for name, derivative in by_layer.parameters.items():
             gradient.add({owners[name]: derivative})
@@ -225,6 +231,11 @@ def mean_square(X: Array) -> float:
 @footprint_of.register
 def _footprint_of_layers(kernel: Layered, X: Array) -> tiles.Footprint:
     return kernel._engine(X).footprint(X)
+
+
+@gradient_footprint_of.register
+def _gradient_footprint_of_layers(kernel: Layered, X: Array) -> tiles.Footprint:
+    return kernel._engine(X).gradient_footprint(X)
 
 
 @gpu_bytes_per_row.register

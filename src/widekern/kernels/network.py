@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from widekern._checks import check_choice
 from widekern._types import Array
-from widekern.kernels.evaluation import kernel_tile
-from widekern.kernels.gradients import Gradient, Wanted
 from widekern.kernels.layered import USUAL_SIZE, Recipe, WithReadOut, mean_square
 from widekern.kernels.parameters import Guess, hyperparameter_values, own_values
 from widekern.layers import Dense
 from widekern.layers.activations import as_layers
 from widekern.layers.architecture import Architecture, hyperparameter_paths
 from widekern.layers.base import LayerLike
-
-# A default fit differentiates numerically only while one gradient takes under about a second. The unit is the time
-# that the general engine takes for one pair of pixels in one layer.
-_AFFORDABLE_WORK = 3e8
-_WORK_TO_PREPARE_A_LAYER = 3e5
 
 
 class Network(WithReadOut):
@@ -88,33 +78,10 @@ class Network(WithReadOut):
     def _owners(self) -> dict[str, str]:
         return {name.removeprefix("layers__"): name for name in self.hyperparameters}
 
-    def _known_slopes(self) -> dict[str, tuple[float, float]]:
-        """Return (p, q) for each hyperparameter by which the kernel K has the derivative p K + q."""
-        architecture = self._architecture()
-        layers: list[Any] = architecture.layers
-        slopes = {
-            f"layers__{index}__weight_variance": (1 / layers[index].weight_variance, 0.0)
-            for index in architecture.scaling_positions()
-        }
-        if type(layers[-1]) is Dense:
-            weight, bias = layers[-1].weight_variance, layers[-1].bias_variance
-            slopes[f"layers__{len(layers) - 1}__weight_variance"] = 1 / weight, -bias / weight
-            slopes[f"layers__{len(layers) - 1}__bias_variance"] = 0.0, 1.0
-        return slopes
-
-    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
-        if self._architecture().chain_start() is not None:
-            return super().weighted_gradient(X, Y, weights, wanted)
-        slopes = {name: slope for name, slope in self._known_slopes().items() if name in wanted}
-        if not slopes:
-            return Gradient()
-        total = np.vdot(weights, kernel_tile(self, X, Y))
-        return Gradient({name: p * total + q * weights.sum() for name, (p, q) in slopes.items()})
-
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         values = hyperparameter_values(self)
         if self._architecture().is_spatial:
-            values = self._affordable(self._with_read_out_rescaled(values, X, variance), X)
+            values = self._with_read_out_rescaled(values, X, variance)
         else:
             values = self._rescaled(self._in_units_of(values, X), X, variance)
         return {name: Guess(value) for name, value in values.items()}
@@ -134,19 +101,3 @@ class Network(WithReadOut):
             return values
         names = [f"layers__{len(self.layers) - 1}__{name}" for name in Dense.hyperparameters]
         return values | {name: values[name] * variance / present for name in names if name in values}
-
-    def _affordable(self, values: dict[str, Any], X: Array) -> dict[str, Any]:
-        """Leave out the hyperparameters that need finite differences if those would make a fit very slow."""
-        architecture, known = self._architecture(), self._known_slopes()
-        numerical = [name for name, value in values.items() if name not in known and np.any(value != 0)]
-        work = len(X) ** 2 / 2 * architecture.cost(X.shape[1:]) + _WORK_TO_PREPARE_A_LAYER * len(architecture.parts)
-        if 2 * len(numerical) * work <= _AFFORDABLE_WORK:
-            return values
-        warnings.warn(
-            f"by default, {len(numerical)} of this network's hyperparameters keep their values, since fitting them "
-            f"would take {2 * len(numerical)} more kernel matrices for each step. To fit one, such as {numerical[0]}, "
-            "name it in `priors`.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return {name: value for name, value in values.items() if name not in numerical}

@@ -4,7 +4,7 @@ from widekern.gram.sources import footprint_of
 from widekern.kernels.base import Kernel
 from widekern.kernels.collapse import warn_if_collapsed
 from widekern.kernels.evaluation import checked_diag, kernel_tile
-from widekern.kernels.gradients import contracted_gradient
+from widekern.kernels.gradients import contracted_gradient, gradient_footprint_of
 from widekern.kernels.matrices import kernel_matrix
 from widekern.kernels.parameters import (
     hyperparameter_ranges,
@@ -17,6 +17,7 @@ __all__ = [
     "checked_diag",
     "contracted_gradient",
     "footprint_of",
+    "gradient_footprint_of",
     "hyperparameter_ranges",
     "hyperparameter_values",
     "is_network",

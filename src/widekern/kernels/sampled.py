@@ -10,7 +10,8 @@ import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from numpy.typing import ArrayLike
 from widekern._checks import check_choice, check_integer, check_positive, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.compute.dense import squared_norms
+from widekern.compute import tape
 from widekern.gram import memory, tiles
 from widekern.gram.identity import Fingerprinted
 from widekern.kernels import spectra
@@ -26,6 +27,7 @@ from widekern.kernels.base import BuiltIn, Kernel, check_kernel
 from widekern.kernels.classic import Polynomial
 from widekern.kernels.dense import Stochastic
 from widekern.kernels.evaluation import checked_diag, kernel_tile, planned
+from widekern.kernels.gradients import Gradient, Wanted, tile_gradient
 from widekern.kernels.precomputed import check_symmetric
 from widekern.kernels.rows import as_rows, flat
 from widekern.layers.activations import BY_NAME
@@ -33,7 +35,7 @@ from widekern.layers.activations import BY_NAME
 _BATCHES = 64
 _PROBED_DRAWS = 32  # by which a user's function is told from its former self
 _FEWEST_EFFECTIVE = 30
-_NUMBERS_AT_A_TIME = 2**18
+NUMBERS_AT_A_TIME = 2**18
 
 
 class Sampled(BuiltIn):
@@ -44,7 +46,11 @@ class Sampled(BuiltIn):
     random_state: int
 
     @abstractmethod
-    def _sample(self, X: Array) -> Array:
+    def _draws(self, d: int) -> Any:
+        """Return the random numbers behind the features of inputs of this dimension."""
+
+    @abstractmethod
+    def _sample(self, X: Array, draws: Any) -> Array:
         """Return features indexed [row, sample, part], whose inner products estimate the first layer's kernel."""
 
     def _outer(self) -> Kernel:
@@ -56,8 +62,31 @@ class Sampled(BuiltIn):
         check_integer("random_state", self.random_state, 0, 2**32 - 1)
 
     def _features(self, X: Array) -> Array:
-        bands = tiles.split_rows(len(X), self.n_samples, _NUMBERS_AT_A_TIME)
-        return np.concatenate([self._sample(flat(X[band]).astype(np.float64)) for band in bands], dtype=X.dtype)
+        bands = tiles.split_rows(len(X), self.n_samples, NUMBERS_AT_A_TIME)
+        draws = self._draws(X[0].size)
+        return np.concatenate([self._sample(flat(X[band]).astype(np.float64), draws) for band in bands], dtype=X.dtype)
+
+    def _traced_draws(self, d: int, wanted: Wanted) -> tuple[Any, dict[str, tape.Traced]]:
+        """Return the draws as functions of the hyperparameters that are wanted, and those as variables."""
+        return self._draws(d), {}
+
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        draws, variables = self._traced_draws(X[0].size, wanted)
+        if not (variables or wanted.inputs):
+            return Gradient()
+        rows = np.concatenate([flat(X), flat(Y)])
+        bands = [rows[band] for band in tiles.split_rows(len(rows), self.n_samples, NUMBERS_AT_A_TIME)]
+        inputs = [tape.variable(band) for band in bands] if wanted.inputs else []
+        features = np.concatenate([tape.recomputed(partial(self._sample, band, draws)) for band in inputs or bands])
+        left, right = np.split(flat(tape.plain(features)), [len(X)])
+        outer = tile_gradient(self._outer(), left, right, weights, Wanted(frozenset(), inputs=True))
+        by_features = np.concatenate([outer.x, outer.y]).reshape(features.shape)
+        derivatives = tape.pull_back([(features, by_features)], [*variables.values(), *inputs])
+        gradient = Gradient(dict(zip(variables, derivatives, strict=False)))
+        if wanted.inputs:
+            by_x, by_y = np.split(np.concatenate(derivatives[len(variables) :]), [len(X)])
+            gradient.x, gradient.y = by_x.reshape(X.shape), by_y.reshape(Y.shape)
+        return gradient
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         self._outer().fill_tile(flat(self._features(X)), flat(self._features(Y)), out)
@@ -209,16 +238,32 @@ class Bochner(_Averaged):
             )
         return super().unchecked_diag(X)
 
-    def _sample(self, X: Array) -> Array:
-        activation, norms = BY_NAME[self.activation], squared_norms(X)[:, None]
+    def _draws(self, d: int) -> Any:
+        if callable(self.covariance):
+            return self._frequencies(d)
+        return spectra.mixture(self.covariance, float(self.length_scale), self.nu, d, self.n_samples, self.random_state)
+
+    def _traced_draws(self, d: int, wanted: Wanted) -> tuple[Any, dict[str, tape.Traced]]:
+        if "length_scale" not in wanted:
+            return self._draws(d), {}
+        length_scale = tape.variable(self.length_scale)
+        draw: Any = spectra.mixture.__wrapped__  # A traced result is not to be remembered.
+        draws = draw(self.covariance, length_scale, self.nu, d, self.n_samples, self.random_state)
+        return draws, {"length_scale": length_scale}
+
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        if callable(self.covariance):  # Its features are complex, and its frequencies may be drawn by rejection.
+            return Gradient()
+        return super().weighted_gradient(X, Y, weights, wanted)
+
+    def _sample(self, X: Array, draws: Any) -> Array:
+        activation, norms = BY_NAME[self.activation], np.einsum("ij,ij->i", X, X)[:, None]
         if callable(self.covariance):
             # E_w f(w.x) exp(i v.w) is exp(-|v|^2 / 2) times the smoothed activation at the imaginary mean i v.x.
-            vectors, weights = self._frequencies(X.shape[1])
+            vectors, weights = draws
             features = activation.smoothed(1j * (X @ vectors), np.sqrt(norms)) * np.sqrt(weights)
             return np.stack([features.real, features.imag], axis=2)
-        directions, variances = spectra.mixture(
-            self.covariance, float(self.length_scale), self.nu, X.shape[1], self.n_samples, self.random_state
-        )
+        directions, variances = draws
         spreads = np.sqrt((norms if len(variances) == 1 else X**2) @ variances)
         return activation.smoothed(X @ directions, spreads)[..., None] / math.sqrt(self.n_samples)
 
@@ -262,9 +307,11 @@ class RandomLayer(_Averaged):
     def _outer(self) -> Kernel:
         return Polynomial(1, 0.0)
 
-    def _sample(self, X: Array) -> Array:
-        weights = spectra.weights(self.distribution, X.shape[1], self.n_samples, self.random_state)
-        return BY_NAME[self.activation](X @ weights)[..., None] / math.sqrt(self.n_samples)
+    def _draws(self, d: int) -> Array:
+        return spectra.weights(self.distribution, d, self.n_samples, self.random_state)
+
+    def _sample(self, X: Array, draws: Array) -> Array:
+        return BY_NAME[self.activation](X @ draws)[..., None] / math.sqrt(self.n_samples)
 
 
 class MonteCarlo(Sampled):
@@ -312,11 +359,14 @@ class MonteCarlo(Sampled):
     def named_subkernels(self) -> dict[str, Kernel]:
         return {}  # the covariance's own parameters would cost a factorisation for each step of a fit
 
-    def _sample(self, X: Array) -> Array:
-        weights = spectra.weights("normal", X.shape[1], self.n_samples, self.random_state)
+    def _draws(self, d: int) -> tuple[Array, Array]:
+        weights = spectra.weights("normal", d, self.n_samples, self.random_state)
         probed = weights.T[:_PROBED_DRAWS]
         covariance = Fingerprinted(self.covariance, _covariances(self.covariance, probed))
-        root = _covariance_root(covariance, X.shape[1], self.n_samples, self.random_state)
+        return weights, _covariance_root(covariance, d, self.n_samples, self.random_state)
+
+    def _sample(self, X: Array, draws: tuple[Array, Array]) -> Array:
+        weights, root = draws
         return (BY_NAME[self.activation](X @ weights) @ root)[..., None]
 
 

@@ -56,7 +56,7 @@ def mixture(covariance: str, length_scale: float, nu: float, d: int, n_samples: 
     elif covariance == "matern":
         alphas = _tilted(log_gamma(nu) + d * log_mean, random.uniform(size=(1, n_samples)))
     else:
-        alphas = np.full((1, n_samples), length_scale**-2.0)
+        alphas = np.ones((1, n_samples)) * length_scale**-2.0
     return Mixture(np.sqrt(alphas / (1 + 2 * alphas)) * normals, 1 / (1 + 2 * alphas))
 
 

@@ -37,23 +37,24 @@ def with_variables(layers: Sequence[Layer], names: Collection[str]) -> tuple[lis
     return traced, variables
 
 
-def traced_limit(layers: Sequence[Layer], covariance: Covariance) -> Covariance:
-    """Carry traced kernels through layers. Only each layer's inputs are kept, and the rest is computed again."""
+def traced_limit(layers: Sequence[Layer], covariance: Covariance, *, ntk: bool) -> Covariance:
+    """Carry a traced NNGP, and perhaps NTK, through layers. Only each layer's inputs are kept for the way back."""
     for layer in layers:
         try:
-            covariance = _through(layer, covariance)
+            covariance = _through(layer, covariance, ntk)
         except (TypeError, AttributeError, InputError) as error:  # The layer has worked on ordinary arrays already.
             raise tape.UntraceableError(f"in the limit of {type(layer).__name__}, {error}") from error
     return covariance
 
 
-def _through(layer: Layer, before: Covariance) -> Covariance:
+def _through(layer: Layer, before: Covariance, ntk: bool) -> Covariance:
     described: list[Covariance] = []
 
     def kernels() -> Any:
         after = layer.limit(before)
         described[:] = [dataclasses.replace(after, nngp=np.empty(0), ntk=np.empty(0))]
-        return np.stack([after.nngp, after.ntk])
+        return np.stack([after.nngp, after.ntk]) if ntk else after.nngp
 
-    nngp, ntk = tape.recomputed(kernels)
-    return dataclasses.replace(described[0], nngp=nngp, ntk=ntk)
+    result = tape.recomputed(kernels)
+    nngp, tangent = result if ntk else (result, np.broadcast_to(0.0, result.shape))
+    return dataclasses.replace(described[0], nngp=nngp, ntk=tangent)

@@ -20,7 +20,7 @@ from widekern.gram.memory import require
 from widekern.gram.resources import Resources
 from widekern.kernels import Kernel
 from widekern.kernels.nesting import nested
-from widekern.kernels.operations import checked_diag, contracted_gradient, footprint_of
+from widekern.kernels.operations import checked_diag, contracted_gradient, footprint_of, gradient_footprint_of
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.noise import Noise
 from widekern.models.gp.protocols import Likelihood, NoiseLikelihood
@@ -58,7 +58,8 @@ def _contracted(
     kernel: Kernel, X: Array, twice: Callable[[tiles.Tile], Array], names: Collection[str] | None, resources: Resources
 ) -> dict[str, Any]:
     """Contract W with the kernel's derivatives. A tile below the diagonal also stands for its mirror image."""
-    work = tiles.lower_tiles(len(X), footprint_of(kernel, X).choose_edge(len(X), np.float64, resources.budget))
+    edge = gradient_footprint_of(kernel, X).choose_edge(len(X), np.float64, resources.budget)
+    work = tiles.lower_tiles(len(X), edge)
 
     def weights_of(tile: tiles.Tile) -> Array:
         return twice(tile) / 2 if tile[0] == tile[1] else twice(tile)

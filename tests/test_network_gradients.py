@@ -1,0 +1,184 @@
+"""Reverse-mode gradients of networks and of sampled kernels, against finite differences of their values."""
+
+import math
+import tracemalloc
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from scipy import special
+
+from helpers import assert_near
+from widekern import MemoryLimitError, kernels, layers
+from widekern.kernels import differences
+from widekern.kernels.gradients import Wanted, tile_gradient
+from widekern.kernels.parameters import hyperparameter_values, with_hyperparameters
+from widekern.layers import AvgPool, Conv, Dense, Flatten, GaussianPool, GlobalAvgPool, Relu, Residual
+
+
+@dataclass(frozen=True)
+class Gate(layers.Layer):
+    """A user's layer, which has only its limit and so puts a network on the NumPy engine."""
+
+    variance: float = 0.7
+    hyperparameters = ("variance",)
+
+    def limit(self, covariance):
+        gate = Dense(self.variance, 0.5).limit(covariance)
+        return covariance.replace(gate.nngp * covariance.nngp, gate.ntk * covariance.nngp + gate.nngp * covariance.ntk)
+
+    def finite(self, x, weights):
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Swish(layers.Activation):
+    beta: float = 1.3
+    hyperparameters = ("beta",)
+
+    def __call__(self, z):
+        return z * special.expit(self.beta * z)
+
+
+class Unchanged(Gate):
+    hyperparameters = ()
+
+    def limit(self, covariance):
+        return covariance
+
+
+def check_against_differences(kernel, X, Y, rng, tolerance=1e-6):
+    """Compare slopes along a random direction of X, of Y, and of all hyperparameters together."""
+    weights, values = rng.standard_normal((len(X), len(Y))), hyperparameter_values(kernel)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(differences, "_adaptive_slopes", None)
+        gradient = tile_gradient(kernel, X, Y, weights, Wanted(inputs=True))
+        assert_near(kernel.input_gradient(X, Y, weights), gradient.x, 1e-10)
+    dx, dy = rng.standard_normal(X.shape), rng.standard_normal(Y.shape)
+    changes = {name: value * rng.uniform(0.5, 1.5) for name, value in values.items()}
+
+    def moved(step):
+        return with_hyperparameters(kernel, {name: values[name] + step * changes[name] for name in values})
+
+    for slope, matrix in [
+        (np.vdot(gradient.x, dx), lambda step: kernel(X + step * dx, Y)),
+        (np.vdot(gradient.y, dy), lambda step: kernel(X, Y + step * dy)),
+        (sum(gradient.parameters[name] * changes[name] for name in values), lambda step: moved(step)(X, Y)),
+    ]:
+        terms = weights * (matrix(1e-5) - matrix(-1e-5)) / 2e-5
+        assert slope == pytest.approx(terms.sum(), abs=tolerance * np.abs(terms).sum())
+
+
+ACTIVATIONS = [
+    *(Relu(), layers.LeakyRelu(0.2), layers.Abs(), layers.Erf(), layers.Gelu(), layers.Sin(), layers.Tanh(), Swish()),
+    *(layers.Exp(2.0), layers.LayerNorm(), layers.Step()),
+    *(layers.Coupled(name, 2.0) for name in ("relu", "erf", "abs", "gelu", "sin", "tanh", "step")),
+]
+CONV, READ_OUT = Conv(3, 1.5, 0.1), Dense(1.2, 0.3)
+ARCHITECTURES = {
+    "myrtle": [CONV, Relu(), CONV, Relu(), AvgPool(2), CONV, Relu(), GlobalAvgPool()],
+    "no pooling": [CONV, Relu(), Conv(2, 2.0, 0.2, stride=2), Relu(), Flatten()],
+    "pool then flatten": [Conv(2, padding="circular"), Relu(), AvgPool(3, 2, "same"), Flatten(), READ_OUT, Relu()],
+    "pool first": [GaussianPool(), Conv(2, padding="valid"), Relu(), GaussianPool(), Dense(), Relu(), GlobalAvgPool()],
+    "blocks": [
+        CONV,
+        Residual([Relu(), CONV]),
+        Residual([Relu(), AvgPool(2), Dense()], [AvgPool(2)]),
+        Relu(),
+        Flatten(),
+    ],
+}
+ENGINES = pytest.mark.parametrize("first", [[], [Unchanged()]], ids=["compiled", "numpy"])
+KINDS = pytest.mark.parametrize("kind", ["nngp", "ntk"])
+
+
+@ENGINES
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=repr)
+def test_each_activation(activation, first, rng):
+    X, Y = rng.standard_normal((2, 4, 2)), rng.standard_normal((3, 4, 2))
+    body = [*first, Conv(2, 0.8, 0.1), activation, AvgPool(2), Conv(2), activation, GlobalAvgPool(), READ_OUT]
+    kind = "nngp" if "step" in repr(activation).lower() else "ntk"
+    check_against_differences(kernels.Network(body, kind), X, Y, rng)
+
+
+@ENGINES
+@KINDS
+@pytest.mark.parametrize("body", ARCHITECTURES.values(), ids=ARCHITECTURES)
+def test_each_architecture(body, kind, first, rng):
+    X, Y = rng.standard_normal((2, 4, 6, 2)), rng.standard_normal((3, 4, 6, 2))
+    check_against_differences(kernels.Network([*first, *body, READ_OUT], kind), X, Y, rng)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        kernels.Network([CONV, Gate(), Dense(), Relu(), GlobalAvgPool(), READ_OUT], "ntk"),
+        kernels.NTK(2, "gelu"),
+        kernels.NNGP(2, "tanh"),
+        kernels.Bochner(n_samples=64),
+        kernels.Bochner("matern", "erf", n_samples=64),
+        kernels.Bochner("squared-exponential", "step", n_samples=64),
+        kernels.RandomLayer(activation="erf", n_samples=64),
+        kernels.MonteCarlo(kernels.RBF(9.0), "erf", n_samples=64),
+    ],
+    ids=lambda kernel: " ".join(str(kernel).split())[:40],
+)
+def test_other_kernels_over_several_vectors_of_examples(kernel, rng):
+    check_against_differences(kernel, rng.standard_normal((35, 3, 2)), rng.standard_normal((18, 3, 2)), rng, 1e-5)
+
+
+@ENGINES
+@KINDS
+def test_identical_images_get_half_the_diagonals_slope(kind, first, rng):
+    network = kernels.Network([*first, *ARCHITECTURES["myrtle"], READ_OUT], kind)
+    x, direction = rng.standard_normal((2, 1, 4, 4, 2))
+    expected = (network.diag(x + 1e-6 * direction) - network.diag(x - 1e-6 * direction)) / 4e-6
+    assert np.vdot(network.input_gradient(x, x), direction) == pytest.approx(expected[0], rel=1e-6)
+
+
+@ENGINES
+@pytest.mark.parametrize("activation", [Relu(), layers.Tanh()], ids=repr)
+def test_a_blank_patch_gets_the_mean_of_its_slopes(activation, first, rng):
+    network = kernels.Network([*first, Conv(3), activation, GlobalAvgPool(), Dense()])
+    X, Y, direction = np.zeros((1, 8, 1)), *rng.standard_normal((2, 1, 8, 1))
+    X[0, 0] = 1.0
+    expected = (network(X + 1e-7 * direction, Y) - network(X - 1e-7 * direction, Y)) / 2e-7
+    assert np.vdot(network.input_gradient(X, Y), direction) == pytest.approx(expected.item(), rel=1e-5)
+
+
+@ENGINES
+def test_parallel_inputs_have_a_slope_at_zero_bias(first):
+    X, Y = np.array([[1.0]]), np.array([[3.0]])
+    zero, small = (kernels.Network([*first, Dense(1.0, bias), layers.Abs(), Dense()]) for bias in (0.0, 1e-10))
+    expected = (small(X, Y) - zero(X, Y)).sum() / 1e-10
+    assert zero.gradient(X, Y)[f"layers__{len(first)}__bias_variance"] == pytest.approx(expected, rel=1e-4)
+
+
+@ENGINES
+def test_a_gradient_keeps_to_the_memory_limit_or_is_refused(first, rng):
+    kernel = 2.0 * kernels.Network([*first, *ARCHITECTURES["myrtle"], READ_OUT], "ntk")
+    X, Y = rng.standard_normal((2, 6, 8, 8, 1))
+    expected = kernel.input_gradient(X, Y)
+    with pytest.raises(MemoryLimitError, match="needs") as refusal:
+        kernel.input_gradient(X, Y, memory_limit="10kB")
+    least = int(str(refusal.value).split("needs ")[1].split()[0].replace(",", ""))
+    tracemalloc.start()
+    found = kernel.input_gradient(X, Y, memory_limit=least + 20_000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < least
+    assert_near(found, expected, 1e-12)
+
+
+class Opaque(Gate):
+    def limit(self, covariance):
+        return covariance.replace(math.exp(self.variance) * covariance.nngp, np.asarray(covariance.ntk))
+
+
+def test_a_kernel_that_needs_differences_says_so(rng):
+    X, network = rng.standard_normal((3, 2)), kernels.Network([Opaque(), Dense()])
+    with pytest.warns(RuntimeWarning, match="finite differences.*in the limit of Opaque, converting to a float"):
+        assert network.gradient(X)["layers__0__variance"] == pytest.approx(network(X).sum())
+    sampled = kernels.Bochner(lambda random, n, d: random.standard_normal((n, d)) / 3, n_samples=64)
+    with pytest.warns(RuntimeWarning, match="finite differences.*by the inputs"):
+        sampled.input_gradient(X, X)
