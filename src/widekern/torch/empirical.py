@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from widekern._checks import check_choice, check_integer
 from widekern._errors import InputError
@@ -86,7 +87,8 @@ class EmpiricalNTK(BuiltIn):
     @contextmanager
     def _differentiating(self, X: Array) -> Iterator[Jacobians]:
         """Wait for this thread's turn, and prepare to differentiate examples like those of X."""
-        with _TURN, torch.inference_mode(False), torch.no_grad():
+        # The fused forms of attention can be neither batched by vmap nor differentiated twice.
+        with _TURN, torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
             yield Jacobians(self.module, self._tensor(X[0]), getattr(torch, X.dtype.name))
 
     def _mixing(self, n_outputs: int) -> torch.Tensor:

@@ -27,8 +27,9 @@ class GPyTorchKernel(gpytorch.kernels.Kernel):
         fixed: Collection[str],
         input_shape: Sequence[int] | None,
         active_dims: Sequence[int] | None,
+        batch_shape: Sequence[int],
     ) -> None:
-        super().__init__(active_dims=active_dims)
+        super().__init__(active_dims=active_dims, batch_shape=torch.Size(batch_shape))
         held = {fixed} if isinstance(fixed, str) else set(fixed)
         check_hyperparameters(kernel, held)
         self._start = clone(kernel)
@@ -41,7 +42,8 @@ class GPyTorchKernel(gpytorch.kernels.Kernel):
                 self._register(name, torch.tensor(value), _constraint(low, high))
 
     def _register(self, name: str, value: torch.Tensor, constraint: Interval) -> None:
-        self.register_parameter(f"raw_{name}", torch.nn.Parameter(constraint.inverse_transform(value)))
+        raw = constraint.inverse_transform(value).expand((*self.batch_shape, *value.shape)).clone()
+        self.register_parameter(f"raw_{name}", torch.nn.Parameter(raw))
         self.register_constraint(f"raw_{name}", constraint)
         self._trained.append(name)
 
@@ -52,7 +54,12 @@ class GPyTorchKernel(gpytorch.kernels.Kernel):
     @property
     def kernel(self) -> Kernel:
         """The widekern kernel with the present values of the hyperparameters."""
-        return with_tensors(self._start, {name: self.hyperparameter(name) for name in self._trained})
+        if self.batch_shape:
+            raise InputError("each member of a batch has a kernel of its own; choose one, as in covariance[0].kernel")
+        return with_tensors(self._start, self._values(()))
+
+    def _values(self, member: tuple[int, ...]) -> dict[str, torch.Tensor]:
+        return {name: self.hyperparameter(name)[member] for name in self._trained}
 
     def forward(
         self, x1: torch.Tensor, x2: torch.Tensor, diag: bool = False, last_dim_is_batch: bool = False, **params: Any
@@ -62,15 +69,15 @@ class GPyTorchKernel(gpytorch.kernels.Kernel):
             x1, x2 = x1.mT[..., None], x2.mT[..., None]
         if diag:  # Each entry is a matrix of one row and one column.
             x1, x2 = x1[..., None, :], x2[..., None, :]
-        batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
-        shape = (*batch, x1.shape[-2], x2.shape[-2])
-        if 0 in shape:
-            matrices = x1.new_zeros(shape)
-        else:
-            values = {name: self.hyperparameter(name) for name in self._trained}
-            columns = None if is_gram else self._examples(x2, batch)
-            matrices = batch_of_matrices(self._start, self._examples(x1, batch), columns, values).reshape(shape)
-        return matrices[..., 0, 0] if diag else matrices
+        own_shape = (*self.batch_shape, *[1] * (last_dim_is_batch + diag))
+        batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2], own_shape)
+        matrices = x1.new_zeros(batch.numel(), x1.shape[-2], x2.shape[-2])
+        owners = torch.arange(self.batch_shape.numel()).reshape(own_shape).expand(batch).flatten()
+        for number, member in enumerate(np.ndindex(self.batch_shape) if matrices.numel() else ()):
+            own = owners == number
+            rows, columns = self._examples(x1, batch)[own], None if is_gram else self._examples(x2, batch)[own]
+            matrices[own] = batch_of_matrices(self._start, rows, columns, self._values(member))
+        return matrices.reshape(batch) if diag else matrices.reshape(*batch, *matrices.shape[1:])
 
     def _examples(self, x: torch.Tensor, batch: torch.Size) -> torch.Tensor:
         """Give the inputs one axis for the whole batch, one for the examples, and then those of an example."""

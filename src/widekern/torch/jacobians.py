@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -188,7 +189,9 @@ class Jacobians:
             _, pull_back, inputs = vjp(outputs, others, self._nudges, has_aux=True)
             return *vmap(pull_back)(mixing), inputs
 
-        by_others, by_results, inputs = vmap(differentiate)(X)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There is a performance drop")  # vmap then loops, as we would.
+            by_others, by_results, inputs = vmap(differentiate)(X)
         parts = [_whole(jacobian, len(mixing)) for jacobian in by_others.values()]
         for role in dict.fromkeys(product.role for product in products):
             calls = [(index, product) for index, product in enumerate(products) if product.role == role]

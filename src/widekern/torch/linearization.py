@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch.func import functional_call, jvp
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from widekern.torch.copies import check_module, copy_of, trainable
 
@@ -25,9 +27,10 @@ class Linearized(torch.nn.Module):
         return self
 
     def forward(self, *inputs: Any, **options: Any) -> torch.Tensor:
-        start = {name: self.origin.get_parameter(name) for name in self._names}
-        step = {name: self.module.get_parameter(name) - start[name] for name in self._names}
-        value, change = jvp(lambda weights: functional_call(self.origin, weights, inputs, options), (start,), (step,))
+        start = {name: attrgetter(name)(self.origin) for name in self._names}
+        step = {name: attrgetter(name)(self.module) - start[name] for name in self._names}
+        with sdpa_kernel(SDPBackend.MATH):  # The fused forms of attention have no forward-mode derivative.
+            value, change = jvp(lambda w: functional_call(self.origin, w, inputs, options), (start,), (step,))
         return value + change
 
 

@@ -18,11 +18,12 @@ def as_gpytorch(
     fixed: Collection[str] = (),
     input_shape: Sequence[int] | None = None,
     active_dims: Sequence[int] | None = None,
+    batch_shape: Sequence[int] = (),
 ) -> gpytorch.kernels.Kernel:
     """Turn a kernel into one for GPyTorch, which can be the `covar_module` of a BoTorch model.
 
     Each hyperparameter becomes a parameter ``raw_<name>``, constrained to its range and without a prior. One that is
-    zero or infinite keeps that value. All members of a batch share the hyperparameters.
+    zero or infinite keeps that value.
 
     Parameters
     ----------
@@ -34,11 +35,14 @@ def as_gpytorch(
         The shape that each of GPyTorch's flat inputs is given first, such as (28, 28, 1) for images.
     active_dims : sequence of int or None, default=None
         The columns that the kernel sees, as in GPyTorch. None stands for all.
+    batch_shape : sequence of int, default=()
+        The shape of a batch of kernels, each with its own hyperparameters. A BoTorch model of k outputs needs (k,).
 
     Returns
     -------
     gpytorch.kernels.Kernel
         The kernel. Its attribute `kernel` is a widekern kernel with the present values of the hyperparameters.
+        Index a batch first, as in ``covariance[0].kernel``.
 
     Examples
     --------
@@ -56,4 +60,4 @@ def as_gpytorch(
         raise ModuleNotFoundError('as_gpytorch needs GPyTorch: pip install "widekern[torch]"', name="gpytorch")
     from widekern.torch.gpytorch_kernel import GPyTorchKernel
 
-    return GPyTorchKernel(kernel, fixed, input_shape, active_dims)
+    return GPyTorchKernel(kernel, fixed, input_shape, active_dims, batch_shape)
