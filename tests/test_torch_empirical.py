@@ -164,15 +164,17 @@ def test_weight_matrices_stay_in_factors():
 def test_tiles_batches_and_groups_of_outputs_change_nothing(rng, monkeypatch, threads):
     module, X = normalised(), rng.standard_normal((150, 2, 6, 6))
     kernel = EmpiricalNTK(module)
-    expected, blocks = kernel(X), kernel.between_outputs(X[:40], X[:70])
+    expected, blocks = kernel(X), kernel.between_outputs(X)
     gradients = jacobian(module, X[::30]).reshape(5, -1)
     assert_near(expected[::30, ::30], gradients @ gradients.T / 2, 1e-12)
     monkeypatch.setattr(empirical, "_LONGEST_EDGE", 64)
     monkeypatch.setattr(empirical, "_NUMBERS_PER_EXAMPLE", 1)
     monkeypatch.setattr("widekern.torch.jacobians.NUMBERS_AT_A_TIME", 50_000)
+    monkeypatch.setattr("widekern.torch.jacobians._BLOCK_HEIGHT", 24)
     with threadpool_limits(threads), torch.inference_mode():
         assert_near(kernel(X), expected, 1e-12)
-        assert_near(kernel.between_outputs(X[:40], X[:70]), blocks, 1e-12)
+        assert_near(kernel.between_outputs(X), blocks, 1e-12)
+        assert_near(kernel.between_outputs(X[:40], X[:70]), blocks[:40, :, :70], 1e-12)
 
 
 @pytest.mark.parametrize("name", ["perceptron", "branching"])

@@ -31,6 +31,7 @@ _TURN = threading.Lock()
 _LONGEST_EDGE = 4096
 _MOST_NUMBERS = 2**27  # in the Jacobians of one side of a tile
 _NUMBERS_PER_EXAMPLE = _MOST_NUMBERS // 2048  # Outputs are differentiated together while they take no more than this.
+_MIRRORED_EDGE = 512
 _WORKING_COPIES = 8  # of a batch's intermediate results
 
 
@@ -105,13 +106,16 @@ class EmpiricalNTK(BuiltIn):
         return self._mixing(jacobians.n_outputs).split(max(_NUMBERS_PER_EXAMPLE // jacobians.size, 1))
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
+        is_gram = np.array_equal(X, Y)
         with self._differentiating(X) as jacobians:
             total = jacobians.zeros(*out.shape)
             for mixing in self._groups(jacobians):
                 rows = jacobians.of(self._tensor(X), mixing)
-                add_inner_products(rows, rows if np.array_equal(X, Y) else jacobians.of(self._tensor(Y), mixing), total)
-                del rows
+                add_inner_products(rows, rows if is_gram else jacobians.of(self._tensor(Y), mixing), total)
+                del rows  # before the next group's are made
         out[...] = _finite(total)
+        if is_gram:
+            tiles.mirror(out, (slice(None), slice(None)))
 
     def unchecked_diag(self, X: Array) -> Array:
         with self._differentiating(X) as jacobians:
@@ -172,9 +176,15 @@ class EmpiricalNTK(BuiltIn):
             for rows in tiles.split(len(X), edge):
                 first, band = by_output(X[rows]), total[count * rows.start : count * rows.stop]
                 for columns in tiles.split(len(Y), edge):
+                    if X is Y and columns.start > rows.start:
+                        break
                     second = first if X is Y and rows == columns else by_output(Y[columns])
                     add_inner_products(first, second, band[:, count * columns.start : count * columns.stop])
-        return _finite(total).reshape(shape)
+        matrix = _finite(total)
+        if X is Y:
+            for tile in tiles.lower_tiles(len(matrix), _MIRRORED_EDGE):
+                tiles.mirror(matrix, tile)
+        return matrix.reshape(shape)
 
 
 def _finite(values: torch.Tensor) -> Array:

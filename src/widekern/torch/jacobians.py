@@ -17,7 +17,7 @@ from widekern.torch.products import Product, ProductWatcher
 
 NUMBERS_AT_A_TIME = 2**21
 """The size of the intermediate results that are computed at once."""
-_SIDE_OF_A_BLOCK = 512
+_BLOCK_HEIGHT, _BLOCK_WIDTH = 256, 2048
 
 
 class Factors(NamedTuple):
@@ -54,19 +54,13 @@ class Factors(NamedTuple):
 
 
 def add_inner_products(first: list[Factors], second: list[Factors], out: torch.Tensor) -> None:
-    """Add the inner products of two sets of Jacobians to `out`. If they are one set, each pair is computed once."""
+    """Add the inner products of two sets of Jacobians to `out`. If they are one set, only the lower half is right."""
     for own, other in zip(first, second, strict=True):
-        edge = max(_SIDE_OF_A_BLOCK // own.right.shape[1], 1)
-        if first is second:
-            edge = min(edge, max(len(out) // 4, 64))
-        for rows, columns in (
-            tiles.lower_tiles(len(out), edge) if first is second else tiles.all_tiles(*out.shape, edge)
-        ):
-            threads.checkpoint()
-            block = own.rows(rows).inner_products(other.rows(columns))
-            out[rows, columns] += block
-            if first is second and rows != columns:
-                out[columns, rows] += block.T
+        places = own.right.shape[1]
+        for rows in tiles.split_rows(len(out), places, _BLOCK_HEIGHT):
+            for columns in tiles.split_rows(rows.stop if first is second else out.shape[1], places, _BLOCK_WIDTH):
+                threads.checkpoint()
+                out[rows, columns] += own.rows(rows).inner_products(other.rows(columns))
 
 
 def _factors(inputs: torch.Tensor, derivatives: torch.Tensor) -> Factors:
