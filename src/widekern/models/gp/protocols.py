@@ -146,6 +146,9 @@ class MarginalLikelihood(Protocol):
 class LinearTimeMarginal:
     """A marginal likelihood whose cost is proportional to the rows, so that a search can afford all of them."""
 
+    explored_rows: ClassVar[int] = 2500
+    """The number of rows on which hundreds of evaluations take about a second."""
+
     def adapt(self, kernel: Kernel, parameters: Mapping[str, Any]) -> None:
         """Make an approximation suit these hyperparameters. Between such calls, the value is smooth in them."""
 

@@ -22,8 +22,20 @@ from widekern.solvers.factor import add_to_diagonal, cholesky, inverse_factor, p
 from widekern.solvers.problem import Problem
 from widekern.solvers.report import Report
 
-_TOLERANCE = 1e-4
+RESIDUAL_TOLERANCE = 1e-4
 _INVERTED_SHARE = 1 / 3  # of the rows; for more, inverting the whole factor is cheaper than solving for each
+
+
+def warn_if_singular(report: Report) -> None:
+    """Warn if a direct method could not solve the system as it was posed."""
+    if not report.converged:
+        warnings.warn(
+            f"the covariance of the data is numerically singular: with a jitter of {report.jitter:g} of its "
+            f"diagonal, the relative residual is {report.residual:.2g}. Are there repeated inputs with different "
+            "targets and no noise?",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def _marginal(process: Process, resources: Resources) -> ExactMarginalLikelihood:
@@ -149,21 +161,13 @@ class DenseInference:
         posterior = DensePosterior.from_factors(process, factors)
         log_likelihood = sum(map(_marginal(process, resources).log_density, factors))
         residual, jitter = posterior.relative_residual(resources), max(factor.jitter for factor in factors)
-        report = Report.of(CholeskySolver.name, "float64", residual <= _TOLERANCE, residual, 1, jitter)
+        report = Report.of(CholeskySolver.name, "float64", residual <= RESIDUAL_TOLERANCE, residual, 1, jitter)
         leave_one_out = partial(posterior.leave_one_out, resources=resources)
         return Solution(posterior, posterior.coefficients(resources), log_likelihood, report, leave_one_out)
 
     def warn(self, solution: Solution) -> None:
         """Warn if the system could not be solved as it was posed."""
-        report = solution.report
-        if not report.converged:
-            warnings.warn(
-                f"the covariance of the data is numerically singular: with a jitter of {report.jitter:g} of its "
-                f"diagonal, the relative residual is {report.residual:.2g}. Are there repeated inputs with different "
-                "targets and no noise?",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        warn_if_singular(solution.report)
 
     def restore(self, process: Process, weights: Array, report: Report, state: State) -> DensePosterior:
         """Rebuild the posterior. A model file does not hold the factorisation."""

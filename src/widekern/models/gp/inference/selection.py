@@ -15,6 +15,7 @@ from widekern.models.gp.inference.dense import DenseInference
 from widekern.models.gp.inference.iterative import SolverInference
 from widekern.models.gp.inference.low_rank import LowRankInference
 from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
+from widekern.models.gp.inference.state_space import StateSpaceInference
 from widekern.models.gp.inference.variational import VariationalInference
 from widekern.models.gp.protocols import Inference, LinearTimeInference, NoiseLikelihood
 from widekern.solvers.base import Solver
@@ -25,7 +26,7 @@ from widekern.solvers.registry import choose_solver, get_solver, solver_names
 CHOLESKY_ROWS = 16_000
 """Up to here one factorisation, which gives exact variances, costs little more than iterating."""
 STATE_SPACE, VECCHIA = "state-space", "vecchia"
-LINEAR_TIME: dict[str, type[LinearTimeInference]] = {}
+LINEAR_TIME: dict[str, type[LinearTimeInference]] = {STATE_SPACE: StateSpaceInference}
 """The solvers that only a Gaussian process has, by name."""
 _SERIES_ROWS, _MAP_ROWS = 1000, 5000  # up to here a search by Cholesky factorisation takes seconds
 _MAP_INPUTS = 3
