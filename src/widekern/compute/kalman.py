@@ -8,8 +8,8 @@ column of targets. The smoother carries [L | l], which are minus the second and 
 log likelihood by that mean. So one backward pass gives the solution, the smoothed moments and the gradient.
 
 `blocks` holds the start and the stop of each state's block. `table` holds the blocks' entries, row by row, with a
-column for each distinct gap, and `steps` says which column leads to each row. `room` has two rows, each as long as
-[S | m]. A row of infinite variance is not measured, and only marks a time at which the states are wanted.
+column for each distinct gap, and `steps` says which column leads to each row. `room` has two rows of zeros, each as
+long as [S | m]. A row of infinite variance is not measured, and only marks a time at which the states are wanted.
 """
 
 import math
@@ -18,7 +18,7 @@ from typing import Any
 from numba import types
 
 from widekern._types import Array
-from widekern.compute.jit import Pointer, address, inline, loop, read, write
+from widekern.compute.jit import Pointer, address, inline, loop, read, subroutine, write
 
 
 def _transitions(real: Any) -> tuple[Any, ...]:
@@ -37,32 +37,53 @@ def _unpack(table: Array, step: int, blocks: Pointer, size: int, out: Pointer, d
 
 
 @inline
-def _multiply(A: Pointer, blocks: Pointer, size: int, X: Pointer, width: int, out: Pointer) -> None:
-    """Write A X, where X has `width` columns."""
-    for i in range(size):
-        start, stop = blocks[2 * i], blocks[2 * i + 1]
-        for j in range(width):
-            total, k = A[i * size + start] * X[start * width + j], start + 1
-            while k < stop:
-                total += A[i * size + k] * X[k * width + j]
-                k += 1
-            out[i * width + j] = total
+def _row_times(
+    A: Pointer, blocks: Pointer, size: int, i: int, X: Pointer, first: int, stride: int, whole: bool
+) -> float:
+    """Multiply row i of A, or unless `whole` only the part in its block, by the vector X[first::stride]."""
+    k, stop = (0, size) if whole else (blocks[2 * i], blocks[2 * i + 1])
+    total = A[i * size + k] * X[first + k * stride]
+    while k + 1 < stop:
+        k += 1
+        total += A[i * size + k] * X[first + k * stride]
+    return total
 
 
 @inline
-def _carry(A: Pointer, blocks: Pointer, size: int, X: Pointer, width: int, half: Pointer, out: Pointer) -> None:
-    """Write [A S A' | A m], where X is [S | m]. `half` is room for A X."""
-    _multiply(A, blocks, size, X, width, half)
+def _multiply(A: Pointer, blocks: Pointer, size: int, X: Pointer, width: int, out: Pointer, whole: bool) -> None:
+    """Write A X, where X has `width` columns."""
+    for j in range(width):
+        for i in range(size):
+            out[i * width + j] = _row_times(A, blocks, size, i, X, j, width, whole)
+
+
+@inline
+def _carry_sized(
+    A: Pointer, blocks: Pointer, size: int, X: Pointer, width: int, half: Pointer, out: Pointer, whole: bool
+) -> None:
+    _multiply(A, blocks, size, X, width, half, whole)
     for i in range(size):
-        start, stop = blocks[2 * i], blocks[2 * i + 1]
         for j in range(i, size):
-            total, k = A[i * size + start] * half[j * width + start], start + 1
-            while k < stop:
-                total += A[i * size + k] * half[j * width + k]
-                k += 1
-            out[i * width + j] = out[j * width + i] = total
-        for j in range(size, width):
+            out[i * width + j] = out[j * width + i] = _row_times(A, blocks, size, i, half, j * width, 1, whole)
+    for j in range(size, width):
+        for i in range(size):
             out[i * width + j] = half[i * width + j]
+
+
+@subroutine
+def _carry(A: Pointer, blocks: Pointer, size: int, X: Pointer, width: int, half: Pointer, out: Pointer) -> None:
+    """Write [A S A' | A m], where X is [S | m]. `half` is room for A X.
+
+    The commonest sizes are spelt out, so that their loops unroll. That gains more than skipping the zeros does.
+    """
+    if size == 2:
+        _carry_sized(A, blocks, 2, X, width, half, out, True)
+    elif size == 3:
+        _carry_sized(A, blocks, 3, X, width, half, out, True)
+    elif size == 4:
+        _carry_sized(A, blocks, 4, X, width, half, out, True)
+    else:
+        _carry_sized(A, blocks, size, X, width, half, out, False)
 
 
 @inline
@@ -170,7 +191,7 @@ def pull_back(
     for row in range(len(steps)):
         state, adjoint, step = address(states, (row, 0, 0)), address(adjoints, (row + 1, 0, 0)), steps[row]
         _unpack(table, step, bounds, size, A, size, 1)
-        _multiply(A, bounds, size, state, width, half)
+        _multiply(A, bounds, size, state, width, half, False)
         for k in range(size):
             for j in range(size, width):
                 total = state[k * width + j]
@@ -220,7 +241,7 @@ def add_triangle(
                 sums[i, j] += weights[row, j] * (bounds[2 * i] == i)
                 out[row, j] += loadings[row, i] * sums[i, j]
         _unpack(table, steps[row], bounds, size, A, 1 if upper else size, size if upper else 1)
-        _multiply(A, bounds, size, address(sums, (0, 0)), width, moved)
+        _multiply(A, bounds, size, address(sums, (0, 0)), width, moved, False)
         for j in range(width):
             out[row, j] += 0.0 if upper else _observed(bounds, size, moved, width, j)
             for i in range(size):
@@ -238,7 +259,7 @@ def link_unmeasured(table: Array, steps: Array, blocks: Array, room: Array, upda
     for row in range(len(steps)):
         link, variance = address(links, (count, 0, 0)), updates[row, -1]
         _unpack(table, steps[row], bounds, size, A, size, 1)
-        _multiply(A, bounds, size, link, size, moved)
+        _multiply(A, bounds, size, link, size, moved, False)
         for j in range(size):
             seen = _observed(bounds, size, moved, size, j) / variance
             for i in range(size):
@@ -255,7 +276,7 @@ def correlate(
     """Multiply independent draws by the Cholesky factor of a covariance, and tell whether it has one.
 
     Its diagonal is `variances`, and below that its entries are later[i]' links[i] ... links[j + 1] earlier[j].
-    `room` has three rows here, of zeros.
+    `room` has three rows here.
     """
     size, width = links.shape[1], links.shape[1] + draws.shape[1]
     state, half, update = address(room, (0, 0)), address(room, (1, 0)), address(room, (2, 0))

@@ -243,7 +243,7 @@ class MarkovForm:
     def gradient(self, gaps: Array, table: Array, by_table: Array, times: Array, by_loadings: Array) -> dict[str, Any]:
         """Turn derivatives by the `transitions`, which are `table`, and by the `loadings` into the hyperparameters'."""
         totals: dict[str, Any] = defaultdict(float)
-        by_loading = np.split((by_loadings * self._growth(times)).sum(axis=0), np.cumsum(self._sizes))
+        by_loading = np.split(np.ones(len(times)) @ (by_loadings * self._growth(times)), np.cumsum(self._sizes))
         ends = np.cumsum(np.square(self._sizes))
         pieces = zip(self._terms, by_loading, np.split(table, ends), np.split(by_table, ends), strict=False)
         for term, by_own_loading, own_table, by_own_table in pieces:

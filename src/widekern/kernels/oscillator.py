@@ -78,7 +78,7 @@ class SHO(BuiltIn):
         """Differentiate one feature's factor by the damping ratio, given its `_motions`."""
         excess = (self._damping - 1) * (self._damping + 1)
         argument = excess * phases**2
-        series = np.exp(-self._damping * phases) * phases**3 * (1 / 3 + argument / 30 + argument**2 / 840)
+        series = np.exp(-self._damping * phases) * phases * phases**2 * (1 / 3 + argument / 30 + argument**2 / 840)
         return np.divide(phases * cosine - sine, excess, out=series, where=np.abs(argument) > _NEARLY_CRITICAL)
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special, stats
+from scipy.spatial import KDTree
 
 from widekern._errors import FitWarning
 from widekern._types import Array
@@ -29,6 +30,7 @@ _SKEWED, _HEAVY_TAILS, _GOOD_SKILL = 2.0, 5.0, 0.9
 _NAMED_ROWS = 5
 _FEWEST_QUERIES, _MOST_QUERIES = 256, 400  # for neighbours; wide rows get the fewest
 _NUMBERS_AT_A_TIME = 2**14
+_TREE_INPUTS, _TREE_ROWS = 3, 20_000  # with so few inputs and so many rows, a tree finds neighbours far sooner
 
 
 class LeftOutErrors(NamedTuple):
@@ -97,7 +99,7 @@ def reworded(
 def nearest_neighbours(X: Array, candidates: Array | None = None) -> tuple[Array, Array]:
     """Pick some rows of X, and return them with the nearest other row to each, among the `candidates` if given.
 
-    Features count in units of their spread. X is read a band at a time, since it may be the mapping of a large file.
+    Features count in units of their spread. A wide X is read a band at a time, since it may be a large mapped file.
     """
     candidates = np.arange(len(X)) if candidates is None else candidates
     count = np.clip(_NUMBERS_AT_A_TIME // X[0].size, _FEWEST_QUERIES, _MOST_QUERIES)
@@ -107,6 +109,10 @@ def nearest_neighbours(X: Array, candidates: Array | None = None) -> tuple[Array
     points -= centre
     spread = np.where(varies, np.sqrt(np.einsum("ij,ij->j", points, points)), np.inf)
     points /= spread
+    if points.shape[1] <= _TREE_INPUTS and len(candidates) > _TREE_ROWS:
+        scaled = (X[candidates].reshape(len(candidates), -1) - centre) / spread
+        first, second = candidates[KDTree(scaled, balanced_tree=False, compact_nodes=False).query(points, 2)[1].T]
+        return queries, np.where(first == queries, second, first)
     nearest, least = queries.copy(), np.full(len(queries), np.inf)
     for band in tiles.split_rows(len(candidates), max(points.shape), _NUMBERS_AT_A_TIME):
         rows = candidates[band]

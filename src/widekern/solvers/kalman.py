@@ -125,7 +125,7 @@ class Smoother:
         self._states, self._adjoints = np.zeros((2, len(series) + 1, form.size, form.size + targets.shape[1]))
 
     def _transitions(self, stretch: Stretch) -> tuple[Array, Array, Array, Array]:
-        room = np.empty((2, self._states[0].size))
+        room = np.zeros((2, self._states[0].size))
         return self.form.transitions(stretch.gaps), stretch.steps, self.form.blocks, room
 
     def _filtered(self, index: int) -> _Filtered:
