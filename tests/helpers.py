@@ -64,7 +64,10 @@ class Counted(Laplace):
 def built(specification):
     """The layers of a reference case."""
 
+    def argument(name, value):
+        return list(map(built, value)) if name == "branches" else built(value) if name == "layers" else value
+
     def layer(name, keywords=None):
-        return getattr(layers, name)(**{k: built(v) if k == "layers" else v for k, v in (keywords or {}).items()})
+        return getattr(layers, name)(**{key: argument(key, value) for key, value in (keywords or {}).items()})
 
     return [layer(*item) for item in specification]

@@ -15,6 +15,7 @@ from widekern.kernels.engines import NumpyEngine
 from widekern.layers import Conv, Coupled, Dense, Exp, Flatten, GaussianPool, GlobalAvgPool, Relu, Residual
 from widekern.layers.activations import ReluSquared
 from widekern.layers.architecture import Architecture
+from widekern.layers.convolutions import Windowed
 from widekern.testing import check_layer
 
 Bilinear = runpy.run_path(Path(__file__).parents[1] / "docs" / "contributing" / "layer.py")["Bilinear"]
@@ -23,8 +24,10 @@ BUILT_IN = [
     layers.Abs(),
     layers.AvgPool(2, 1, "same"),
     Conv((2, 1), 1.5, 0.1, stride=(1, 2)),
+    layers.ConvTranspose((1, 2), 1.5, 0.1, stride=(1, 2)),
     Coupled("relu", 1.0),
     Dense(1.5, 0.1),
+    layers.Dropout(0.3),
     layers.Elementwise(special.expit),
     layers.Erf(),
     Exp(2.0),
@@ -34,6 +37,8 @@ BUILT_IN = [
     GlobalAvgPool(),
     layers.LayerNorm(),
     layers.LeakyRelu(0.3),
+    layers.LocalConv((2, 1), 1.5, 0.1, padding="valid"),
+    layers.Parallel([[Dense(), layers.Erf()], []], "product"),
     Relu(),
     Residual([Relu(), Dense(2.0)]),
     layers.Sin(),
@@ -68,7 +73,7 @@ def test_built_in_layers_conform(layer):
     "layer", [*BUILT_IN, ReluSquared(), *(Coupled(f, 0.5) for f in ("step", "erf", "gelu", "abs", "sin"))], ids=str
 )
 def test_built_in_layers_conform_closely_on_signals(layer, rng):
-    check_layer(layer if not isinstance(layer, Conv) else Conv(2, stride=2), rng.standard_normal((4, 3, 2)))
+    check_layer(type(layer)(2, stride=2) if isinstance(layer, Windowed) else layer, rng.standard_normal((4, 3, 2)))
 
 
 def test_every_built_in_layer_is_checked():

@@ -15,9 +15,12 @@ from widekern.kernels.spelling import BY_NAME, FORMULA_KEYWORDS, STANDALONE, Cal
 
 FORMULA_NEEDS_FIT = "gram takes one kernel by its name; a formula has amplitudes and scales that only a fit can choose"
 
-_BY_NAME: dict[str, Callable[..., kernels.Kernel]] = BY_NAME | {
-    "network": lambda layers, kind="nngp", axes=2: kernels.Network(_layers(layers, axes), kind),
-}
+
+def _network(layers: object, kind: str = "nngp", axes: int = 2, parameterization: str = "ntk") -> kernels.Network:
+    return kernels.Network(_layers(layers, axes), kind, parameterization)
+
+
+_BY_NAME: dict[str, Callable[..., kernels.Kernel]] = BY_NAME | {"network": _network}
 _LAYERS = {kind.__name__.lower(): kind for kind in layers.BUILT_IN if kind is not layers.Elementwise}
 
 
@@ -35,7 +38,7 @@ def _from_file(path: Path) -> tuple[str, dict[str, Any]]:
 
 def _layers(tables: object, axes: int) -> list[Any]:
     """Build layers from TOML tables. Sizes are given for each axis, so that (n, height, width) is read as images."""
-    check_choice("axes", axes, (1, 2))
+    check_choice("axes", axes, (1, 2, 3))
     if not isinstance(tables, list) or not all(isinstance(table, dict) and "type" in table for table in tables):
         raise InputError('layers must be a list of tables, each with a type, such as { type = "Conv", size = 3 }')
     made = []
@@ -44,6 +47,8 @@ def _layers(tables: object, axes: int) -> list[Any]:
         name = str(settings.pop("type")).lower()
         try:
             settings |= {key: _layers(settings[key], axes) for key in ("layers", "shortcut") if key in settings}
+            if isinstance(settings.get("branches"), list):
+                settings["branches"] = [_layers(branch, axes) for branch in settings["branches"]]
             layer = build("layer", name, _LAYERS, settings)
         except InputError as error:
             raise InputError(f"layers[{index}]: {error}") from None

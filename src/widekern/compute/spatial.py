@@ -6,6 +6,8 @@ each sum a few rows and then a few columns, so one kind of step covers them all:
 
     target (+)= activation(weight * (sums of the source's rows, then columns) + bias)
 
+A step that has no activation may also multiply its target.
+
 Between two poolings the pairs on each axis fall into groups that never mix: those of one displacement. The
 steps of such a segment run on one group of rows and one group of columns at a time, which stays in cache.
 `widekern.layers.program` builds the tables.
@@ -24,16 +26,18 @@ from widekern.compute.vectors import Lanes, advanced, load, splat, store
 FIRST_STEP, LAST_STEP, ROW_GROUPS, COLUMN_GROUPS, CLEAR_FROM, CLEAR_TO = range(6)
 """Columns of `segments`. The last two bound the node that the segment adds into."""
 ROW_SPANS, COLUMN_SPANS, SOURCE, SOURCE_PITCH, TARGET, TARGET_PITCH = range(6)
-ADDS, TRAINABLE, KIND, ACTIVATION, WIDTH, WEIGHTED = range(6, 12)
+MERGE, KIND, ACTIVATION, WIDTH, WEIGHTED = range(6, 11)
 """Columns of `steps`. WIDTH is that of the target's images. A WEIGHTED step multiplies each term by its entry in
 `tap_weights`, and has no bias or activation. The first step of all reads the images themselves."""
+ADD, MULTIPLY = 1, 2
+"""The values of MERGE for a step that combines its result with what its target holds. Otherwise it is 0."""
 FIRST_ENTRY, LAST_ENTRY, LOW, HIGH, SLIDING, PADDING = range(6)
 """Columns of `spans`: one step's entries for one group on one axis, and the source positions that they read.
 If they are one window that slides a pixel at a time, SLIDING is its size, and PADDING how far it starts outside."""
 POSITION, FIRST_TAP, LAST_TAP, PIXEL, OTHER_PIXEL = range(5)
 """Columns of `entries`: where a sum goes, which `taps` it adds, and the pair that it stands for."""
-WEIGHT, BIAS, PARAMETER = range(3)
-"""Columns of `numbers`, one row for each step."""
+WEIGHT, BIAS, PARAMETER, TANGENT_WEIGHT, TANGENT_BIAS = range(5)
+"""Columns of `numbers`, one row for each step. With the last two, the sums of the NNGP are added to the NTK."""
 NO_ACTIVATION = -1
 
 
@@ -144,6 +148,14 @@ def activated(
 
 
 @inline
+def merged(k: Lanes, t: Lanes, held_k: Lanes, held_t: Lanes, merge: int) -> tuple[Lanes, Lanes]:
+    """Return the NNGP and NTK of the sum or the product of two independent branches."""
+    if merge == ADD:
+        return k + held_k, t + held_t
+    return k * held_k, t * held_k + k * held_t
+
+
+@inline
 def _slide(
     sums: Pointer,
     target: Pointer,
@@ -151,7 +163,6 @@ def _slide(
     n: int,
     size: int,
     numbers: Pointer,
-    trainable: Any,
     fx: Pointer,
     i: int,
     fy: Pointer,
@@ -160,10 +171,12 @@ def _slide(
 ) -> None:
     """Compute a row of a convolution and ReLU whose window slides one pixel at a time. Most time is spent here."""
     weight, bias, parameter = numbers[WEIGHT], numbers[BIAS], numbers[PARAMETER]
+    tangent_weight, tangent_bias = numbers[TANGENT_WEIGHT], numbers[TANGENT_BIAS]
     for column in range(n):
-        k = t = weight * _window_sum(sums, column, size) + bias
+        total = _window_sum(sums, column, size)
+        k = t = weight * total + bias
         if ntk:
-            t = weight * _window_sum(sums, plane + column, size) + trainable * k
+            t = weight * _window_sum(sums, plane + column, size) + (tangent_weight * total + tangent_bias)
         k, t = activated(k, t, RELU, fx, i + 2 * column, fy, j + 2 * column, 2, parameter, False, ntk)
         store(target, column, k)
         if ntk:
@@ -178,7 +191,6 @@ def _slide_any(
     n: int,
     size: int,
     numbers: Pointer,
-    trainable: Any,
     fx: Pointer,
     i: int,
     fy: Pointer,
@@ -187,15 +199,15 @@ def _slide_any(
 ) -> None:
     """Call `_slide` with the usual sizes as constants, so that its sums are unrolled."""
     if ntk and size == 3:
-        _slide(sums, target, plane, n, 3, numbers, trainable, fx, i, fy, j, True)
+        _slide(sums, target, plane, n, 3, numbers, fx, i, fy, j, True)
     elif ntk:
-        _slide(sums, target, plane, n, size, numbers, trainable, fx, i, fy, j, True)
+        _slide(sums, target, plane, n, size, numbers, fx, i, fy, j, True)
     elif size == 3:
-        _slide(sums, target, plane, n, 3, numbers, trainable, fx, i, fy, j, False)
+        _slide(sums, target, plane, n, 3, numbers, fx, i, fy, j, False)
     elif size == 7:
-        _slide(sums, target, plane, n, 7, numbers, trainable, fx, i, fy, j, False)
+        _slide(sums, target, plane, n, 7, numbers, fx, i, fy, j, False)
     else:
-        _slide(sums, target, plane, n, size, numbers, trainable, fx, i, fy, j, False)
+        _slide(sums, target, plane, n, size, numbers, fx, i, fy, j, False)
 
 
 @inline
@@ -216,8 +228,9 @@ def _step(
 ) -> None:
     """Run one step on one group. The NTK lies `plane` vectors beyond the NNGP. A plane starts with a spare row."""
     weight, bias, all_taps = numbers[WEIGHT], numbers[BIAS], address(taps, (0,))
-    source, pitch, adds, kind = advanced(work, step[SOURCE]), step[SOURCE_PITCH], step[ADDS], step[KIND]
-    trainable, start, count = type(weight)(step[TRAINABLE]), layout[0], layout[1]
+    tangent_weight, tangent_bias = numbers[TANGENT_WEIGHT], numbers[TANGENT_BIAS]
+    source, pitch, merge, kind = advanced(work, step[SOURCE]), step[SOURCE_PITCH], step[MERGE], step[KIND]
+    start, count = layout[0], layout[1]
     low, high, first, last = columns[LOW], columns[HIGH], columns[FIRST_ENTRY], columns[LAST_ENTRY]
     size = columns[SLIDING] if kind == RELU and not paired else 0
     padding = columns[PADDING] if size else 0
@@ -244,24 +257,21 @@ def _step(
         if size:
             i, j = own + entries[first, PIXEL] * count, other + entries[first, OTHER_PIXEL] * count
             place = advanced(target, entries[first, POSITION])
-            _slide_any(work, place, plane, last - first, size, numbers, trainable, fx, i, fy, j, ntk)
+            _slide_any(work, place, plane, last - first, size, numbers, fx, i, fy, j, ntk)
             continue
         for column in range(first, last):
             entry = address(entries, (column, 0))
             position = entry[POSITION]
-            k = t = weight * _column_sum(sums, all_taps, entry[FIRST_TAP], entry[LAST_TAP]) + bias
+            total = _column_sum(sums, all_taps, entry[FIRST_TAP], entry[LAST_TAP])
+            k = t = weight * total + bias
             if ntk:
-                t = (
-                    weight * _column_sum(advanced(sums, plane), all_taps, entry[FIRST_TAP], entry[LAST_TAP])
-                    + trainable * k
-                )
+                t = weight * _column_sum(advanced(sums, plane), all_taps, entry[FIRST_TAP], entry[LAST_TAP])
+                t += tangent_weight * total + tangent_bias
             if kind != NO_ACTIVATION:
                 i, j = own + entry[PIXEL] * count, other + entry[OTHER_PIXEL] * count
                 k, t = activated(k, t, kind, fx, i, fy, j, count, numbers[PARAMETER], paired, ntk)
-            elif adds:
-                k += load(target, position)
-                if ntk:
-                    t += load(target, plane + position)
+            elif merge:
+                k, t = merged(k, t, load(target, position), load(target, plane + position) if ntk else t, merge)
             store(target, position, k)
             if ntk:
                 store(target, plane + position, t)
@@ -284,7 +294,7 @@ def _weighted_step(
         target = advanced(work, step[TARGET] + entries[row, POSITION] * step[TARGET_PITCH])
         for column in range(columns[FIRST_ENTRY], columns[LAST_ENTRY]):
             position = entries[column, POSITION]
-            total = load(target, position) if step[ADDS] else zero
+            total = load(target, position) if step[MERGE] else zero
             for t in range(entries[column, FIRST_TAP], entries[column, LAST_TAP]):
                 total += tap_weights[t] * load(sums, taps[t])
             store(target, position, total)

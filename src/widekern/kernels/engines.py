@@ -22,6 +22,7 @@ from widekern.layers.architecture import Architecture
 from widekern.layers.backward import traced_limit, with_variables
 from widekern.layers.base import Layer, limit_all
 from widekern.layers.covariance import Covariance, input_covariance
+from widekern.layers.dropout import equal_pairs
 from widekern.layers.limit import Limit
 from widekern.layers.precision import UnderflowError
 from widekern.layers.trace import SQUARED_NORM, Trace
@@ -115,7 +116,8 @@ class GeneralEngine:
     """Compiled sums over pairs of pixels, for examples of one shape."""
 
     def __init__(self, architecture: Architecture, shape: tuple[int, ...], *, ntk: bool) -> None:
-        (_, _, channels), _ = architecture.image_shape(shape)
+        (*_, channels), _ = architecture.image_shape(shape)
+        self.has_dropout = architecture.has_dropout
         self.limit = Limit(architecture.graph(shape), channels)
         self.planes = 2 if ntk else 1
         """The NTK is computed beside the NNGP, in a second plane."""
@@ -129,6 +131,11 @@ class GeneralEngine:
 
     def fill(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
         planes = self.limit.tile(np.ascontiguousarray(flat(X)), flat(Y), self.planes, threads.checkpoint)
+        if self.has_dropout:  # The loop takes every pair for two different inputs.
+            i, j = equal_pairs(X, Y)
+            if len(i):
+                rows, repeated = np.unique(i, return_inverse=True)
+                planes[:, i, j] = self.limit.diagonal(flat(X[rows]), self.planes)[:, repeated]
         out[...] = planes[-1]
         if nngp is not None:
             nngp[...] = planes[0]
@@ -159,13 +166,14 @@ class NumpyEngine:
     def __init__(self, architecture: Architecture, shape: tuple[int, ...], *, ntk: bool) -> None:
         self._layers = architecture.layers
         self._all_pairs = architecture.needs_all_pairs
-        self._ntk = ntk
+        self._ntk, self._standard = ntk, architecture.standard
         self._shape, self._axes = architecture.image_shape(shape)
-        self._numbers_per_pair = (self._shape[0] * self._shape[1]) ** (2 if self._all_pairs else 1)
+        self._numbers_per_pair = math.prod(self._shape[:-1]) ** (2 if self._all_pairs else 1)
         self._edge = max(math.isqrt(_NUMBERS_PER_BLOCK // self._numbers_per_pair), 2)
 
     def _start(self, examples: Array, n_rows: int | None) -> Covariance:
-        return input_covariance(examples.reshape(-1, *self._shape), n_rows, self._axes, all_pairs=self._all_pairs)
+        images = examples.reshape(-1, *self._shape)
+        return input_covariance(images, n_rows, self._axes, all_pairs=self._all_pairs, standard=self._standard)
 
     def _kernels(self, X: Array, Y: Array | None) -> tuple[Array, Array]:
         """Return the NNGP and NTK between X and Y, or without Y those of each row with itself."""

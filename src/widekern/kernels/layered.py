@@ -47,6 +47,8 @@ class Recipe(NamedTuple):
     ntk: bool = False
     averages_inputs: bool = True
     """Whether the network starts from x.y / d rather than from x.y."""
+    standard: bool = False
+    """Whether the network has the standard parameterisation, which changes only its NTK."""
 
 
 class Layered(BuiltIn):
@@ -156,11 +158,11 @@ class WithReadOut(Layered):
         """Return the NTK of the same network."""
 
     def _architecture(self) -> Architecture:
-        return Architecture(self._recipe().layers)
+        recipe = self._recipe()
+        return Architecture(recipe.layers, standard=recipe.standard and recipe.ntk)
 
     def _engine(self, X: Array) -> Engine:
-        recipe = self._recipe()
-        return fastest_engine(Architecture(recipe.layers), X.shape[1:], ntk=recipe.ntk)
+        return fastest_engine(self._architecture(), X.shape[1:], ntk=self._recipe().ntk)
 
     def nngp_and_ntk(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, memory_limit: MemoryLimit = None
@@ -203,7 +205,7 @@ class WithReadOut(Layered):
         Parameters
         ----------
         width : int, default=512
-            The number of channels in every layer, the read-out included.
+            The number of channels in every layer that has no `width` of its own, the read-out included.
         random_state : int, RandomState or None, default=None
             The source of the weights.
 
@@ -256,7 +258,7 @@ def _layers_on_gpu(kernel: Layered, X: Array, Y: Array) -> TileMaker:
     engine = kernel._engine(X)
     if isinstance(engine, DenseEngine):
         return fused.dense_network(*engine.operands(X, Y), ntk=engine.ntk)
-    if isinstance(engine, GeneralEngine):
+    if isinstance(engine, GeneralEngine) and not engine.has_dropout:
         with kernel._within_range(X.dtype):
             return fused.any_network(engine.limit, flat(X), flat(Y), engine.planes)
     return from_processor(kernel, X, Y)

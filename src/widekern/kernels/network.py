@@ -12,16 +12,16 @@ from widekern.kernels.layered import USUAL_SIZE, Recipe, WithReadOut, mean_squar
 from widekern.kernels.parameters import Guess, hyperparameter_values, own_values
 from widekern.layers import Dense
 from widekern.layers.activations import as_layers
-from widekern.layers.architecture import Architecture, hyperparameter_paths
+from widekern.layers.architecture import hyperparameter_paths
 from widekern.layers.base import LayerLike
 
 
 class Network(WithReadOut):
     """The infinite-width limit of a sequence of `widekern.layers`.
 
-    Signals have the shape (n, length, channels) and images (n, height, width, channels). Where a size is a pair, as
-    in the ready-made networks, (n, height, width) is an image with one channel. A network with no convolution or
-    pooling flattens its input.
+    Signals have the shape (n, length, channels), images (n, height, width, channels), and volumes (n, depth, height,
+    width, channels). Where a size is a pair, as in the ready-made networks, (n, height, width) is an image with one
+    channel, and likewise for triples and volumes. A network with no convolution or pooling flattens its input.
 
     Each layer's variances are hyperparameters, under names such as "layers__0__weight_variance". A Gaussian process
     fits those that do not start at zero.
@@ -33,6 +33,10 @@ class Network(WithReadOut):
     kind : {"nngp", "ntk"}, default="nngp"
         The covariance of the random network, or its neural tangent kernel. A Gaussian process with the NTK has the
         mean of the trained networks, but not their variance.
+    parameterization : {"ntk", "standard"}, default="ntk"
+        What gradient descent changes. With "ntk" it is standard normal numbers, which each layer then scales. With
+        "standard" it is the scaled weights and biases themselves, as in PyTorch (Sohl-Dickstein et al. 2020). The NTK
+        then grows with the layers' fan-ins, so each hidden layer needs its `width`. The NNGP is the same in both.
 
     Examples
     --------
@@ -46,9 +50,12 @@ class Network(WithReadOut):
     0.1
     """
 
-    def __init__(self, layers: Sequence[LayerLike], kind: str = "nngp") -> None:
+    parameterization = "ntk"  # for a subclass whose constructor sets only the layers and the kind
+
+    def __init__(self, layers: Sequence[LayerLike], kind: str = "nngp", parameterization: str = "ntk") -> None:
         self.layers = layers
         self.kind = kind
+        self.parameterization = parameterization
         self.validate_arguments()
 
     @property
@@ -58,7 +65,8 @@ class Network(WithReadOut):
 
     def validate_arguments(self) -> None:
         check_choice("kind", self.kind, ("nngp", "ntk"))
-        architecture = Architecture(self.layers)
+        check_choice("parameterization", self.parameterization, ("ntk", "standard"))
+        architecture = self._architecture()
         architecture.check()
         if self.kind == "ntk":
             architecture.check_differentiable()
@@ -70,10 +78,10 @@ class Network(WithReadOut):
         return own_values(self) | arguments  # a layer that is not a dataclass does not list its own
 
     def _recipe(self) -> Recipe:
-        return Recipe(as_layers(self.layers), ntk=self.kind == "ntk")
+        return Recipe(as_layers(self.layers), ntk=self.kind == "ntk", standard=self.parameterization == "standard")
 
     def _tangent_kernel(self) -> Network:
-        return Network(self.layers, "ntk")
+        return Network(self.layers, "ntk", self.parameterization)
 
     def _owners(self) -> dict[str, str]:
         return {name.removeprefix("layers__"): name for name in self.hyperparameters}

@@ -6,18 +6,22 @@ To write a layer of your own, subclass `Layer`, or `Activation` for a function o
 from widekern.layers.activation import Activation
 from widekern.layers.activations import Abs, Elementwise, Erf, Gelu, LeakyRelu, Relu, Sin, Step, Tanh
 from widekern.layers.base import Layer, LayerState, Weights
+from widekern.layers.branches import Parallel, Residual
 from widekern.layers.channelwise import Coupled, Exp, LayerNorm
+from widekern.layers.convolutions import Conv, ConvTranspose, LocalConv
 from widekern.layers.covariance import Covariance
+from widekern.layers.dropout import Dropout
 from widekern.layers.pooling import AvgPool, Flatten, GaussianPool, GlobalAvgPool, MaxPool
-from widekern.layers.residual import Residual
-from widekern.layers.weights import Conv, Dense
+from widekern.layers.weights import Dense
 
 BUILT_IN: tuple[type[Layer], ...] = (
     Abs,
     AvgPool,
     Conv,
+    ConvTranspose,
     Coupled,
     Dense,
+    Dropout,
     Elementwise,
     Erf,
     Exp,
@@ -27,7 +31,9 @@ BUILT_IN: tuple[type[Layer], ...] = (
     GlobalAvgPool,
     LayerNorm,
     LeakyRelu,
+    LocalConv,
     MaxPool,
+    Parallel,
     Relu,
     Residual,
     Sin,
@@ -41,9 +47,11 @@ __all__ = [
     "Activation",
     "AvgPool",
     "Conv",
+    "ConvTranspose",
     "Coupled",
     "Covariance",
     "Dense",
+    "Dropout",
     "Elementwise",
     "Erf",
     "Exp",
@@ -55,7 +63,9 @@ __all__ = [
     "LayerNorm",
     "LayerState",
     "LeakyRelu",
+    "LocalConv",
     "MaxPool",
+    "Parallel",
     "Relu",
     "Residual",
     "Sin",

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _PARALLEL = 1 - 32 * np.finfo(np.float64).eps
 _RELATIVE_STEP = 1e-6
 _NEGLIGIBLE_VARIANCE = 1e-14
-_CLOSED_FORMS = ("dual", "dual_slope", "factorised", "family", "smoothed", "slope_at", "_is_homogeneous")
+_CLOSED_FORMS = ("dual", "dual_slope", "factorised", "family", "smoothed", "slope_at")
 
 
 class Family(NamedTuple):
@@ -272,9 +272,6 @@ class Activation(Layer):
 
     def _is_compiled(self) -> bool:
         return super()._is_compiled() and not self._has_own_dual
-
-    def _is_homogeneous(self) -> bool:
-        return False
 
     def _build(self, graph: Graph) -> None:
         graph.activate(self)

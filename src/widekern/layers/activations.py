@@ -94,9 +94,6 @@ class Relu(Activation):
         inner = variance**-0.5
         return Dual(self.family.kind, inner, variance * inner, Jet.of(1.0), (), self.family.parameter)
 
-    def _is_homogeneous(self) -> bool:
-        return True
-
 
 @dataclass(frozen=True)
 class LeakyRelu(Relu):

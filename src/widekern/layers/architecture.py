@@ -10,14 +10,14 @@ from widekern.compute import duals, lane_duals
 from widekern.layers.activation import Activation
 from widekern.layers.activations import as_layers
 from widekern.layers.base import Layer, LayerLike, LayerState, build_all, follow_all, position
+from widekern.layers.covariance import Channels
+from widekern.layers.dropout import Dropout
 from widekern.layers.graph import Graph
-from widekern.layers.pooling import Flatten, Pooling
+from widekern.layers.pooling import Flatten, Pooling, check_can_pool
 from widekern.layers.program import compile_program
-from widekern.layers.weights import Conv, Dense
+from widekern.layers.weights import Dense
 
 MAX_LAYERS = 5000
-MAX_SIDE = 1024
-"""Pixels along an axis of a network that pools; the tables grow with its square."""
 
 
 def hyperparameter_paths(value: object, path: str) -> Iterator[str]:
@@ -34,10 +34,11 @@ def hyperparameter_paths(value: object, path: str) -> Iterator[str]:
 
 
 class Architecture:
-    """A network's layers, with bare functions made into activations."""
+    """A network's layers, with bare functions made into activations. `standard` chooses that parameterisation."""
 
-    def __init__(self, layers: Sequence[LayerLike]) -> None:
+    def __init__(self, layers: Sequence[LayerLike], *, standard: bool = False) -> None:
         self.layers = as_layers(layers)
+        self.standard = standard
         self.parts = [part for layer in self.layers for part in layer.parts()]
         """All layers, including those inside others."""
         flattens_late = any(isinstance(part, Flatten) for part in self.parts[1:])
@@ -61,6 +62,12 @@ class Architecture:
             with position(index, layer):
                 if any(isinstance(part, Activation) and part.family.kind == duals.STEP for part in layer.parts()):
                     raise InputError("the step has no derivative, so the network has no NTK")
+                is_hidden = index < len(self.layers) - 1
+                if self.standard and is_hidden and any(getattr(part, "width", 1) is None for part in layer.parts()):
+                    raise InputError(
+                        "the NTK of the standard parameterisation depends on the widths, so each hidden layer with "
+                        "weights needs one, as in Dense(width=512)"
+                    )
 
     @property
     def is_compiled(self) -> bool:
@@ -72,6 +79,11 @@ class Architecture:
         """Whether covariances between different pixels matter to the result."""
         return any(part.needs_all_pairs for part in self.parts)
 
+    @property
+    def has_dropout(self) -> bool:
+        """Whether two equal inputs have a larger covariance than two that are only very near each other."""
+        return any(isinstance(part, Dropout) for part in self.parts)
+
     def chain_start(self) -> int | None:
         """Return the position from which the dense engine can take over, or None if it cannot.
 
@@ -82,38 +94,27 @@ class Architecture:
             isinstance(layer, Activation) and duals.IDENTITY < layer.family.kind < lane_duals.LEAKY
             for layer in self.layers[start + 1 :: 2]
         )
-        return start if covered and self.is_compiled else None
+        return start if covered and self.is_compiled and not self.standard else None
 
-    def scaling_positions(self) -> list[int]:
-        """List the positions of the layers whose weight variance only multiplies the kernel.
+    def image_shape(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+        """Return the (height, width, channels) of an example of this shape, and its number of spatial axes.
 
-        They are the layers with weights in the longest tail of the network that has no bias and no natural scale.
+        For a volume, the depth comes first.
         """
-        positions = []
-        for index, layer in reversed(list(enumerate(self.layers))):
-            if not (all(part._is_compiled() for part in layer.parts()) and layer._is_homogeneous()):
-                break
-            if isinstance(layer, Dense | Conv):
-                positions.append(index)
-        return positions
-
-    def image_shape(self, shape: tuple[int, ...]) -> tuple[tuple[int, int, int], int]:
-        """Return the (height, width, channels) of an example of this shape, and its number of spatial axes."""
         if not self.is_spatial or len(shape) == 1:
             return (1, 1, math.prod(shape)), 0
-        if len(shape) == 2:
-            is_planar = any(part._spatial_axes() == 2 for part in self.parts)
-            return ((shape[0], shape[1], 1), 2) if is_planar else ((1, shape[0], shape[1]), 1)
-        if len(shape) > 3:
-            raise InputError(f"an example has shape {shape}, but convolutions are over one or two spatial axes")
-        return (shape[0], shape[1], shape[2]), 2
+        if len(shape) > 4:
+            raise InputError(f"an example has shape {shape}, but convolutions are over at most three spatial axes")
+        if any(part._spatial_axes() == len(shape) for part in self.parts):
+            return (*shape, 1), len(shape)
+        return ((1, *shape) if len(shape) == 2 else shape), len(shape) - 1
 
     def graph(self, shape: tuple[int, ...]) -> Graph:
         """Return the network as sums over pixels, for examples of this shape. It must be compiled."""
-        (height, width, _), axes = self.image_shape(shape)
-        if max(height, width) > MAX_SIDE and any(isinstance(part, Pooling) for part in self.parts):
-            raise InputError(f"a network that pools takes at most {MAX_SIDE:,} pixels along an axis")
-        graph = Graph([(height, width)], axes)
+        (*rows, width, channels), axes = self.image_shape(shape)
+        graph = Graph([(math.prod(rows), width)], axes, math.prod(rows[:-1]), Channels.of(channels), self.standard)
+        if any(isinstance(part, Pooling) for part in self.parts):
+            check_can_pool(graph.shape)
         build_all(self.layers, graph)
         return graph
 
@@ -122,5 +123,5 @@ class Architecture:
         if self.is_compiled:
             graph = self.graph(shape)
             return compile_program(graph.shapes, graph.operations).cost
-        (height, width, _), _ = self.image_shape(shape)
-        return len(self.parts) * (height * width) ** (2 if self.needs_all_pairs else 1)
+        (*grid, _), _ = self.image_shape(shape)
+        return len(self.parts) * math.prod(grid) ** (2 if self.needs_all_pairs else 1)

@@ -27,17 +27,20 @@ class LayerState(NamedTuple):
     gaussian : bool, default=False
         Whether they are a Gaussian process with the same law in every channel. An activation needs this.
     fresh : bool, default=False
-        Whether new weights have made them uncorrelated with the input of the enclosing residual block.
+        Whether new weights have made them uncorrelated with the input of the enclosing branch.
     wide : bool, default=False
         Whether they have infinitely many channels, rather than the input's.
     spatial : bool, default=False
         Whether they still have pixels.
+    joined : bool, default=False
+        Whether their channels have different laws, as after `Flatten` or a concatenation.
     """
 
     gaussian: bool = False
     fresh: bool = False
     wide: bool = False
     spatial: bool = False
+    joined: bool = False
 
 
 class Weights(Protocol):
@@ -46,7 +49,7 @@ class Weights(Protocol):
     Attributes
     ----------
     width : int
-        The number of channels that a layer with weights should give.
+        The number of channels that a layer with weights should give, unless it has a width of its own.
     axes : int
         The number of spatial axes of the network's inputs.
     """
@@ -54,18 +57,37 @@ class Weights(Protocol):
     width: int
     axes: int
 
-    def normal(self, *shape: int) -> Array:
+    def normal(self, *shape: int, std: float = 1.0) -> Array:
         """Draw the network's next trainable parameters.
 
         Parameters
         ----------
         *shape : int
             The shape of the result.
+        std : float, default=1.0
+            The standard deviation. If it is 0, the result is zeros that are not trained.
 
         Returns
         -------
         ndarray
-            Standard normal numbers. The tangent kernel is made of the derivatives by these.
+            Centred normal numbers. The tangent kernel is made of the derivatives by these numbers in the standard
+            parameterisation, and otherwise of those by the standard normal numbers of which they are multiples.
+        """
+
+    def dropout(self, x: Array, rate: float) -> Array:
+        """Set a random share of the units to zero, and divide the others by the share that is kept.
+
+        Parameters
+        ----------
+        x : ndarray
+            The units, with the examples along the first axis. Different examples lose different units.
+        rate : float
+            The probability that a unit is dropped.
+
+        Returns
+        -------
+        ndarray
+            The units that remain, in the shape of `x`.
         """
 
 
@@ -131,14 +153,15 @@ class Layer(ABC):
         Parameters
         ----------
         x : ndarray of shape (n_examples, height, width, channels)
-            The layer's inputs. Signals have height 1, and vectors have one pixel.
+            The layer's inputs. Signals have height 1, and vectors have one pixel. Volumes have a further axis, the
+            depth, before the height.
         weights : Weights
             The number of channels to give, and the source of any random weights.
 
         Returns
         -------
         ndarray
-            The layer's outputs, with the same four axes.
+            The layer's outputs, with the same axes.
         """
 
     def follow(self, state: LayerState) -> LayerState:
@@ -179,10 +202,6 @@ class Layer(ABC):
     def _advance(self, trace: Trace) -> None:
         """Add the layer to the dense engine's stages."""
         raise NotImplementedError
-
-    def _is_homogeneous(self) -> bool:
-        """Tell whether multiplying both input kernels by a number multiplies both output kernels by it."""
-        return False
 
     def _spatial_axes(self) -> int | None:
         """Return the number of spatial axes that the layer's parameters imply, if they do."""

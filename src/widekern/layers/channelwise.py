@@ -101,9 +101,6 @@ class Exp(Activation):
         inner = variance**-0.5
         return Dual(lane_duals.EXPONENTIAL, inner, variance * inner, Jet.of(1.0), (), self.sharpness)
 
-    def _is_homogeneous(self) -> bool:
-        return True
-
 
 def _shrink_and_coupling(alpha: Jet) -> tuple[Jet, Jet]:
     """Return the factors s and c of a coupled activation."""
@@ -185,9 +182,6 @@ class Coupled(Activation):
 
     def _advance(self, trace: Trace) -> None:
         trace.activate(self._factorised_at(trace.variance, trace.parameter("alpha", self.alpha)))
-
-    def _is_homogeneous(self) -> bool:
-        return self._plain._is_homogeneous()
 
 
 def as_activation(value: object) -> Activation:

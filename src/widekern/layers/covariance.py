@@ -3,10 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from widekern._types import Array
+from widekern.layers.windows import as_images, unfolded_grid
+
+
+class Channels(NamedTuple):
+    """How many channels a layer's outputs have in a finite network."""
+
+    number: int = 1
+    stated: bool = False
+    """Whether `number` counts the channels. Otherwise it counts multiples of the width that `finite` will be given."""
+
+    @classmethod
+    def of(cls, width: int | None) -> Channels:
+        """Return the channels of a layer with weights, which may state its width."""
+        return cls() if width is None else cls(width, stated=True)
+
+    def times(self, factor: int) -> Channels:
+        """Return that many times as many channels."""
+        return self._replace(number=self.number * factor)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -14,7 +33,8 @@ class Covariance:
     """Both kernels of a layer's outputs, for a batch of pairs of inputs. `Layer.limit` maps one to the next.
 
     The batch starts with the pair of each input with itself, so a layer that treats all pairs alike also keeps the
-    variances up to date. Signals are images of height 1, and vectors are images of one pixel.
+    variances up to date. Signals are images of height 1, and vectors are images of one pixel. A volume is a tall
+    image, in which its slices lie one below another.
 
     Parameters
     ----------
@@ -27,7 +47,15 @@ class Covariance:
     first, second : ndarray of int
         For each pair, the positions in the batch of its two inputs' pairs with themselves.
     axes : int
-        The number of spatial axes: 2 for images, 1 for signals and 0 for vectors.
+        The number of spatial axes: 3 for volumes, 2 for images, 1 for signals and 0 for vectors.
+    depth : int, default=1
+        The number of a volume's slices.
+    channels : tuple, optional
+        The number of channels in a finite network. `Dense` and the convolutions keep it up to date.
+    standard : bool, default=False
+        Whether the NTK is that of the standard parameterisation.
+    same : ndarray of bool, optional
+        For each pair, whether its two inputs are equal. By default only those of an input with itself are.
     """
 
     nngp: Array
@@ -35,11 +63,27 @@ class Covariance:
     first: Array
     second: Array
     axes: int
+    depth: int = 1
+    channels: Channels = Channels()  # noqa: RUF009 (a tuple cannot change)
+    standard: bool = False
+    same: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         """The height and width of the layer's outputs."""
         return self.nngp.shape[1], self.nngp.shape[2]
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The depth, height and width of a volume, or else the `shape`."""
+        return unfolded_grid(self.shape, self.depth, self.axes)
+
+    @property
+    def equal_pixels(self) -> Array:
+        """An array that broadcasts against `nngp`. It is 1 where an entry's two pixels are equal, and otherwise 0."""
+        if self.nngp.ndim == 3:
+            return np.ones((1, 1, 1))
+        return np.eye(self.shape[0] * self.shape[1]).reshape(1, *self.shape, *self.shape)
 
     def replace(self, nngp: Array, ntk: Array, axes: int | None = None) -> Covariance:
         """Return new kernels for the same pairs of inputs.
@@ -119,11 +163,16 @@ class Covariance:
         return self.replace(average(self.nngp), average(self.ntk))
 
 
-def input_covariance(images: Array, n_rows: int | None, axes: int, *, all_pairs: bool) -> Covariance:
-    """Return the covariance that enters a network, for images indexed [input, row, column, channel].
+def input_covariance(
+    images: Array, n_rows: int | None, axes: int, *, all_pairs: bool, standard: bool = False
+) -> Covariance:
+    """Return the covariance that enters a network, for images indexed [input, row, column, channel], or for volumes.
 
     After each input's pair with itself come the pairs of the first `n_rows` inputs with the others, row by row.
     """
+    depth = images.shape[1] if axes == 3 else 1
+    images = as_images(images)
+    same = np.ones(len(images), bool)
     pattern = "{0}ijc,{1}klc->{2}ijkl" if all_pairs else "{0}ijc,{1}ijc->{2}ij"
     products = np.einsum(pattern.format("a", "a", "a"), images, images)
     first = second = np.arange(len(images))
@@ -133,4 +182,7 @@ def input_covariance(images: Array, n_rows: int | None, axes: int, *, all_pairs:
         rows, columns = np.indices(cross.shape[:2]).reshape(2, -1)
         first = np.concatenate([first, rows])
         second = np.concatenate([second, n_rows + columns])
-    return Covariance(products / images.shape[-1], np.zeros_like(products), first, second, axes)
+        same = np.append(same, np.all(images[:n_rows, None] == images[n_rows:], axis=(2, 3, 4)))
+    channels = Channels.of(images.shape[-1])
+    nngp, ntk = products / channels.number, np.zeros(products.shape)
+    return Covariance(nngp, ntk, first, second, axes, depth, channels, standard, same)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,33 +15,49 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.layers.architecture import Architecture
 from widekern.layers.base import Layer, finite_all
+from widekern.layers.weights import Dense
 
 _NUDGE = 1e-6
 
 
 class _SeededWeights:
-    """Standard normal parameters, drawn in the order that the layers ask, and nudged along a random direction."""
+    """Normal parameters, drawn in the order that the layers ask, and nudged along a random direction.
 
-    def __init__(self, width: int, axes: int, seed: int, nudge: float) -> None:
+    Each example's dropout is seeded by its values, so that the network is one function, whatever the batch.
+    """
+
+    def __init__(self, images: Array, width: int, axes: int, seed: int, nudge: float, *, standard: bool) -> None:
         self.width = width
         self.axes = axes
-        self._nudge = nudge
+        self._images, self._seed = images, seed
+        self._nudge, self._standard = nudge, standard
         self._values, self._directions = np.random.default_rng(seed).spawn(2)
 
-    def normal(self, *shape: int) -> Array:
-        values = self._values.standard_normal(shape)
-        return values + self._nudge * self._directions.standard_normal(shape) if self._nudge else values
+    def normal(self, *shape: int, std: float = 1.0) -> Array:
+        values = self._values.normal(0.0, std, shape)
+        step = self._nudge * (std > 0 if self._standard else std)
+        return values + step * self._directions.standard_normal(shape) if self._nudge else values
+
+    @cached_property
+    def _maskers(self) -> list[np.random.Generator]:
+        digests = (hashlib.sha256((image + 0.0).tobytes()).digest() for image in self._images)  # -0.0 + 0.0 is 0.0
+        return [np.random.default_rng([self._seed, *digest]) for digest in digests]
+
+    def dropout(self, x: Array, rate: float) -> Array:
+        return x * np.array([masker.random(x.shape[1:]) >= rate for masker in self._maskers]) / (1 - rate)
 
 
-def finite_outputs(layers: Sequence[Layer], images: Array, axes: int, width: int, seed: int, *, tangent: bool) -> Array:
+def finite_outputs(
+    layers: Sequence[Layer], images: Array, axes: int, width: int, seed: int, *, tangent: bool, standard: bool = False
+) -> Array:
     """Return the outputs of random finite layers, whose covariance tends to the NNGP.
 
     With `tangent`, return their derivative along a standard normal direction in the space of the weights instead. Its
-    covariance is the NTK.
+    covariance is the NTK, of the `standard` parameterisation if that is asked for.
     """
 
     def outputs(nudge: float) -> Array:
-        return finite_all(layers, images, _SeededWeights(width, axes, seed, nudge))
+        return finite_all(layers, images, _SeededWeights(images, width, axes, seed, nudge, standard=standard))
 
     return (outputs(_NUDGE) - outputs(-_NUDGE)) / (2 * _NUDGE) if tangent else outputs(0.0)
 
@@ -53,7 +72,7 @@ class FiniteNetwork:
     ntk : bool
         Whether `kernel` estimates the tangent kernel rather than the NNGP.
     width : int
-        The number of channels in every layer, the read-out included.
+        The number of channels in every layer that has no width of its own, the read-out included.
     seed : int
         The seed of the weights.
     """
@@ -64,13 +83,14 @@ class FiniteNetwork:
         self._width = width
         self._seed = seed
 
-    def _outputs(self, X: ArrayLike, *, tangent: bool) -> Array:
+    def _outputs(self, layers: Sequence[Layer], X: ArrayLike, *, tangent: bool) -> Array:
         rows = finite_array("X", X)
         if rows.ndim < 2:
             raise InputError(f"X must have one row per example, but its shape is {rows.shape}")
         shape, axes = self._architecture.image_shape(rows.shape[1:])
         images = rows.reshape(len(rows), *shape)
-        outputs = finite_outputs(self._architecture.layers, images, axes, self._width, self._seed, tangent=tangent)
+        standard = self._architecture.standard
+        outputs = finite_outputs(layers, images, axes, self._width, self._seed, tangent=tangent, standard=standard)
         return outputs.reshape(len(rows), -1)
 
     def __call__(self, X: ArrayLike) -> Array:
@@ -86,7 +106,7 @@ class FiniteNetwork:
         ndarray of shape (n_examples, width)
             The outputs. As the width grows, each column becomes a draw from the NNGP.
         """
-        return self._outputs(X, tangent=False)
+        return self._outputs(self._architecture.layers, X, tangent=False)
 
     def kernel(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
         """Estimate the network's kernel by Monte Carlo. The error falls as width^-1/2.
@@ -103,7 +123,10 @@ class FiniteNetwork:
         ndarray of shape (len(X), len(Y))
             The estimate of the NNGP or of the NTK, whichever the network was made from.
         """
-        features = self._outputs(X, tangent=self._ntk)
+        *hidden, last = self._architecture.layers
+        # The read-out's width does not change the kernel, but each of its outputs is one sample of the estimate.
+        layers = [*hidden, replace(last, width=None) if type(last) is Dense else last]
+        features = self._outputs(layers, X, tangent=self._ntk)
         # The product of a large array with itself would take a routine that crashes in OpenBLAS, hence the copy.
-        others = features.copy() if Y is None else self._outputs(Y, tangent=self._ntk)
-        return features @ others.T / self._width
+        others = features.copy() if Y is None else self._outputs(layers, Y, tangent=self._ntk)
+        return features @ others.T / features.shape[1]

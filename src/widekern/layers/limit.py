@@ -75,7 +75,9 @@ class Limit:
             if len(batch.factors) == remaining and not to_the_end:
                 break
             variance = self._variance(operation, variances[operation.source], batch)
-            if operation.target in variances:
+            if operation.multiplies:
+                variance *= variances[operation.target]
+            elif operation.target in variances:
                 variance += variances[operation.target]
             check_range(variance, rows.dtype)
             if operation.activation:
@@ -106,22 +108,28 @@ class Limit:
         summed += operation.bias
         return summed
 
-    def _tables(self, program: Program, dtype: np.dtype, counts: Sequence[int]) -> list[Array]:
-        """Return a program's tables in this precision, and then the layouts of factors with these counts."""
-        numbers = [(1 / self.channels, 0.0, 0.0)]
+    def _tables(self, program: Program, dtype: np.dtype, counts: Sequence[int], *, own: bool = False) -> list[Array]:
+        """Return a program's tables in this precision, and then the layouts of factors with these counts.
+
+        `own` says that each input will be paired with itself.
+        """
+        numbers = [(1 / self.channels, 0.0, 0.0, 0.0, 0.0)]
         for index in program.order:
             operation = self._graph.operations[index]
             parameter = operation.activation.family.parameter if operation.activation else 0.0
-            numbers.append((operation.weight, operation.bias, parameter))
+            weight = operation.weight if own or not operation.own_only else 0.0
+            numbers.append((weight, operation.bias, parameter, operation.tangent_weight, operation.tangent_bias))
         pixels = [np.prod(self._graph.shapes[op.target]) for op in self._graph.operations if op.activation]
         starts = np.cumsum([0, *(n * count for n, count in zip(pixels, counts, strict=False))])
         layouts = np.column_stack([starts, [*counts, 0]]).astype(np.int64)
         return [*program.tables, program.tap_weights.astype(dtype), np.array(numbers, dtype), layouts]
 
-    def _runner(self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int]) -> Callable[..., None]:
+    def _runner(
+        self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int], *, own: bool = False
+    ) -> Callable[..., None]:
         """Bind `spatial.run` to a work space and to everything that does not depend on the inputs."""
         work = aligned((planes, program.vectors, lane_count(dtype)), dtype)
-        tables = self._tables(program, dtype, counts)
+        tables = self._tables(program, dtype, counts, own=own)
         run: Callable[..., None] = spatial.run
         return lambda out, *inputs: run(out, work, *tables, *inputs)
 
@@ -130,7 +138,8 @@ class Limit:
         counts = [table.shape[1] for table in batch.factors]
         pixels, factors = batch.pixels.reshape(1, -1), _joined(batch, counts).reshape(1, -1)
         out = np.empty((planes, 1, shape[0] * shape[1], batch.pixels.shape[1]), pixels.dtype)
-        self._runner(program, pixels.dtype, planes, counts)(out, pixels, pixels, factors, factors, self.channels, True)
+        run = self._runner(program, pixels.dtype, planes, counts, own=True)
+        run(out, pixels, pixels, factors, factors, self.channels, True)
         return out.reshape(planes, *shape, -1)
 
     def diagonal(self, X: Array, planes: int) -> Array:

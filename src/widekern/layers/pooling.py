@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,10 +17,12 @@ from widekern.layers.covariance import Covariance
 from widekern.layers.graph import Graph
 from widekern.layers.windows import (
     Size,
+    as_images,
     axes_of,
     check_axes,
     check_size,
     check_window,
+    folded_matrices,
     for_each_axis,
     tap_counts,
     whole_image,
@@ -27,28 +30,38 @@ from widekern.layers.windows import (
 )
 
 _GAUSSIAN_REACH = 3.0  # standard deviations
+_MAX_SIDE = 1024
+
+
+def check_can_pool(shape: tuple[int, int]) -> None:
+    """Refuse too many rows or columns for a network that pools, whose tables grow with their square."""
+    if max(shape) > _MAX_SIDE:
+        raise InputError(
+            f"a network that pools takes at most {_MAX_SIDE:,} pixels along an axis, "
+            "and in a volume as many for the depth times the height"
+        )
 
 
 class Pooling(Layer):
-    """A fixed weighted sum of pixels, in each channel, that acts on rows and on columns separately."""
+    """A fixed weighted sum of pixels, in each channel, that acts on each axis separately."""
 
     needs_pixels = True
     _leaves_pixels: ClassVar[bool] = True
 
     @abstractmethod
-    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, Array]:
+    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, ...]:
         """Return the weights of the pooling, which turns each channel x into ``rows @ x @ columns.T``.
 
         Parameters
         ----------
         shape : tuple of int
-            The height and width of the input. A signal has height 1.
+            The height and width of the input, after the depth of a volume. A signal has height 1.
         axes : int
-            1 for signals and 2 for images.
+            1 for signals, 2 for images and 3 for volumes.
 
         Returns
         -------
-        rows, columns : ndarray
+        tuple of ndarray
             For each axis, a matrix with a row for each output pixel and a column for each input pixel.
         """
 
@@ -57,20 +70,21 @@ class Pooling(Layer):
         return state._replace(spatial=self._leaves_pixels)
 
     def limit(self, covariance: Covariance) -> Covariance:
-        pooled = covariance.mixed(*self.matrices(covariance.shape, covariance.axes))
-        return pooled if self._leaves_pixels else pooled.replace(pooled.nngp, pooled.ntk, axes=0)
+        rows, columns, depth = folded_matrices(self.matrices(covariance.grid, covariance.axes))
+        return replace(covariance.mixed(rows, columns), depth=depth, axes=covariance.axes if self._leaves_pixels else 0)
 
     def finite(self, x: Array, weights: Weights) -> Array:
-        rows, columns = self.matrices(x.shape[1:3], weights.axes)
-        return np.einsum("ai,nijc,bj->nabc", rows, x, columns, optimize=True)
+        matrices = self.matrices(x.shape[1:-1], weights.axes)
+        rows, columns, _ = folded_matrices(matrices)
+        pooled = np.einsum("ai,nijc,bj->nabc", rows, as_images(x), columns, optimize=True)
+        return pooled.reshape(len(x), *map(len, matrices), -1) if self._leaves_pixels else pooled
 
     def _build(self, graph: Graph) -> None:
-        graph.pool(*self.matrices(graph.shape, graph.axes))
+        check_can_pool(graph.shape)
+        rows, columns, graph.depth = folded_matrices(self.matrices(graph.grid, graph.axes))
+        graph.pool(rows, columns)
         if not self._leaves_pixels:
             graph.axes = 0
-
-    def _is_homogeneous(self) -> bool:
-        return True
 
 
 @dataclass(frozen=True)
@@ -98,9 +112,9 @@ class AvgPool(Pooling):
     def _stride(self) -> Size:
         return self.size if self.stride is None else self.stride
 
-    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, Array]:
-        rows, columns = windows(shape, axes, self.size, self._stride, self.padding)
-        return tap_counts(rows, shape[0]) / rows.shape[1], tap_counts(columns, shape[1]) / columns.shape[1]
+    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, ...]:
+        tables = windows(shape, axes, self.size, self._stride, self.padding)
+        return tuple(tap_counts(table, length) / table.shape[1] for table, length in zip(tables, shape, strict=True))
 
     def _spatial_axes(self) -> int | None:
         return axes_of(self.size)
@@ -146,10 +160,9 @@ class GaussianPool(Pooling):
         check_size("stride", self.stride)
         check_positive("spread", self.spread)
 
-    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, Array]:
+    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, ...]:
         check_axes(axes, self.stride)
-        down, across = for_each_axis(self.stride, axes)
-        return self._matrix(shape[0], down), self._matrix(shape[1], across)
+        return tuple(map(self._matrix, shape, for_each_axis(self.stride, axes)))
 
     def _matrix(self, length: int, stride: int) -> Array:
         count = -(-length // stride)
@@ -169,9 +182,9 @@ class GlobalAvgPool(Pooling):
 
     _leaves_pixels = False
 
-    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, Array]:
+    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, ...]:
         check_axes(axes)
-        return np.full((1, shape[0]), 1 / shape[0]), np.full((1, shape[1]), 1 / shape[1])
+        return tuple(np.full((1, length), 1 / length) for length in shape)
 
 
 @dataclass(frozen=True)
@@ -181,19 +194,17 @@ class Flatten(Layer):
     needs_all_pairs = False
 
     def follow(self, state: LayerState) -> LayerState:
-        return state._replace(gaussian=False, spatial=False) if state.spatial else state
+        return state._replace(gaussian=False, spatial=False, joined=True) if state.spatial else state
 
     def limit(self, covariance: Covariance) -> Covariance:
         averaged = covariance.averaged(*whole_image(covariance.shape))
-        return averaged.replace(averaged.nngp, averaged.ntk, axes=0)
+        return replace(averaged, axes=0, depth=1, channels=covariance.channels.times(math.prod(covariance.shape)))
 
     def finite(self, x: Array, weights: Weights) -> Array:
         return x.reshape(len(x), 1, 1, -1)
 
     def _build(self, graph: Graph) -> None:
         if graph.axes:
+            graph.channels = graph.channels.times(math.prod(graph.shape))
             graph.average(whole_image(graph.shape))
-            graph.axes = 0
-
-    def _is_homogeneous(self) -> bool:
-        return True
+            graph.axes, graph.depth = 0, 1

@@ -69,7 +69,8 @@ class _Axis:
         first, second = window[own_pixels], window[other_pixels]
         if operation.pooled:
             first, second = np.repeat(first, window.shape[1], axis=1), np.tile(second, window.shape[1])
-        targets, taps = np.nonzero((first >= 0) & (second >= 0))
+        has_terms = (own_pixels == other_pixels)[:, None] if operation.local else True
+        targets, taps = np.nonzero((first >= 0) & (second >= 0) & has_terms)
         first, second = first[targets, taps], second[targets, taps]
         weights = np.ones(len(targets))
         if operation.matrices and operation.weighted:
@@ -111,6 +112,11 @@ def _sliding(entries: Array, taps: Array) -> tuple[int, int]:
     return 0, 0
 
 
+def _by_group(groups: Array, n_groups: int) -> list[Array]:
+    """List, for each group, the positions at which it stands, in ascending order."""
+    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups, minlength=n_groups))[:-1])
+
+
 class _TableWriter:
     """Collects the spans, entries and taps of all steps."""
 
@@ -125,11 +131,11 @@ class _TableWriter:
         """Write one step's sums on one axis, group by group. Returns the index of its first span."""
         source = operation.source if operation else target
         term_groups, places = axis.groups[source][links.sources], axis.positions[source][links.sources]
-        for group in range(n_groups):
-            chosen = term_groups == group
+        scattered = operation is not None and operation.ends_segment
+        members = _by_group(np.zeros(0, int) if scattered else axis.groups[target], n_groups)
+        for chosen, own_pairs in zip(_by_group(term_groups, n_groups), members, strict=True):
             owners, taps = links.targets[chosen], places[chosen]
-            scattered = operation is not None and operation.ends_segment
-            pairs = np.unique(owners) if scattered else np.flatnonzero(axis.groups[target] == group)
+            pairs = np.unique(owners) if scattered else own_pairs
             first, last = (self._n_taps + np.searchsorted(owners, pairs, side) for side in ("left", "right"))
             pixels = np.divmod(axis.needs[target][pairs], axis.lengths[target])
             self.entries.append(np.column_stack([axis.positions[target][pairs], first, last, *pixels]))
@@ -183,7 +189,7 @@ class _Structure:
 def _describe(operation: Operation) -> tuple[Any, ...]:
     arrays = [*operation.windows, *(operation.matrices or ())]
     kind = operation.activation.family.kind if operation.activation else spatial.NO_ACTIVATION
-    flags = operation.trainable, operation.adds, operation.ends_segment
+    flags = operation.adds, operation.multiplies, operation.local, operation.ends_segment
     return operation.source, operation.target, kind, *flags, *((array.shape, array.tobytes()) for array in arrays)
 
 
@@ -224,7 +230,7 @@ def _compiled(structure: _Structure) -> Program:
     writer = _TableWriter()
     nothing = _Links(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
     first_spans = [writer.add(axis, 0, None, nothing, count) for axis, count in zip(axes, counts[0], strict=True)]
-    steps = [(*first_spans, 0, 0, offsets[0], pitch[0], 0, 0, spatial.NO_ACTIVATION, 0, shapes[0][1], 0)]
+    steps = [(*first_spans, 0, 0, offsets[0], pitch[0], 0, spatial.NO_ACTIVATION, 0, shapes[0][1], 0)]
     bounds = []
     for span, groups in zip(segments, counts, strict=True):
         for index in span:
@@ -233,7 +239,8 @@ def _compiled(structure: _Structure) -> Program:
             places = offsets[op.source], pitch[op.source], offsets[op.target], pitch[op.target]
             kind = op.activation.family.kind if op.activation else spatial.NO_ACTIVATION
             activation = kind, activation_number.get(op, 0)
-            steps.append((*first_spans, *places, op.adds, op.trainable, *activation, shapes[op.target][1], op.weighted))
+            merge = spatial.MULTIPLY if op.multiplies else spatial.ADD if op.adds else 0
+            steps.append((*first_spans, *places, merge, *activation, shapes[op.target][1], op.weighted))
         cleared = (offsets[op.target], offsets[op.target] + sizes[op.target]) if op.ends_segment else (0, 0)
         bounds.append((span.start + (span.start > 0), span.stop + 1, *groups, *cleared))
 

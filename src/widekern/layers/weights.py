@@ -1,150 +1,123 @@
-"""The layers that have weights."""
+"""What the layers with weights share, and the plainest of them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 
-from widekern._checks import check_positive
+from widekern._checks import check_integer, check_positive
+from widekern._errors import InputError
 from widekern._types import Array
 from widekern.layers.base import Layer, LayerState, Weights
-from widekern.layers.covariance import Covariance
+from widekern.layers.covariance import Channels, Covariance
 from widekern.layers.graph import Graph
 from widekern.layers.trace import Trace
-from widekern.layers.windows import Size, axes_of, check_axes, check_window, shifted_copies, windows
 
 _WEIGHTS_AT_A_TIME = 2**22
+_WIDEST = 2**31
+_SMALLEST_LIKELY_WIDTH = 8
 
 
-def _check_variances(weight_variance: float, bias_variance: float) -> None:
-    check_positive("weight_variance", weight_variance)
-    check_positive("bias_variance", bias_variance, zero=True)
+class Affine(Layer):
+    """A layer whose outputs are sums of some taps' channels with random weights, plus a random bias."""
+
+    weight_variance: float
+    bias_variance: float
+    width: int | None
+    hyperparameters = ("weight_variance", "bias_variance")
+    needs_all_pairs = False
+
+    def __post_init__(self) -> None:
+        check_positive("weight_variance", self.weight_variance)
+        check_positive("bias_variance", self.bias_variance, zero=True)
+        if self.width is not None:
+            check_integer("width", self.width, 1, _WIDEST)
+
+    def follow(self, state: LayerState) -> LayerState:
+        return state._replace(gaussian=True, fresh=True, wide=True, joined=False)
+
+    def _tangent(self, inputs: Covariance | Graph, taps: int) -> tuple[float, float]:
+        """Return (p, q), such that the layer's own parameters add p K + q to the NTK, for K averaged over the taps."""
+        if not inputs.standard:
+            return self.weight_variance, self.bias_variance
+        if not inputs.channels.stated:
+            raise InputError("the standard parameterisation needs the width of the layer with weights before it")
+        return float(inputs.channels.number * taps), 1.0 if self.bias_variance > 0 else 0.0
+
+    def _after_weights(self, averaged: Covariance, taps: int) -> Covariance:
+        """Return the kernels of the outputs, given those of the inputs averaged over the taps."""
+        slope, offset = self._tangent(averaged, taps)
+        nngp = self.weight_variance * averaged.nngp + self.bias_variance
+        own = slope * averaged.nngp + offset if averaged.standard else nngp
+        ntk = own + self.weight_variance * averaged.ntk
+        return replace(averaged, nngp=nngp, ntk=ntk, channels=Channels.of(self.width))
+
+    def _add_weights(self, graph: Graph, windows: tuple[Array, Array] | None, taps: int) -> None:
+        graph.average(windows, self.weight_variance, self.bias_variance, tangent=self._tangent(graph, taps))
+        graph.channels = Channels.of(self.width)
+
+    def _weighted(self, x: Array, weights: Weights, taps: int) -> Array:
+        """Multiply the channels of one tap by random weights, which all pixels share."""
+        rows, width = x.reshape(-1, x.shape[-1]), self.width or weights.width
+        std = (self.weight_variance / (taps * rows.shape[1])) ** 0.5
+        step = max(_WEIGHTS_AT_A_TIME // width, 1)
+        parts = (rows[:, start : start + step] for start in range(0, rows.shape[1], step))
+        total = sum(part @ weights.normal(part.shape[1], width, std=std) for part in parts)
+        return np.reshape(total, (*x.shape[:-1], -1))
+
+    def _bias(self, weights: Weights, *pixels: int) -> Array:
+        return weights.normal(*pixels, self.width or weights.width, std=self.bias_variance**0.5)
 
 
-def _weighted(x: Array, variance: float, weights: Weights) -> Array:
-    """Multiply x by random weights, whose variance is this one over the number of x's channels."""
-    rows = x.reshape(-1, x.shape[-1])
-    step = max(_WEIGHTS_AT_A_TIME // weights.width, 1)
-    parts = (rows[:, start : start + step] for start in range(0, rows.shape[1], step))
-    total = sum(part @ weights.normal(part.shape[1], weights.width) for part in parts)
-    return np.reshape((variance / rows.shape[1]) ** 0.5 * total, (*x.shape[:-1], -1))
+class _TakesVarianceFirst:
+    """Warns of a first argument that looks like a width. Only `__new__` sees whether it was given by position."""
 
-
-def _affine_limit(covariance: Covariance, weight_variance: float, bias_variance: float) -> Covariance:
-    nngp = weight_variance * covariance.nngp + bias_variance
-    return covariance.replace(nngp, nngp + weight_variance * covariance.ntk)
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        first = arguments[0] if arguments else None
+        if cls is Dense and isinstance(first, Integral) and int(first) >= _SMALLEST_LIKELY_WIDTH:
+            warnings.warn(
+                f"Dense({first}) has a weight variance of {first}; its first argument is not a width. Write "
+                f"Dense(width={first}) for a width, or Dense(weight_variance={first}) if the variance is meant.",
+                stacklevel=2,
+            )
+        return super().__new__(cls)
 
 
 @dataclass(frozen=True)
-class Dense(Layer):
-    """A fully connected layer. On signals and images it acts on each pixel.
+class Dense(_TakesVarianceFirst, Affine):
+    """A fully connected layer. On signals, images and volumes it acts on each pixel.
 
-    It maps the kernel K to weight_variance K + bias_variance.
+    It maps the kernel K to weight_variance K + bias_variance. Its first argument is not a width, so a call such as
+    ``Dense(512)``, with a whole number of 8 or more, gives a warning.
 
     Parameters
     ----------
     weight_variance : float, default=1.0
         The variance of each weight, times the fan-in.
     bias_variance : float, default=0.0
-        The variance of each bias.
+        The variance of each bias. With 0, the layer has no bias.
+    width : int, optional
+        The number of outputs in a finite network. It matters to the kernel only in the standard parameterisation, and
+        where branches are concatenated.
     """
 
     weight_variance: float = 1.0
     bias_variance: float = 0.0
-    hyperparameters = ("weight_variance", "bias_variance")
-    needs_all_pairs = False
-
-    def __post_init__(self) -> None:
-        _check_variances(self.weight_variance, self.bias_variance)
-
-    def follow(self, state: LayerState) -> LayerState:
-        return state._replace(gaussian=True, fresh=True, wide=True)
+    width: int | None = field(default=None, kw_only=True)
 
     def limit(self, covariance: Covariance) -> Covariance:
-        return _affine_limit(covariance, self.weight_variance, self.bias_variance)
+        return self._after_weights(covariance, taps=1)
 
     def finite(self, x: Array, weights: Weights) -> Array:
-        return _weighted(x, self.weight_variance, weights) + self.bias_variance**0.5 * weights.normal(weights.width)
+        return self._weighted(x, weights, taps=1) + self._bias(weights)
 
     def _build(self, graph: Graph) -> None:
-        graph.average(None, self.weight_variance, self.bias_variance, trainable=True)
+        self._add_weights(graph, None, taps=1)
 
     def _advance(self, trace: Trace) -> None:
         weight_variance = trace.parameter("weight_variance", self.weight_variance)
         trace.affine(weight_variance, trace.parameter("bias_variance", self.bias_variance))
-
-    def _is_homogeneous(self) -> bool:
-        return self.bias_variance == 0
-
-
-@dataclass(frozen=True)
-class Conv(Layer):
-    """A convolution over signals or images.
-
-    Parameters
-    ----------
-    size : int or tuple of int, default=3
-        The side of the window, or one for each spatial axis.
-    weight_variance : float, default=1.0
-        The variance of each weight, times the fan-in, which is the number of taps times the number of channels.
-    bias_variance : float, default=0.0
-        The variance of each bias.
-    stride : int or tuple of int, default=1
-        The step between windows, or one for each spatial axis.
-    padding : {"same", "valid", "circular"}, default="same"
-        "same" pads with zeros, and puts an odd pixel of padding at the end.
-    """
-
-    size: Size = 3
-    weight_variance: float = 1.0
-    bias_variance: float = 0.0
-    stride: Size = 1
-    padding: str = "same"
-    hyperparameters = ("weight_variance", "bias_variance")
-    needs_pixels = True
-    needs_all_pairs = False
-
-    def __post_init__(self) -> None:
-        _check_variances(self.weight_variance, self.bias_variance)
-        check_window(self.size, self.stride, self.padding)
-
-    def windows(self, shape: tuple[int, ...], axes: int) -> tuple[Array, Array]:
-        """Say which input pixels each output pixel reads.
-
-        Parameters
-        ----------
-        shape : tuple of int
-            The height and width of the input. A signal has height 1.
-        axes : int
-            1 for signals and 2 for images.
-
-        Returns
-        -------
-        rows, columns : ndarray of int
-            For each axis, a table with a row for each output pixel and a column for each tap. Padding is -1.
-        """
-        return windows(shape, axes, self.size, self.stride, self.padding)
-
-    def follow(self, state: LayerState) -> LayerState:
-        check_axes(state.spatial)
-        return state._replace(gaussian=True, fresh=True, wide=True)
-
-    def limit(self, covariance: Covariance) -> Covariance:
-        averaged = covariance.averaged(*self.windows(covariance.shape, covariance.axes))
-        return _affine_limit(averaged, self.weight_variance, self.bias_variance)
-
-    def finite(self, x: Array, weights: Weights) -> Array:
-        rows, columns = self.windows(x.shape[1:3], weights.axes)
-        variance = self.weight_variance / (rows.shape[1] * columns.shape[1])
-        total = sum(_weighted(part, variance, weights) for part in shifted_copies(x, rows, columns))
-        return total + self.bias_variance**0.5 * weights.normal(weights.width)
-
-    def _build(self, graph: Graph) -> None:
-        graph.average(self.windows(graph.shape, graph.axes), self.weight_variance, self.bias_variance, trainable=True)
-
-    def _is_homogeneous(self) -> bool:
-        return self.bias_variance == 0
-
-    def _spatial_axes(self) -> int | None:
-        return axes_of(self.size)

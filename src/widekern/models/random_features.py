@@ -58,10 +58,13 @@ class _StoredWeights:
         self.width = matrix.shape[1]
         self._left = matrix.astype(dtype, copy=False)
 
-    def normal(self, *shape: int) -> Array:
+    def normal(self, *shape: int, std: float = 1.0) -> Array:
         count = shape[0] if len(shape) == 2 else 1
         rows, self._left = self._left[:count], self._left[count:]
-        return rows.reshape(shape) if len(rows) else np.zeros(shape, rows.dtype)
+        return float(std) * rows.reshape(shape) if len(rows) else np.zeros(shape, rows.dtype)
+
+    def dropout(self, x: Array, rate: float) -> Array:
+        raise InputError("there are no random features for a network with dropout")
 
 
 def _inputs_with_bias(dense: Dense, fan_in: int) -> int:
@@ -79,6 +82,8 @@ class _HiddenLayers:
         if not isinstance(kernel, Layered):
             raise refusal
         recipe = recipe_of(kernel)
+        if recipe.ntk and recipe.standard:
+            raise InputError('there are random features of the NTK only for parameterization="ntk"')
         self._ntk = recipe.ntk
         self._averages_inputs = recipe.averages_inputs
         layers: Any = recipe.layers
@@ -90,7 +95,8 @@ class _HiddenLayers:
             raise refusal
         if not all(isinstance(layer, Activation) for layer in layers[1::2]):
             raise refusal
-        self._blocks: list[tuple[Dense, Activation]] = list(zip(layers[:-1:2], layers[1::2], strict=True))
+        hidden = [replace(dense, width=None) for dense in layers[:-1:2]]  # The number of features sets the width.
+        self._blocks: list[tuple[Dense, Activation]] = list(zip(hidden, layers[1::2], strict=True))
         self._read_out: Dense = layers[-1]
         self._width = (n_components - _inputs_with_bias(self._read_out, 0)) // (2 if self._ntk else 1)
         if self._width < 1:

@@ -16,6 +16,7 @@ from widekern.layers.architecture import Architecture
 from widekern.layers.base import follow_all, limit_all
 from widekern.layers.covariance import Covariance, input_covariance
 from widekern.layers.finite import finite_outputs
+from widekern.layers.windows import as_images
 from widekern.testing.kernels import check_kernel
 
 # Tolerances, as shares of the largest entry. An angle between nearly equal inputs loses half of float64's digits.
@@ -37,8 +38,8 @@ def check_layer(layer: Layer, X: ArrayLike | None = None, *, width: int = 256, n
     layer : Layer
         The layer, with typical settings.
     X : array-like of shape (n, ...) or None, default=None
-        At least 4 small examples: vectors, signals of shape (length, channels), or images of shape (height, width,
-        channels). The default is 4 vectors, or 4 images of 3 x 4 pixels if the layer works on pixels.
+        At least 4 small examples: vectors, signals of shape (length, channels), images of shape (height, width,
+        channels), or volumes. The default is 4 vectors, or 4 images of 3 x 4 pixels if the layer works on pixels.
     width : int, default=256
         The width of the finite networks.
     n_networks : int, default=200
@@ -63,8 +64,8 @@ def check_layer(layer: Layer, X: ArrayLike | None = None, *, width: int = 256, n
         shape = (3, 4, 2) if Architecture([Dense(), layer]).is_spatial else (3,)
         X = np.random.default_rng(0).standard_normal((4, *shape))
     rows = as_rows("X", X).astype(np.float64)
-    if len(rows) < 4 or rows.ndim > 4:
-        raise InputError(f"X must hold at least 4 vectors, signals or images, but its shape is {rows.shape}")
+    if len(rows) < 4 or rows.ndim > 5:
+        raise InputError(f"X must hold at least 4 vectors, signals, images or volumes, but its shape is {rows.shape}")
 
     try:
         trial = _Trial(layer, rows)
@@ -136,6 +137,7 @@ class _Trial:
         estimates = []
         for seed in range(n_networks):
             x = finite_outputs(layers, self._images, self._axes, width, seed, tangent=kind == "ntk")
+            x = as_images(x)
             estimates.append(np.tensordot(x, x, axes=(3, 3)).transpose(0, 3, 1, 2, 4, 5) / x.shape[3])
         noise = _STANDARD_ERRORS * np.std(estimates, axis=0, ddof=1) / n_networks**0.5
         bias = _BIAS_TIMES_WIDTH / width * np.abs(expected).max()

@@ -9,7 +9,7 @@ from widekern._types import Array
 from widekern.compute import spatial as at
 from widekern.compute.cuda.retarget import kernel
 from widekern.compute.jit import Float, inline
-from widekern.compute.spatial import activated
+from widekern.compute.spatial import activated, merged
 
 
 @inline
@@ -59,15 +59,17 @@ def _advance(
 ) -> None:
     """Run one step for one pair of pixels."""
     weight, place, ntk = numbers[at.WEIGHT], _place(step, row, column), len(work) == 2
-    k = t = weight * _window(work[0], step, row, column, taps, tap_weights) + numbers[at.BIAS]
+    total = _window(work[0], step, row, column, taps, tap_weights)
+    k = t = weight * total + numbers[at.BIAS]
     if ntk:
-        t = weight * _window(work[1], step, row, column, taps, tap_weights) + type(k)(step[at.TRAINABLE]) * k
+        t = weight * _window(work[1], step, row, column, taps, tap_weights)
+        t += numbers[at.TANGENT_WEIGHT] * total + numbers[at.TANGENT_BIAS]
     if step[at.KIND] != at.NO_ACTIVATION:
         (i, j), start, count = _pixels(step, row, column), layout[0], layout[1]
         i, j = start + i * count, start + j * count
         k, t = activated(k, t, step[at.KIND], fx, i, fy, j, count, numbers[at.PARAMETER], False, ntk)
-    elif step[at.ADDS]:
-        k, t = k + work[0, place], t + work[len(work) - 1, place]
+    elif step[at.MERGE]:
+        k, t = merged(k, t, work[0, place], work[len(work) - 1, place], step[at.MERGE])
     work[0, place] = k
     if ntk:
         work[1, place] = t

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import memory, threads, tiles
-from widekern.layers import Activation, Conv, Dense, Exp, Flatten, LayerNorm, Residual
+from widekern.layers import Activation, Conv, ConvTranspose, Dense, Exp, Flatten, LayerNorm, Residual
 from widekern.layers.pooling import Pooling
 from widekern.models.sketch.mirror import Mirror
 from widekern.models.sketch.nystrom import LANDMARKS_AT_A_TIME, Nystrom, PooledMaximum
@@ -81,11 +81,13 @@ class Sketch:
     def __init__(
         self,
         layers: Sequence[object],
-        shape: tuple[int, int, int],
+        shape: tuple[int, ...],
         axes: int,
         widths: Sequence[Width],
         dtype: DTypeLike,
     ) -> None:
+        if axes > 2:
+            raise InputError("there are features for vectors, signals and images, but not for volumes")
         self.shape, self.axes, self.dtype = _Shape(*shape), axes, np.dtype(dtype)
         self._widths = list(widths)
         self._most_channels = max(width.channels for width in widths)
@@ -112,7 +114,7 @@ class Sketch:
 
     def _add(self, layer: object, steps: list[Step], shape: _Shape) -> _Shape:
         """Append the steps of a layer that has no landmarks, and return the shape of its features."""
-        if isinstance(layer, Conv | Dense | Flatten):
+        if isinstance(layer, Conv | ConvTranspose | Dense | Flatten):
             return self._add_patches(layer, steps, shape)
         if isinstance(layer, Pooling):
             pool = Pool(*layer.matrices(shape[:2], self.axes))
@@ -151,10 +153,10 @@ class Sketch:
         steps.append(Sum([branch for branch, _ in plans]))
         return plans[0][1]._replace(channels=sum(end.channels for _, end in plans))
 
-    def _add_patches(self, layer: Conv | Dense | Flatten, steps: list[Step], shape: _Shape) -> _Shape:
+    def _add_patches(self, layer: Conv | ConvTranspose | Dense | Flatten, steps: list[Step], shape: _Shape) -> _Shape:
         rows: Array = np.arange(shape.height)
         columns: Array = np.arange(shape.width)
-        if isinstance(layer, Conv):
+        if isinstance(layer, Conv | ConvTranspose):
             shape = self._add_projection(steps, shape) if steps else shape
             rows, columns = layer.windows(shape[:2], self.axes)
         elif isinstance(layer, Dense):
