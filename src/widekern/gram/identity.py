@@ -18,14 +18,24 @@ from widekern.gram.sources import Source
 
 _PROBED_BAND, _PROBED_COLUMNS = 256, 4
 _KNOWN_PACKAGES = ("widekern", "sklearn", "abc", "builtins")
+_LATER_DEFAULTS = {("width", None), ("parameterization", "ntk")}
+"""Settings that are newer than some stored caches. At these values they are left out, so that those are still found."""
 
 
 @singledispatch
 def settings_of(value: Any) -> Any:
     """Return the settings that tell an object from others of its class. A class may register its own."""
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value.get_params(deep=False) if hasattr(value, "get_params") else None
+        settings = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "get_params"):
+        settings = value.get_params(deep=False)
+    else:
+        return None
+    return {
+        name: setting
+        for name, setting in settings.items()
+        if not (isinstance(setting, str | None) and (name, setting) in _LATER_DEFAULTS)
+    }
 
 
 class _Describer:
