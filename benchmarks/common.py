@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 
-def best_time(function, repeats=3):
+def best_time(function, repeats=3, clock=time.perf_counter):
     """The shortest of several timed calls, in seconds."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
