@@ -36,6 +36,8 @@ def _rule() -> tuple[Array, Array, Array]:
 
 def applied(function: Callable[[Array], Array], z: Array) -> Array:
     """Return function(z), whether the function takes arrays or only numbers."""
+    if not isinstance(z, np.ndarray | np.generic | tape.Traced):  # The units of a network in PyTorch stay tensors.
+        return function(z)
     with np.errstate(all="ignore"):
         try:
             values = function(z)
