@@ -5,6 +5,7 @@ import inspect
 from typing import Any
 
 from widekern import kernels, layers, means
+from widekern.analysis.dynamics import TrainingDynamics
 from widekern.io import scikit_steps
 from widekern.kernels.algebra import Product, Sum
 from widekern.kernels.named import Named
@@ -47,6 +48,7 @@ MODELS = (
     ImageClassifier,
     ImageRegressor,
     TableModel,
+    TrainingDynamics,
     ZCA,
 )
 """Each writes and reads its own fitted state, as `widekern._state` describes."""
