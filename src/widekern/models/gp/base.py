@@ -32,9 +32,9 @@ from widekern.models.gp.inference.low_rank import ROWS_NOT_KEPT
 from widekern.models.gp.likelihoods.gaussian import NOISE
 from widekern.models.gp.likelihoods.varying_noise import NOISE_SHAPE, SHAPE_PRIOR
 from widekern.models.gp.predictor import Predictor
-from widekern.models.gp.protocols import Inference, MarginalLikelihood, Posterior, Process, Solution
+from widekern.models.gp.protocols import Inference, LinearTimeMarginal, MarginalLikelihood, Posterior, Process, Solution
 from widekern.models.gp.search import fitting
-from widekern.models.gp.search.objective import Objective, settings
+from widekern.models.gp.search.objective import Objective, hyperparameter_objective, settings
 from widekern.models.gp.search.sampling import sample_rows
 from widekern.models.gp.summary import Summary, summarise
 from widekern.solvers.cholesky import CholeskySolver
@@ -68,6 +68,7 @@ class GaussianProcess(KernelModel):
     random_state: Any
     solver: str
     n_landmarks: int | str
+    n_neighbours: int | str
     search_rows: int | str
     hyperparameters_: dict[str, Any]
     _design: Design
@@ -97,26 +98,36 @@ class GaussianProcess(KernelModel):
             given["priors"] = own | {_nested(kernel, name): prior for name, prior in (given["priors"] or {}).items()}
         return kernel, given
 
-    def _fit_round(self, design: Design, kernel: Any, previous: Fit | None = None) -> Fit:
-        """Choose the hyperparameters, starting from those of a previous round if there is one, and condition."""
-        resources = self._resources()
-        kernel, given = self._search_inputs(design, kernel)
-        inference = selection.choose_inference(
-            self.solver, self.n_landmarks, design, kernel, resources, is_default=given["kernel"] is None
-        )
-        if inference.keeps_rows and previous is None:  # so far they are the caller's own, and perhaps a mapped file
-            design = replace(design, X=np.array(design.X, np.float64, order="C"))
-        data, likelihood = design.data_and_likelihood()
-        search = fitting.SearchSettings(
+    def _search_settings(self) -> fitting.SearchSettings:
+        return fitting.SearchSettings(
             optimize=self.optimize,
             n_restarts=self.n_restarts,
             random=check_random_state(self.random_state),
             search_rows=self.search_rows,
             all_rows=self.solver == CholeskySolver.name,
         )
-        start = None if previous is None else previous.hyperparameters.values
+
+    def _chosen_inference(self, design: Design, kernel: Any, *, is_default: bool = False) -> Inference:
+        """Return the inference method that `solver` asks for. `is_default` lets it suit the default regression."""
+        sizes, kernel = selection.Sizes(self.n_landmarks, self.n_neighbours), self._search_inputs(design, kernel)[0]
+        return selection.choose_inference(self.solver, sizes, design, kernel, self._resources(), is_default=is_default)
+
+    def _fitted_inference(self, design: Design) -> Inference:
+        """Return the inference method of the fit. A number of neighbours is the one that the fit used."""
+        sizes = selection.Sizes(self.n_landmarks, self.report_.get("n_neighbours", "auto"))
+        return selection.inference_of(self.report_.solver, sizes, design)
+
+    def _fit_round(
+        self, design: Design, kernel: Any, inference: Inference, start: Mapping[str, Any] | None = None
+    ) -> Fit:
+        """Choose the hyperparameters, by a climb from an earlier round's if those are given, and condition."""
+        resources = self._resources()
+        if inference.keeps_rows and design.X is self.X_train_:  # these are the caller's own, and perhaps a mapped file
+            design = replace(design, X=np.array(design.X, np.float64, order="C"))
+        data, likelihood = design.data_and_likelihood()
+        kernel, given = self._search_inputs(design, kernel)
         chosen = fitting.fit_hyperparameters(
-            inference.objective(data, likelihood, resources), kernel, given, search, start
+            inference.objective(data, likelihood, resources), kernel, given, self._search_settings(), start
         )
         process = Process(data, likelihood, *settings(kernel, chosen.values))
         fitted_names = [free.name for free in chosen.space.free] if self.optimize else []
@@ -125,7 +136,7 @@ class GaussianProcess(KernelModel):
     def _condition_again(self, design: Design) -> Solution:
         """Condition the fitted process on a design with more rows, and adopt the result."""
         old, resources = self._posterior, self._resources()
-        inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
+        inference = self._fitted_inference(design)
         process = Process(*design.data_and_likelihood(), old.process.kernel, old.process.parameters)
         if isinstance(inference, DenseInference) and isinstance(old, DensePosterior) and design.layout.n_tags is None:
             solution = inference.extend(old, process, resources)
@@ -139,7 +150,7 @@ class GaussianProcess(KernelModel):
 
     def _remedies(self, fit: Fit) -> Remedies:
         """Return the advice to give if the checks find the fit to be poor."""
-        return checks.remedies_for(fit.solution, fit.fitted_names, kernel_was_given=self.given_["kernel"] is not None)
+        return checks.remedies_for(fit.solution, fit.fitted_names, kernel_was_given=self.kernel is not None)
 
     def _adopt(self, fit: Fit, findings: Findings) -> None:
         """Set the fitted attributes from the last round and its checks, and give their warnings."""
@@ -192,9 +203,11 @@ class GaussianProcess(KernelModel):
     def _marginal_likelihood(self, design: Design) -> MarginalLikelihood:
         """Return the marginal likelihood of all the training data."""
         self._check_rows_kept()
-        inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
+        inference = self._fitted_inference(design)
         marginal = inference.objective(*design.data_and_likelihood(), self._resources())
         marginal.check_size()
+        if isinstance(marginal, LinearTimeMarginal):
+            marginal.adapt(self._posterior.process.kernel, self._posterior.process.parameters)
         return marginal
 
     def _hyperparameter_objective(self, design: Design, marginal: MarginalLikelihood | None = None) -> Objective:
@@ -204,7 +217,7 @@ class GaussianProcess(KernelModel):
             kernel = self._posterior.process.kernel
         elif kernel is None:
             kernel = self._default_kernel(self.X_train_)
-        return fitting.hyperparameter_objective(marginal, *self._search_inputs(design, kernel))
+        return hyperparameter_objective(marginal, *self._search_inputs(design, kernel))
 
     def _searched_objective(self) -> Objective:
         """Return that objective on the rows that the search used."""
@@ -212,7 +225,7 @@ class GaussianProcess(KernelModel):
             return self._hyperparameter_objective(self._design)
         data, likelihood = self._design.data_and_likelihood()
         rows = sample_rows(data.X, data.residuals, self.report_.search_rows, check_random_state(self.random_state))
-        inference = selection.inference_of(self.report_.solver, self.n_landmarks, self._design)
+        inference = self._fitted_inference(self._design)
         marginal = inference.objective(data, likelihood, self._resources()).subset(rows)
         return self._hyperparameter_objective(self._design, marginal)
 
@@ -303,7 +316,7 @@ class GaussianProcess(KernelModel):
         self.hyperparameters_ = values | self.hyperparameters_
         if any(np.size(self.hyperparameters_[name]) != np.size(value) for name, value in values.items()):
             raise InputError("the hyperparameters do not match the kernel")
-        inference = selection.inference_of(self.report_.solver, self.n_landmarks, design)
+        inference = self._fitted_inference(design)
         if inference.keeps_rows == hasattr(self, "landmarks_"):
             raise InputError("the landmarks do not match the solver")
         process = Process(data, likelihood, kernel, settings(kernel, self.hyperparameters_)[1])

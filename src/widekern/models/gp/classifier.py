@@ -55,10 +55,12 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         The seed for those draws, and for the choice of `search_rows`.
     memory_limit : int, str or None, default=None
         Bytes, or a size such as "2GB". None is most of the free memory.
-    solver : {"auto", "cholesky", "iterative", "low-rank"}, default="auto"
+    solver : {"auto", "cholesky", "state-space", "vecchia", "iterative", "low-rank"}, default="auto"
         The solvers are those of `GPRegressor`. Each class costs a solve, and with Cholesky an n x n matrix.
     n_landmarks : int or "auto", default="auto"
         The rank of the low-rank solver, which a number selects. "auto" is 2,000, or what memory allows.
+    n_neighbours : int or "auto", default="auto"
+        The number of earlier rows on which the Vecchia solver conditions each row. More are slower and more exact.
     search_rows : int or "auto", default="auto"
         How many rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or if `solver` is
         "cholesky", and otherwise 2,500, of which half are random and half lie in neighbourhoods.
@@ -116,6 +118,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         *,
         solver: str = "auto",
         n_landmarks: int | str = "auto",
+        n_neighbours: int | str = "auto",
         search_rows: int | str = "auto",
         cache: Folder = None,
         client: Any = None,
@@ -132,6 +135,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self.memory_limit = memory_limit
         self.solver = solver
         self.n_landmarks = n_landmarks
+        self.n_neighbours = n_neighbours
         self.search_rows = search_rows
         self.cache = cache
         self.client = client
@@ -156,7 +160,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         kernel = self._fitting_kernel(rows, keep=False)
         self.classes_, self.labels_ = encode_labels(targets)
         self._remember_settings(pseudocount=self.pseudocount)
-        fit = self._fit_round(self._label_design(), kernel)
+        design = self._label_design()
+        fit = self._fit_round(design, kernel, self._chosen_inference(design, kernel))
         probabilities, labels = self._calibrate(fit.solution)
         self._adopt(fit, diagnostics.check_classification(probabilities, labels, self._remedies(fit)))
         return self

@@ -22,10 +22,10 @@ from widekern.models.copies import Copies
 from widekern.models.gp.averaging import Averaged
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.designs.design import Design
-from widekern.models.gp.inference.selection import inference_of
+from widekern.models.gp.inference.selection import Sizes, inference_of
 from widekern.models.gp.integration.methods import METHODS, Integral, resampled
 from widekern.models.gp.predictor import Predictor
-from widekern.models.gp.protocols import Process
+from widekern.models.gp.protocols import LinearTimeMarginal, Process
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.gp.search.objective import Objective
 from widekern.solvers.cholesky import CholeskySolver
@@ -120,7 +120,9 @@ class Evidence(Averaged):
         if not isinstance(model, GPRegressor):
             raise InputError("predictions are averaged only in regression")
         rows, design, marginal = model._checked_rows(X), self._design, objective.marginal
-        inference = inference_of(CholeskySolver.name, "auto", design)
+        inference = model._fitted_inference(design)
+        if not isinstance(marginal, LinearTimeMarginal):  # the evidence was of the exact likelihood
+            inference = inference_of(CholeskySolver.name, Sizes(), design)
         for index, count in zip(*np.unique(indices, return_counts=True), strict=True):
             settings = objective.settings(objective.space.named(self._integral.points[index]))
             posterior = inference.condition(

@@ -149,14 +149,12 @@ class LinearTimeMarginal:
     explored_rows: ClassVar[int] = 2500
     """The number of rows on which hundreds of evaluations take about a second."""
 
-    def adapt(self, kernel: Kernel, parameters: Mapping[str, Any]) -> None:
-        """Make an approximation suit these hyperparameters. Between such calls, the value is smooth in them."""
+    def adapt(self, kernel: Kernel, parameters: Mapping[str, Any]) -> bool:
+        """Make any approximation suit these hyperparameters, and tell whether it changed.
 
-    def information(
-        self, kernel: Kernel, parameters: Mapping[str, Any], names: Collection[str] | None = None
-    ) -> tuple[list[str], Array] | None:
-        """Return the names of some hyperparameters and the Fisher information of their entries, if it is cheap."""
-        return None
+        Between such calls, the value is smooth in the hyperparameters.
+        """
+        return False
 
 
 def gaussian_draws(mean: Array, covariance: Array, count: int, random: np.random.RandomState) -> Array:

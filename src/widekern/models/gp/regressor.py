@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,12 +25,14 @@ from widekern.models.copies import find_copies
 from widekern.models.gp import checks, measurements
 from widekern.models.gp.base import as_list
 from widekern.models.gp.designs import regression, storage
-from widekern.models.gp.designs.design import GAUSSIAN
-from widekern.models.gp.designs.fitted_mean import LinearisedMean, ParametricMean
+from widekern.models.gp.designs.design import GAUSSIAN, Design
+from widekern.models.gp.designs.fitted_mean import LinearisedMean, ParametricMean, Polynomial
+from widekern.models.gp.inference.selection import LINEAR_TIME, is_series_or_map
 from widekern.models.gp.likelihoods.gaussian import NOISE
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.predictions import RegressionPredictions, as_grid
-from widekern.models.gp.protocols import Solution
+from widekern.models.gp.protocols import Inference, Solution
+from widekern.models.gp.search import default
 
 _MOST_ROUNDS = 30
 _SAVED_FIGURES: dict[str, Any] = {
@@ -49,7 +52,8 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
     Parameters
     ----------
     kernel : Kernel, list of Kernel, "precomputed" or None, default=None
-        The prior covariance. None is a constant times Matern 5/2 with a length scale for each feature. A kernel of
+        The prior covariance. None is a constant times Matern 5/2 with a length scale for each feature. On a
+        large series or map, None leaves the smoothness, a second scale and a trend to the likelihood. A kernel of
         your own has no amplitude unless you write `1.0 * kernel`. A list has one for each latent function of
         `fit_linear`.
     noise_variance : float or "auto", default="auto"
@@ -79,15 +83,21 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         How measurements scatter about the function. "student-t" has heavy tails, and so ignores outliers. "poisson"
         is for counts, and makes the function the logarithm of their rate. "heteroscedastic" is Gaussian noise whose
         size varies smoothly with the inputs.
-    solver : {"auto", "cholesky", "iterative", "low-rank"}, default="auto"
+    solver : {"auto", "cholesky", "state-space", "vecchia", "iterative", "low-rank"}, default="auto"
         "cholesky" is exact. "iterative" has exact means, and variances and a likelihood whose errors `report_` gives.
-        "low-rank" approximates the kernel. "auto" is Cholesky up to 16,000 rows if that fits in memory, and iterative
-        up to 200,000; beyond that it is low-rank, with a warning.
+        "low-rank" approximates the kernel. "state-space" is exact and linear in time, for one input and sums and
+        products of half-integer `Matern`, `SHO` and `Brownian` kernels. "vecchia" conditions each row on its
+        neighbours. "auto" takes those two for series beyond 1,000 rows and for two or three inputs beyond 5,000, if
+        the kernel suits them. Otherwise it is Cholesky up to 16,000 rows if that fits in memory, and iterative up to
+        200,000; beyond that it is low-rank, with a warning.
     n_landmarks : int or "auto", default="auto"
         The rank of the low-rank solver, which a number selects. "auto" is 2,000, or what memory allows.
+    n_neighbours : int or "auto", default="auto"
+        The number of earlier rows on which the Vecchia solver conditions each row. More are slower and more exact.
     search_rows : int or "auto", default="auto"
-        How many rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows or if `solver` is
-        "cholesky", and otherwise 2,500, of which half are random and half lie in neighbourhoods.
+        How many rows the hyperparameters are fitted on. "auto" is all of them up to 5,000 rows, if `solver` is
+        "cholesky", and under the state-space and Vecchia solvers. Otherwise it is 2,500, of which half are random and
+        half lie in neighbourhoods.
     cache : str, path or None, default=None
         A folder in which the kernel's tiles survive an interruption, and serve later fits.
     client : dask.distributed.Client, default=None
@@ -126,7 +136,8 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
     X_train_ : ndarray
         The training inputs, or a low-rank model's landmarks.
     dual_coef_ : ndarray of shape (len(X_train_), n_outputs)
-        The weights of the kernels on `X_train_` whose sum, added to the prior mean, is the posterior mean.
+        The weights of the kernels on `X_train_` whose sum, added to the prior mean, is the posterior mean. The
+        Vecchia solver predicts from neighbours instead, so its sum is only near that mean.
     report_ : dict
         How the solve ended, what was approximated, and the checks of the fit. Its entries are also attributes.
     n_features_in_ : int
@@ -159,6 +170,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         likelihood: str = "gaussian",
         solver: str = "auto",
         n_landmarks: int | str = "auto",
+        n_neighbours: int | str = "auto",
         search_rows: int | str = "auto",
         cache: Folder = None,
         client: Any = None,
@@ -177,6 +189,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         self.likelihood = likelihood
         self.solver = solver
         self.n_landmarks = n_landmarks
+        self.n_neighbours = n_neighbours
         self.search_rows = search_rows
         self.cache = cache
         self.client = client
@@ -316,26 +329,21 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
     def _fit(self, kernel: Any, observations: Observations) -> Self:
         mean = self.mean if callable(self.mean) else copy.copy(self.mean)
         self._remember_settings(mean=mean, likelihood=self.likelihood)
-        design = regression.regression_design(
-            self.X_train_,
-            observations,
-            kernel,
-            likelihood=self.likelihood,
-            mean=mean,
-            noise=self.noise_variance,
-            normalize=self.normalize_y,
-        )
+        design = self._new_design(observations, kernel, mean)
         resources, copies = self._resources(), None
         if observations.operator is None and design.layout.n_tags is None and not self._precomputed:
             copies = find_copies(design.X, observations.y)
             if self.optimize and NOISE not in as_list(self.fixed):
                 design = regression.with_copies_merged(design, copies, resources.budget)
 
-        fit = self._fit_round(design, kernel)
+        inference, start = self._chosen_inference(design, kernel, is_default=self.kernel is None), None
+        if self._leaves_the_model_open(design, inference):
+            design, kernel, start = self._choose_model(design, kernel, inference)
+        fit = self._fit_round(design, kernel, inference, start)
         for _ in range(_MOST_ROUNDS):
             if (following := regression.refined(fit.design, fit.solution, resources)) is None:
                 break
-            fit = self._fit_round(following, kernel, fit)
+            fit = self._fit_round(following, kernel, inference, fit.hyperparameters.values)
         else:
             message = f"the t0 iteration did not settle in {_MOST_ROUNDS} rounds"
             if observations.relative_systematics is None:
@@ -344,6 +352,41 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         self._adopt(fit, checks.check_fit(fit.solution, fit.design, copies, self._remedies(fit), fit.fitted_names))
         self._describe(fit.solution)
         return self
+
+    def _new_design(self, observations: Observations, kernel: Any, mean: Any) -> Design:
+        return regression.regression_design(
+            self.X_train_,
+            observations,
+            kernel,
+            likelihood=self.likelihood,
+            mean=mean,
+            noise=self.noise_variance,
+            normalize=self.normalize_y,
+        )
+
+    def _leaves_the_model_open(self, design: Design, inference: Inference) -> bool:
+        """Tell whether this is a large series or map, and no setting relies on the default kernel's usual form."""
+        if not (self.kernel is None and self.optimize and self.search_rows == "auto"):
+            return False
+        names = [*as_list(self.fixed), *as_list(self.priors)]
+        return (
+            getattr(inference, "name", None) in LINEAR_TIME
+            and is_series_or_map(len(design.X), design.X[0].size)
+            and not any(str(name).startswith("kernel") for name in names)
+        )
+
+    def _choose_model(self, design: Design, kernel: Kernel, inference: Inference) -> default.Choice:
+        """Choose the kernel, and a trend unless the mean was given. From then on, they count as given."""
+        designs = [design]
+        if self.mean is None and self.normalize_y and design.observations.y[0].size == 1:
+            designs.append(replace(self._new_design(design.observations, kernel, Polynomial()), merged=design.merged))
+        marginals = {own: inference.objective(*own.data_and_likelihood(), self._resources()) for own in designs}
+        self.given_["kernel"] = kernel
+        choice = default.choose_model(marginals, self._search_inputs, self._search_settings())
+        self.given_["kernel"] = choice.kernel
+        if choice.design is not design:
+            self.given_["mean"] = Polynomial()
+        return choice
 
     def _describe(self, solution: Solution) -> None:
         """Set the attributes that only a regression has."""

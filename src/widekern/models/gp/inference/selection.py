@@ -1,8 +1,9 @@
 """Choosing the inference method that goes with a solver."""
 
 import math
+from collections.abc import Callable
 from functools import singledispatch
-from typing import cast
+from typing import NamedTuple, cast
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
@@ -26,10 +27,19 @@ from widekern.solvers.registry import choose_solver, get_solver, solver_names
 CHOLESKY_ROWS = 16_000
 """Up to here one factorisation, which gives exact variances, costs little more than iterating."""
 STATE_SPACE, VECCHIA = "state-space", "vecchia"
-LINEAR_TIME: dict[str, type[LinearTimeInference]] = {STATE_SPACE: StateSpaceInference}
+LINEAR_TIME: dict[str, Callable[[int | str], LinearTimeInference]] = {
+    STATE_SPACE: lambda n_neighbours: StateSpaceInference(),
+}
 """The solvers that only a Gaussian process has, by name."""
 _SERIES_ROWS, _MAP_ROWS = 1000, 5000  # up to here a search by Cholesky factorisation takes seconds
 _MAP_INPUTS = 3
+
+
+class Sizes(NamedTuple):
+    """The settings of the approximate solvers."""
+
+    n_landmarks: int | str = "auto"
+    n_neighbours: int | str = "auto"
 
 
 def gp_solver_names() -> tuple[str, ...]:
@@ -58,11 +68,13 @@ def _low_rank(solver: LowRankSolver, n_landmarks: int | str) -> Inference:
     return LowRankInference(n_landmarks)
 
 
-def inference_of(solver: str, n_landmarks: int | str, design: Design) -> Inference:
+def inference_of(solver: str, sizes: Sizes, design: Design) -> Inference:
     """Return the inference method for a design and the solver of this name."""
     if design.likelihood_name in POINTWISE:
         return VariationalInference()
-    return LINEAR_TIME[solver]() if solver in LINEAR_TIME else inference_for(get_solver(solver), n_landmarks)
+    if solver in LINEAR_TIME:
+        return LINEAR_TIME[solver](sizes.n_neighbours)
+    return inference_for(get_solver(solver), sizes.n_landmarks)
 
 
 def _needs_factorisation(design: Design, data: TrainingData) -> str | None:
@@ -76,7 +88,7 @@ def _refusal(name: str, design: Design, kernel: Kernel, data: TrainingData) -> s
     """Say why one of the linear-time solvers cannot take a process, or return None if it can."""
     if design.layout.n_tags:
         return "it cannot be combined with y_gradient or a Coregional kernel"
-    return LINEAR_TIME[name]().refusal(kernel, data.X)
+    return LINEAR_TIME[name]("auto").refusal(kernel, data.X)
 
 
 def _is_screened(kernel: Kernel) -> bool:
@@ -103,7 +115,7 @@ def _linear_time_choice(design: Design, kernel: Kernel, data: TrainingData, *, i
 
 
 def choose_inference(
-    name: str, n_landmarks: int | str, design: Design, kernel: Kernel, resources: Resources, *, is_default: bool
+    name: str, sizes: Sizes, design: Design, kernel: Kernel, resources: Resources, *, is_default: bool
 ) -> Inference:
     """Return the inference method of the named solver, or for "auto" the one that suits the data, if it can run.
 
@@ -118,7 +130,9 @@ def choose_inference(
     elif name in LINEAR_TIME:
         if reason := _refusal(name, design, kernel, data):
             raise InputError(f'`solver="{name}"` cannot be used here: {reason}')
-    elif name == n_landmarks == "auto" and (fast := _linear_time_choice(design, kernel, data, is_default=is_default)):
+    elif name == sizes.n_landmarks == "auto" and (
+        fast := _linear_time_choice(design, kernel, data, is_default=is_default)
+    ):
         name = fast
     else:
         n, needed = (
@@ -126,9 +140,9 @@ def choose_inference(
             DenseInference.objective(data, cast(NoiseLikelihood, likelihood), resources).bytes_needed,
         )
         name = choose_solver(
-            name, n_landmarks, n, n <= CHOLESKY_ROWS and needed <= SHARE_FOR_FACTORS * resources.budget
+            name, sizes.n_landmarks, n, n <= CHOLESKY_ROWS and needed <= SHARE_FOR_FACTORS * resources.budget
         ).name
-    inference = inference_of(name, n_landmarks, design)
+    inference = inference_of(name, sizes, design)
     if not inference.keeps_rows and (design.layout.n_tags or design.noise_features is not None):
         raise InputError(
             f'`solver="{name}"` cannot be combined with y_gradient, a Coregional kernel or heteroscedastic noise; use '

@@ -1,7 +1,7 @@
 """Exact inference on one input in time proportional to the rows, for the kernels of Markov processes.
 
-A fitted mean's basis B is filtered beside the residuals r. Its coefficients then have the posterior covariance
-C = (I + B' M^-1 B)^-1 and the mean b = C B' M^-1 r, and all results follow from the columns r - B b and B sqrt(C).
+A fitted mean's basis B is filtered beside the residuals r. If its coefficients have the posterior mean b and
+covariance C, all results then follow from the columns r - B b and B sqrt(C).
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from widekern.kernels.rows import flat
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.inference.dense import RESIDUAL_TOLERANCE, warn_if_singular
 from widekern.models.gp.inference.kernel_sum import prior_covariance
-from widekern.models.gp.inference.trend import Basis, split_trend
+from widekern.models.gp.inference.trend import Basis, integrate_trend, split_trend
 from widekern.models.gp.noise import Noise, by_output
 from widekern.models.gp.protocols import (
     LeftOut,
@@ -38,7 +38,7 @@ from widekern.models.gp.protocols import (
     Query,
     Solution,
 )
-from widekern.solvers.factor import log_determinant, solve_lower, with_jitter
+from widekern.solvers.factor import with_jitter
 from widekern.solvers.kalman import STRETCH_ROWS, Smoothed, Smoother, Stretch, stretches
 from widekern.solvers.report import Report
 
@@ -122,15 +122,10 @@ class StateSpaceMarginalLikelihood(LinearTimeMarginal):
             return smoother, *smoother.whiten()
 
         (smoother, products, log_det), jitter = with_jitter(whitened, np.float64)
-        quadratic_form, trend = np.trace(products[:count, :count]), np.empty((0, count))
+        trend, quadratic_form, of_trend = integrate_trend(products, count)
         if basis.size:
-            lower = np.linalg.cholesky(np.eye(basis.shape[1]) + products[count:, count:])
-            root = solve_lower(lower, np.eye(len(lower))).T
-            explained = root.T @ products[count:, :count]
-            quadratic_form, log_det = quadratic_form - np.sum(explained**2), log_det + log_determinant(lower)
-            trend = np.hstack([root @ explained, root])
             smoother.mix(np.vstack([np.eye(count, len(products)), -trend]))
-        log_density = self.data.log_normal_density(noise.outputs, quadratic_form, log_det)
+        log_density = self.data.log_normal_density(noise.outputs, quadratic_form, log_det + of_trend)
         return _Filtered(noise, smoother, trend, log_density, jitter)
 
     def value(self, kernel: Kernel, parameters: Mapping[str, Any]) -> float:

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from widekern._types import Array
 from widekern.kernels import Kernel
 from widekern.models.gp.designs.layout import Extended
+from widekern.solvers.factor import log_determinant, solve_lower
 
 Basis = Callable[[Array], Array]
 
@@ -17,3 +20,19 @@ def split_trend(kernel: Kernel) -> tuple[Kernel, Basis | None]:
     if isinstance(kernel, Extended) and kernel.factors is None:
         return kernel.kernel, kernel.basis
     return kernel, None
+
+
+def integrate_trend(products: Array, n_outputs: int) -> tuple[Array, float, float]:
+    """Integrate out a fitted mean's coefficients, given Z' M^-1 Z for the residuals r and the basis B in Z = [r | B].
+
+    The coefficients have the posterior covariance C = (I + B' M^-1 B)^-1 and the mean b = C B' M^-1 r. Return
+    [b | sqrt(C)], the quadratic form of the residuals under M + B B', and what B B' adds to the log determinant.
+    """
+    quadratic_form = float(np.trace(products[:n_outputs, :n_outputs]))
+    if len(products) == n_outputs:
+        return np.empty((0, n_outputs)), quadratic_form, 0.0
+    identity = np.eye(len(products) - n_outputs)
+    lower = np.linalg.cholesky(identity + products[n_outputs:, n_outputs:])
+    root = solve_lower(lower, identity).T
+    explained = root.T @ products[n_outputs:, :n_outputs]
+    return np.hstack([root @ explained, root]), quadratic_form - float(np.sum(explained**2)), log_determinant(lower)

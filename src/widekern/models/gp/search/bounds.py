@@ -53,5 +53,5 @@ def _warn(free: Parameter, side: str, is_held: Array, bound: Array) -> None:
         f"{which} ended on its {side} bound, {free.values(bound)[is_held][0]:.3g}, and the data would be fitted better "
         f"by a {direction} value. {advice}",
         ConvergenceWarning,
-        stacklevel=4,
+        stacklevel=5,
     )

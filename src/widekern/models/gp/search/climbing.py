@@ -19,6 +19,7 @@ from widekern.models.gp.search.bounds import warn_on_bounds
 from widekern.models.gp.search.descent import Minimum, descend
 from widekern.models.gp.search.objective import Cost, Objective
 from widekern.models.gp.search.sampling import PARTS
+from widekern.models.gp.search.space import Space
 from widekern.models.gp.search.starts import Group, Starts
 
 _ENOUGH = 2e-3  # nats gained over a few iterations, below which a climb ends
@@ -33,7 +34,7 @@ _PACE_ITERATIONS = 3
 _PATIENCE = 5.0  # a climb is given up if it needs this many times its recent gain to catch up
 
 
-class _Search:
+class Search:
     """The climbs on one objective, and the best summit so far. It works with costs, so a summit is a minimum."""
 
     def __init__(self, objective: Objective, *, is_sample: bool) -> None:
@@ -101,6 +102,13 @@ class _Search:
                 break
 
 
+def warn_if_unsettled(space: Space, end: Minimum, bounds: Array) -> None:
+    """Warn if a search ran out of iterations, or was held back by a bound."""
+    if not end.converged:
+        warnings.warn("the search for hyperparameters stopped before it converged", ConvergenceWarning, stacklevel=3)
+    warn_on_bounds(space, end, bounds)
+
+
 def maximise(
     objective: Objective,
     n_restarts: int,
@@ -116,18 +124,16 @@ def maximise(
     """
     space, rows = objective.space, len(objective.marginal.data.residuals)
     with track("Fitting hyperparameters"):
-        search = _Search(objective, is_sample=is_sample)
+        search = Search(objective, is_sample=is_sample)
         if start is not None:
             search.climb(space.coordinates(space.vector(start)))
         elif is_sample and rows > _LARGE_SAMPLE:
             part = objective.marginal.subset(np.arange(rows // PARTS))
-            scout = _Search(Objective(part, objective.kernel, space), is_sample=True)
+            scout = Search(Objective(part, objective.kernel, space), is_sample=True)
             scout.explore(n_restarts, random)
             search.climb(scout.best.point)
             search.follow_up()
         else:
             search.explore(n_restarts, random)
-    if not search.best.converged:
-        warnings.warn("the search for hyperparameters stopped before it converged", ConvergenceWarning, stacklevel=2)
-    warn_on_bounds(space, search.best, search.starts.bounds)
+    warn_if_unsettled(space, search.best, search.starts.bounds)
     return space.named(space.values(search.best.point))

@@ -10,15 +10,17 @@ import numpy as np
 from widekern._errors import InputError, MemoryLimitError
 from widekern._types import Array
 from widekern.gram import threads
-from widekern.kernels import Kernel
-from widekern.kernels.nesting import within
-from widekern.kernels.operations import with_hyperparameters
+from widekern.kernels import Guess, Kernel
+from widekern.kernels.nesting import nested, within
+from widekern.kernels.operations import checked_diag, hyperparameter_values, suggested_priors, with_hyperparameters
+from widekern.models.gp.data import TrainingData
 from widekern.models.gp.protocols import MarginalLikelihood
 from widekern.models.gp.search.pooling import pooling_penalty
-from widekern.models.gp.search.space import Space
+from widekern.models.gp.search.space import POOLED, Space
 
 _ONE_THREAD_ROWS = 1200
 _STEP = 1e-6
+_DEFAULT_SCALES = "kernel__k2__length_scale"
 
 
 def settings(kernel: Kernel, named: Mapping[str, Any]) -> tuple[Kernel, dict[str, Any]]:
@@ -119,3 +121,38 @@ class Cost:
                 total -= float(at_here.sum())
                 slopes[free.entries] = (at_below - at_above) / (above - below)
         return total, slopes
+
+
+def _kernel_priors(kernel: Kernel, data: TrainingData, variance: float) -> dict[str, Guess]:
+    """Suggest priors under which the measurements have about this variance."""
+    if data.operator is None:
+        return suggested_priors(kernel, data.X, variance)
+    # An operator may barely see the part of the grid where the kernel is largest, so size the kernel by what it sees.
+    reach = np.abs(data.operator[data.measured])
+    on_grid = variance / (float(np.mean(reach.sum(axis=1) ** 2)) or 1.0)
+    centres = {name: guess.centre for name, guess in suggested_priors(kernel, data.X, on_grid).items()}
+    diagonal = checked_diag(with_hyperparameters(kernel, centres), data.X, np.float64)
+    seen = float(np.mean((reach @ np.sqrt(diagonal)) ** 2))
+    return suggested_priors(kernel, data.X, variance * diagonal.mean() / seen if seen else on_grid)
+
+
+def hyperparameter_objective(marginal: MarginalLikelihood, kernel: Kernel, given: Mapping[str, Any]) -> Objective:
+    """Return the likelihood as a function of the free hyperparameters.
+
+    `given` holds the estimator's `kernel` (None for the default), `priors` and `fixed` as they were at the fit.
+    """
+    data = marginal.data
+    checked_diag(kernel, data.X, np.float64)
+    variance = float(np.mean(data.residuals[data.measured] ** 2)) or 1.0
+    guesses = nested("kernel", _kernel_priors(kernel, data, variance))
+    stated, own_guesses = marginal.likelihood.parameters(variance)
+    values = nested("kernel", hyperparameter_values(kernel))
+    values |= {name: own_guesses[name].centre if value is None else value for name, value in stated.items()}
+    priors = given["priors"] or {}
+    if given["kernel"] is None and isinstance(priors, Mapping):
+        priors = {_DEFAULT_SCALES: POOLED, **priors}
+    space = Space(values, guesses | own_guesses, priors, given["fixed"])
+    for name, value in stated.items():
+        if value is None and name not in (free.name for free in space.free):
+            raise InputError(f'to fix {name}, give it as a number rather than "auto"')
+    return Objective(marginal, kernel, space)
