@@ -18,6 +18,7 @@ from widekern.models.gp.inference.low_rank import LowRankInference
 from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
 from widekern.models.gp.inference.state_space import StateSpaceInference
 from widekern.models.gp.inference.variational import VariationalInference
+from widekern.models.gp.inference.vecchia import VecchiaInference
 from widekern.models.gp.protocols import Inference, LinearTimeInference, NoiseLikelihood
 from widekern.solvers.base import Solver
 from widekern.solvers.cholesky import CholeskySolver
@@ -29,6 +30,7 @@ CHOLESKY_ROWS = 16_000
 STATE_SPACE, VECCHIA = "state-space", "vecchia"
 LINEAR_TIME: dict[str, Callable[[int | str], LinearTimeInference]] = {
     STATE_SPACE: lambda n_neighbours: StateSpaceInference(),
+    VECCHIA: VecchiaInference,
 }
 """The solvers that only a Gaussian process has, by name."""
 _SERIES_ROWS, _MAP_ROWS = 1000, 5000  # up to here a search by Cholesky factorisation takes seconds
