@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint quick-tests test-slow docs pictures format
+# The tools are installed without bytecode, so each module that is used should be compiled once and then kept.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint quick-tests test-slow test-torch docs pictures format
 
 demo: .venv/installed
 	$(BIN)/widekern demo
@@ -17,11 +20,15 @@ lint: .venv/installed-dev docs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The workers fill the cores already, so more threads would only wait for each other.
 quick-tests: .venv/installed-dev
-	$(PYTEST) -m "not slow"
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTEST) -m "not slow and not torch"
 
-test-slow: .venv/installed-dev
-	$(PYTEST) -m slow
+test-torch: .venv/installed-torch
+	$(PYTEST) -m torch
+
+test-slow: .venv/installed-dev test-torch
+	$(PYTEST) -m "slow and not torch"
 	PYTHON=$(PYTHON) tools/check_install.sh
 	PATH="$(CURDIR)/$(BIN):$$PATH" tools/check_versions.sh
 
@@ -43,6 +50,14 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# uv is several times faster than pip, but does not read pip's settings. Where those are needed, pip takes over.
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]" \
+		|| $(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ .venv/installed
+
+# This is the oldest PyTorch that the extra allows. On Linux it may bring several gigabytes of CUDA libraries.
+.venv/installed-torch: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0 botorch --editable ".[torch]"
+	touch $@

@@ -5,12 +5,27 @@ import sys
 import numpy as np
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
+import workers
 from widekern.cli import app
 
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # set it to 0 to run the tests on a real GPU
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish(session):
+    workers.spare_the_garbage_collector()
+    if hasattr(session.config, "workerinput"):  # Only pytest-xdist's workers have this.
+        workers.take_turns_to_compile()
+
+
+@pytest.fixture
+def two_threads():
+    """`make test` gives each worker one thread. Tests of work that is shared among threads ask for two."""
+    with threadpool_limits(2, user_api="blas"):
+        yield
 
 
 @pytest.fixture

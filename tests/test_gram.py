@@ -14,6 +14,8 @@ from widekern.gram import disk_store, memory, threads
 from widekern.gram.jobs import Job
 from widekern.gram.triangle import Triangle
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 @pytest.mark.parametrize("edge", [1, 3, 4, 100])
 def test_any_tile_size_gives_one_matrix(edge, rng):
@@ -100,6 +102,7 @@ def test_a_container_limit_lowers_the_default(tmp_path, monkeypatch):
     (tmp_path / "own").write_text("3:cpu:/\n0::/job/step\n")
     monkeypatch.setattr(memory, "_CONTROL_GROUPS", tmp_path)
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_FRESH_SECONDS", 1e-9)
     assert memory.budget(None) == 800
     (tmp_path / "memory.max").write_text("max\n")
     assert memory.budget(None) > 10**6

@@ -24,7 +24,7 @@ def test_a_loop_compiles_without_a_cache(monkeypatch):
 
     with pytest.raises(RuntimeError, match="cannot cache"):
         numba.njit(cache=True)(double)
-    values = np.arange(3.0)
+    values, double.__module__ = np.arange(3.0), jit.__name__  # A loop's name includes a digest of its module.
     jit.loop(lambda number: (jit.write(number, 1),))(double)(values)
     assert list(values) == [0, 2, 4]
 

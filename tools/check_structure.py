@@ -38,13 +38,13 @@ def defined_names(tree):
 
 
 def used_attributes(tree):
-    """Yield the line and name of each attribute that a module uses on another object."""
+    """Yield the line and name of each private attribute that a module uses on another object."""
     for node in ast.walk(tree):
         match node:
             case (
                 ast.Attribute(value=owner, attr=name)
                 | ast.Call(func=ast.Name(id="getattr" | "hasattr" | "setattr"), args=[owner, ast.Constant(name), *_])
-            ) if not is_own_object(owner):
+            ) if is_private(str(name)) and not is_own_object(owner):
                 yield node.lineno, name
 
 
@@ -74,7 +74,7 @@ def private_uses(source):
         defined = {name for tree in trees.values() for name in defined_names(tree)}
         for path, tree in trees.items():
             for line, name in used_attributes(tree):
-                if is_private(name) and name not in defined:
+                if name not in defined:
                     yield path, f"line {line} uses {name}, which is private to another package"
             for line, name in imported_names(tree):
                 if not may_import(name, folder, source):

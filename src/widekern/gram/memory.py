@@ -2,6 +2,8 @@
 
 import math
 import re
+import time
+from functools import lru_cache
 from numbers import Real
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from widekern._errors import InputError, MemoryLimitError
 from widekern._types import MemoryLimit
 
 _SHARE_OF_FREE = 0.8
+_FRESH_SECONDS = 0.02  # how long one reading of the free memory serves, since it costs more than a small kernel matrix
 _CONTROL_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # By controller (none in cgroup version 2): the files of limit and usage, and the statistic of droppable cache.
 _CONTROL_FILES = {
@@ -41,10 +44,16 @@ def _free_in_container() -> float:
     return free
 
 
+@lru_cache(maxsize=1)
+def _free_during(interval: int) -> float:
+    """Return the free bytes, which are read once in each numbered interval of time."""
+    return float(min(psutil.virtual_memory().available, _free_in_container()))
+
+
 def budget(limit: MemoryLimit) -> int:
     """Return the number of bytes that a limit allows. With no limit, that is most of the free memory."""
     if limit is None:
-        return int(_SHARE_OF_FREE * min(psutil.virtual_memory().available, _free_in_container()))
+        return int(_SHARE_OF_FREE * _free_during(int(time.monotonic() / _FRESH_SECONDS)))
     size = float(limit) if isinstance(limit, Real) else math.nan
     if isinstance(limit, str) and (
         match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", limit.strip().lower())

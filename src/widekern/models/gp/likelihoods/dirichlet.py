@@ -28,14 +28,15 @@ def log_rates(labels: Array, n_classes: int, pseudocount: float) -> Observations
 
 @cache
 def _normal_draws(classes: int) -> Array:
-    return special.ndtri(qmc.Sobol(classes, seed=0).random(_DRAWS).clip(1e-9, 1 - 1e-9))
+    """Return a row of draws for each class. Sums over classes then run along whole rows, which is much faster."""
+    return special.ndtri(qmc.Sobol(classes, seed=0).random(_DRAWS).clip(1e-9, 1 - 1e-9)).T.copy()
 
 
 def probabilities(means: Array, stds: Array) -> Array:
     """Return the mean of the softmax of independent Gaussians, by quasi-Monte Carlo with fixed draws."""
     draws, out = _normal_draws(means.shape[1]), np.empty_like(means)
     for rows in tiles.split_rows(len(means), draws.size, _NUMBERS_AT_A_TIME):
-        out[rows] = special.softmax(means[rows, None] + stds[rows, None] * draws, axis=2).mean(axis=1)
+        out[rows] = special.softmax(means[rows, :, None] + stds[rows, :, None] * draws, axis=1).mean(axis=2)
     return out
 
 
