@@ -13,7 +13,7 @@ from widekern import MemoryLimitError, kernels, layers
 from widekern.kernels import differences
 from widekern.kernels.gradients import Wanted, tile_gradient
 from widekern.kernels.parameters import hyperparameter_values, with_hyperparameters
-from widekern.layers import AvgPool, Conv, Dense, Flatten, GaussianPool, GlobalAvgPool, Relu, Residual
+from widekern.layers import AvgPool, Conv, Dense, Flatten, GaussianPool, GlobalAvgPool, Parallel, Relu, Residual
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,10 @@ ARCHITECTURES = {
         Relu(),
         Flatten(),
     ],
+    "products": [CONV, Parallel([[Relu(), CONV], [Dense()], [Conv(2)]], "product"), Dense(), Relu(), GlobalAvgPool()],
+    "concatenation": [CONV, Parallel([[Relu(), CONV], [Dense()]], "concat"), Dense(), Relu(), AvgPool(2), Flatten()],
+    "dropout": [CONV, Relu(), layers.Dropout(0.3), AvgPool(2), CONV, Relu(), GlobalAvgPool()],
+    "other convolutions": [layers.ConvTranspose(2, 1.5, 0.1), Relu(), layers.LocalConv(2), Relu(), GlobalAvgPool()],
 }
 ENGINES = pytest.mark.parametrize("first", [[], [Unchanged()]], ids=["compiled", "numpy"])
 KINDS = pytest.mark.parametrize("kind", ["nngp", "ntk"])
@@ -109,6 +113,13 @@ def test_each_architecture(body, kind, first, rng):
     check_against_differences(kernels.Network([*first, *body, READ_OUT], kind), X, Y, rng)
 
 
+@ENGINES
+def test_volumes_in_the_standard_parameterisation(first, rng):
+    body = [Conv(2, 1.5, 0.1, width=8), Relu(), AvgPool(2), Dense(0.7, 0.2, width=5), Relu(), GlobalAvgPool(), READ_OUT]
+    network = kernels.Network([*first, *body], "ntk", parameterization="standard")
+    check_against_differences(network, *rng.standard_normal((2, 2, 2, 2, 4, 3)), rng)
+
+
 @pytest.mark.parametrize(
     "kernel",
     [
@@ -129,8 +140,9 @@ def test_other_kernels_over_several_vectors_of_examples(kernel, rng):
 
 @ENGINES
 @KINDS
-def test_identical_images_get_half_the_diagonals_slope(kind, first, rng):
-    network = kernels.Network([*first, *ARCHITECTURES["myrtle"], READ_OUT], kind)
+@pytest.mark.parametrize("name", ["myrtle", "dropout"])
+def test_identical_images_get_half_the_diagonals_slope(name, kind, first, rng):
+    network = kernels.Network([*first, *ARCHITECTURES[name], READ_OUT], kind)
     x, direction = rng.standard_normal((2, 1, 4, 4, 2))
     expected = (network.diag(x + 1e-6 * direction) - network.diag(x - 1e-6 * direction)) / 4e-6
     assert np.vdot(network.input_gradient(x, x), direction) == pytest.approx(expected[0], rel=1e-6)

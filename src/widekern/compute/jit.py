@@ -32,6 +32,11 @@ def inline(function: _Function) -> _Function:
     return cast(_Function, numba.njit(forceinline=True, **_INTERNAL)(function))
 
 
+def pasted(function: _Function) -> _Function:
+    """Paste into the caller before compiling. Any other function optimises all that it calls once more, for itself."""
+    return cast(_Function, numba.njit(inline="always", **_INTERNAL)(function))
+
+
 def subroutine(function: _Function) -> _Function:
     """Compile for calls from other compiled code."""
     return cast(_Function, numba.njit(**_INTERNAL)(function))

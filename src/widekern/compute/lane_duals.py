@@ -31,7 +31,7 @@ def first_factor(factors: Pointer, index: int, paired: bool) -> Lanes:
 
 
 @inline
-def _snapped_gap(r: Lanes) -> Lanes:
+def snapped_gap(r: Lanes) -> Lanes:
     """Return 1 - |r|, or 0 where that is no more than rounding error."""
     real = type(r)
     rounding = real(2.0**-23) if isinstance(real(0), np.float32) else real(2.0**-52)
@@ -42,12 +42,13 @@ def _snapped_gap(r: Lanes) -> Lanes:
 @inline
 def relu_and_slope(r: Lanes) -> tuple[Lanes, Lanes]:
     """Return the shape of the ReLU's dual and its derivative."""
-    gap = _snapped_gap(r)
+    gap = snapped_gap(r)
     return shape(RELU, r, gap), shape(STEP, r, gap)
 
 
 @subroutine
-def _shape(kind: int, r: Lanes, gap: Lanes) -> Lanes:
+def shape_of_lanes(kind: int, r: Lanes, gap: Lanes) -> Lanes:
+    """Evaluate `shape` by an ordinary call, which keeps the caller quick to compile."""
     return shape(kind, r, gap)
 
 
@@ -63,7 +64,7 @@ def dual_and_slope(
         return value, value * parameter
     if kind == SERIES:  # sum_k c_k(a) c_k(b) r^k, with the Hermite coefficients from OUTER on
         value = slope = splat(real(0))
-        r = select(_snapped_gap(r) > real(0), r, math.copysign(real(1), r))  # or a chaotic network magnifies rounding
+        r = select(snapped_gap(r) > real(0), r, math.copysign(real(1), r))  # or a chaotic network magnifies rounding
         for k in range(count - 1, INNER, -1):
             slope = slope * r + value
             value = value * r + first_factor(fx, x + k, paired) * load(fy, y + k)
@@ -76,9 +77,9 @@ def dual_and_slope(
         return math.copysign(real(0.5) * rising * fall, r), rising * (real(1) - real(0.5) * fall)
     if kind == GELU:  # OUTER holds sqrt(1 + a), and EXTRA a / sqrt(1 + a)
         gap, extra = gap_of(r), first_factor(fx, x + EXTRA, paired) * load(fy, y + EXTRA)
-        step, density = _shape(STEP, r, gap), _shape(STEP_SLOPE, r, gap)
+        step, density = shape_of_lanes(STEP, r, gap), shape_of_lanes(STEP_SLOPE, r, gap)
         value = outer * r * step + (r * r / outer + extra * gap * (real(2) - gap)) * density
-        bend = (real(2) * r * density + r * r * _shape(STEP_CURVATURE, r, gap)) / outer
+        bend = (real(2) * r * density + r * r * shape_of_lanes(STEP_CURVATURE, r, gap)) / outer
         return value, outer * (step + r * density) + bend - extra * r * density
     if kind == LEAKY:  # f(z) = (1 - parameter) relu(z) + parameter z
         value, slope = relu_and_slope(r)
@@ -87,9 +88,9 @@ def dual_and_slope(
     gap = gap_of(r)
     if kind == STEP:  # EXTRA is the r that a pixel of zero variance has with itself, as its square root
         r = r + first_factor(fx, x + EXTRA, paired) * load(fy, y + EXTRA)
-        gap = _snapped_gap(r)
-    value = outer * _shape(kind, r, gap)
-    return value, outer * _shape(DERIVATIVE[kind], r, gap) if ntk else value
+        gap = snapped_gap(r)
+    value = outer * shape_of_lanes(kind, r, gap)
+    return value, outer * shape_of_lanes(DERIVATIVE[kind], r, gap) if ntk else value
 
 
 @loop(lambda real: (write(real, 3), types.intp, read(real, 3), real))

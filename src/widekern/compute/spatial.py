@@ -13,13 +13,13 @@ steps of such a segment run on one group of rows and one group of columns at a t
 `widekern.layers.program` builds the tables.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 
 from widekern._types import Array
 from widekern.compute.duals import RELU, gap_of, shape
-from widekern.compute.jit import Pointer, address, inline, loop, read, subroutine, write
+from widekern.compute.jit import Pointer, address, inline, loop, pasted, read, subroutine, write
 from widekern.compute.lane_duals import INNER, OUTER, dual_and_slope, first_factor, relu_and_slope
 from widekern.compute.vectors import Lanes, advanced, load, splat, store
 
@@ -39,6 +39,31 @@ POSITION, FIRST_TAP, LAST_TAP, PIXEL, OTHER_PIXEL = range(5)
 WEIGHT, BIAS, PARAMETER, TANGENT_WEIGHT, TANGENT_BIAS = range(5)
 """Columns of `numbers`, one row for each step. With the last two, the sums of the NNGP are added to the NTK."""
 NO_ACTIVATION = -1
+
+
+class Tables(NamedTuple):
+    """A network as data. `layouts` has, for each activation, where its factors start and how many a pixel has."""
+
+    segments: Array
+    steps: Array
+    spans: Array
+    entries: Array
+    taps: Array
+    tap_weights: Array
+    numbers: Array
+    layouts: Array
+
+
+def table_types(real: Any) -> tuple[Any, ...]:
+    """Return the types of the arrays in `Tables`."""
+    return *[read(types.int64, 2)] * 4, read(types.int64, 1), read(real, 1), read(real, 2), read(types.int64, 2)
+
+
+@inline
+def clear(vectors: Pointer, start: int, stop: int) -> None:
+    """Set a run of vectors to zero."""
+    for j in range(start, stop):
+        store(vectors, j, splat(type(vectors[0])(0)))
 
 
 @inline
@@ -86,7 +111,7 @@ def _add_rows(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, 
 
 
 @subroutine
-def _row_sum(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, high: int, out: Pointer) -> None:
+def row_sum(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, high: int, out: Pointer) -> None:
     """Write the sum of `count` rows of the source into out[low:high]."""
     if count == 3:
         _add_rows(source, pitch, taps, 3, low, high, out)
@@ -103,7 +128,8 @@ def _row_sum(source: Pointer, pitch: int, taps: Pointer, count: int, low: int, h
 
 
 @inline
-def _column_sum(row: Pointer, taps: Pointer, first: int, last: int) -> Lanes:
+def column_sum(row: Pointer, taps: Pointer, first: int, last: int) -> Lanes:
+    """Add the vectors of a row that some of the taps point to."""
     if last - first == 2:
         return load(row, taps[first]) + load(row, taps[first + 1])
     total = splat(type(row[0])(0))
@@ -113,7 +139,8 @@ def _column_sum(row: Pointer, taps: Pointer, first: int, last: int) -> Lanes:
 
 
 @inline
-def _window_sum(row: Pointer, first: int, size: int) -> Lanes:
+def window_sum(row: Pointer, first: int, size: int) -> Lanes:
+    """Add `size` consecutive vectors of a row."""
     total = load(row, first)
     for t in range(1, size):
         total += load(row, first + t)
@@ -173,10 +200,10 @@ def _slide(
     weight, bias, parameter = numbers[WEIGHT], numbers[BIAS], numbers[PARAMETER]
     tangent_weight, tangent_bias = numbers[TANGENT_WEIGHT], numbers[TANGENT_BIAS]
     for column in range(n):
-        total = _window_sum(sums, column, size)
+        total = window_sum(sums, column, size)
         k = t = weight * total + bias
         if ntk:
-            t = weight * _window_sum(sums, plane + column, size) + (tangent_weight * total + tangent_bias)
+            t = weight * window_sum(sums, plane + column, size) + (tangent_weight * total + tangent_bias)
         k, t = activated(k, t, RELU, fx, i + 2 * column, fy, j + 2 * column, 2, parameter, False, ntk)
         store(target, column, k)
         if ntk:
@@ -248,9 +275,9 @@ def _step(
             sums = advanced(source, row_taps[0] * pitch)
         else:
             sums = advanced(work, padding - low)
-            _row_sum(source, pitch, row_taps, tap_count, low, high, sums)
+            row_sum(source, pitch, row_taps, tap_count, low, high, sums)
             if ntk:
-                _row_sum(advanced(source, plane), pitch, row_taps, tap_count, low, high, advanced(sums, plane))
+                row_sum(advanced(source, plane), pitch, row_taps, tap_count, low, high, advanced(sums, plane))
         target = advanced(work, step[TARGET] + entries[row, POSITION] * step[TARGET_PITCH])
         own = start + entries[row, PIXEL] * step[WIDTH] * count
         other = start + entries[row, OTHER_PIXEL] * step[WIDTH] * count
@@ -262,10 +289,10 @@ def _step(
         for column in range(first, last):
             entry = address(entries, (column, 0))
             position = entry[POSITION]
-            total = _column_sum(sums, all_taps, entry[FIRST_TAP], entry[LAST_TAP])
+            total = column_sum(sums, all_taps, entry[FIRST_TAP], entry[LAST_TAP])
             k = t = weight * total + bias
             if ntk:
-                t = weight * _column_sum(advanced(sums, plane), all_taps, entry[FIRST_TAP], entry[LAST_TAP])
+                t = weight * column_sum(advanced(sums, plane), all_taps, entry[FIRST_TAP], entry[LAST_TAP])
                 t += tangent_weight * total + tangent_bias
             if kind != NO_ACTIVATION:
                 i, j = own + entry[PIXEL] * count, other + entry[OTHER_PIXEL] * count
@@ -301,16 +328,12 @@ def _weighted_step(
 
 
 @subroutine
-def _all_steps(
+def run_steps(
     work: Array,
-    segments: Array,
-    steps: Array,
-    spans: Array,
-    entries: Array,
-    taps: Array,
-    tap_weights: Array,
-    numbers: Array,
-    layouts: Array,
+    tables: Tables,
+    chosen: range,
+    row_groups: range,
+    column_groups: range,
     x: Pointer,
     y: Pointer,
     fx: Pointer,
@@ -318,46 +341,64 @@ def _all_steps(
     channels: int,
     paired: bool,
 ) -> None:
-    """Run all steps for one vector of image pairs. With no channels, y holds the inner products already."""
+    """Run some steps of one segment on some of its groups. With no channels, y holds the inner products already."""
     base, plane, ntk = address(work, (0, 0, 0)), work.shape[1], len(work) == 2
-    for segment in range(len(segments)):
-        bounds = address(segments, (segment, 0))
-        for offset in range(0, len(work) * plane, plane):
-            for j in range(bounds[CLEAR_FROM], bounds[CLEAR_TO]):
-                store(base, offset + j, splat(type(base[0])(0)))
-        for row_group in range(bounds[ROW_GROUPS]):
-            for column_group in range(bounds[COLUMN_GROUPS]):
-                for s in range(bounds[FIRST_STEP], bounds[LAST_STEP]):
-                    step, own = address(steps, (s, 0)), address(numbers, (s, 0))
-                    rows = address(spans, (step[ROW_SPANS] + row_group, 0))
-                    columns = address(spans, (step[COLUMN_SPANS] + column_group, 0))
-                    layout = address(layouts, (step[ACTIVATION], 0))
-                    if s == 0 and channels == 0:
-                        store(base, step[TARGET], own[WEIGHT] * load(y, 0))
-                    elif s == 0:
-                        _products(base, step, rows, columns, entries, x, y, channels, own[WEIGHT], paired)
-                    elif step[WEIGHTED]:
-                        for offset in range(0, len(work) * plane, plane):
-                            _weighted_step(advanced(base, offset), step, rows, columns, entries, taps, tap_weights)
-                    elif ntk:
-                        _step(base, plane, step, rows, columns, entries, taps, own, fx, fy, layout, paired, True)
-                    else:
-                        _step(base, plane, step, rows, columns, entries, taps, own, fx, fy, layout, paired, False)
+    _, steps, spans, entries, taps, tap_weights, numbers, layouts = tables
+    for row_group in row_groups:
+        for column_group in column_groups:
+            for s in chosen:
+                step, own = address(steps, (s, 0)), address(numbers, (s, 0))
+                rows = address(spans, (step[ROW_SPANS] + row_group, 0))
+                columns = address(spans, (step[COLUMN_SPANS] + column_group, 0))
+                layout = address(layouts, (step[ACTIVATION], 0))
+                if s == 0 and channels == 0:
+                    store(base, step[TARGET], own[WEIGHT] * load(y, 0))
+                elif s == 0:
+                    _products(base, step, rows, columns, entries, x, y, channels, own[WEIGHT], paired)
+                elif step[WEIGHTED]:
+                    for offset in range(0, len(work) * plane, plane):
+                        _weighted_step(advanced(base, offset), step, rows, columns, entries, taps, tap_weights)
+                elif ntk:
+                    _step(base, plane, step, rows, columns, entries, taps, own, fx, fy, layout, paired, True)
+                else:
+                    _step(base, plane, step, rows, columns, entries, taps, own, fx, fy, layout, paired, False)
+
+
+@pasted
+def run_segments(
+    work: Array,
+    tables: Tables,
+    count: int,
+    x: Pointer,
+    y: Pointer,
+    fx: Pointer,
+    fy: Pointer,
+    channels: int,
+    paired: bool,
+) -> None:
+    """Run the first `count` segments for one vector of image pairs."""
+    for segment in range(count):
+        bounds = address(tables.segments, (segment, 0))
+        for plane in range(len(work)):
+            clear(address(work, (plane, 0, 0)), bounds[CLEAR_FROM], bounds[CLEAR_TO])
+        chosen = range(bounds[FIRST_STEP], bounds[LAST_STEP])
+        run_steps(
+            work,
+            tables,
+            chosen,
+            range(bounds[ROW_GROUPS]),
+            range(bounds[COLUMN_GROUPS]),
+            x,
+            y,
+            fx,
+            fy,
+            channels,
+            paired,
+        )
 
 
 @loop(
-    lambda real: (
-        write(real, 4),
-        write(real, 3),
-        *[read(types.int64, 2)] * 4,
-        read(types.int64, 1),
-        read(real, 1),
-        read(real, 2),
-        read(types.int64, 2),
-        *[read(real, 2)] * 4,
-        types.intp,
-        types.boolean,
-    )
+    lambda real: (write(real, 4), write(real, 3), *table_types(real), *[read(real, 2)] * 4, types.intp, types.boolean)
 )
 def run(
     out: Array,
@@ -379,31 +420,15 @@ def run(
 ) -> None:
     """Write the last node into out[plane, i], for each row i of X against one vector of images.
 
-    `work` is indexed [plane, position, lane], with a second plane for the NTK. `layouts` has, for each
-    activation, where its factors start and how many a pixel has. Y and fy have one row, or with no channels Y
-    has the inner products for each i.
+    `work` is indexed [plane, position, lane], with a second plane for the NTK. Y and fy have one row, or
+    with no channels Y has the inner products for each i.
     """
+    tables = Tables(segments, steps, spans, entries, taps, tap_weights, numbers, layouts)
     result = steps[len(steps) - 1, TARGET]
     for i in range(out.shape[1]):
         x, y = address(X, (i, 0)), address(Y, (0 if channels else i, 0))
         own, other = address(fx, (i, 0)), address(fy, (0, 0))
-        _all_steps(
-            work,
-            segments,
-            steps,
-            spans,
-            entries,
-            taps,
-            tap_weights,
-            numbers,
-            layouts,
-            x,
-            y,
-            own,
-            other,
-            channels,
-            paired,
-        )
+        run_segments(work, tables, len(segments), x, y, own, other, channels, paired)
         for plane in range(len(work)):
             for j in range(out.shape[2]):
                 store(address(out, (plane, i, 0, 0)), j, load(address(work, (plane, result, 0)), j))

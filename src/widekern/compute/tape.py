@@ -156,6 +156,13 @@ def derived(value: Any, *links: tuple[Any, Pull]) -> Any:
     )
 
 
+def derived_jointly(value: Any, operands: Sequence[Any], pull: Callable[[Array], Iterable[Any]]) -> Any:
+    """Record a result as `derived` does, but with one function that gives the derivatives by all operands."""
+    is_traced = [isinstance(operand, Traced) for operand in operands]
+    parents = [operand.node for operand in itertools.compress(operands, is_traced)]
+    return _traced(value, parents, lambda by: itertools.compress(pull(by), is_traced)) if parents else value
+
+
 def linear(function: Callable[[Array], Array], transpose: Pull, x: Any) -> Any:
     """Apply a linear function that cannot be traced, such as a sparse product, given its transpose."""
     return derived(function(plain(x)), (x, transpose))

@@ -93,6 +93,10 @@ def _variance(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.mean((x - np.mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
 
 
+def _stack(parts: Sequence[Any], axis: int = 0, **options: Any) -> Any:
+    return np.concatenate([np.expand_dims(part, axis) for part in parts], axis, **options)
+
+
 def _clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, -np.inf if low is None else low), np.inf if high is None else high)
 
@@ -104,7 +108,7 @@ COMPOSED: dict[Any, Callable[..., Any]] = {
     np.trace: lambda *arguments, **options: np.diagonal(*arguments, **options).sum(axis=-1),
     np.outer: lambda x, y: np.ravel(x)[:, None] * np.ravel(y),
     np.dot: lambda x, y: np.tensordot(x, y, (-1, max(np.ndim(y) - 2, 0))) if np.ndim(x) and np.ndim(y) else x * y,
-    np.stack: lambda parts, axis=0: np.concatenate([np.expand_dims(part, axis) for part in parts], axis),
+    np.stack: _stack,
 }
 """Functions that are written in terms of the others."""
 

@@ -176,6 +176,16 @@ def splat(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _widened(context, builder, values[0], signature.args[0], signature.return_type)
 
 
+@_primitive(lambda vector: vector.dtype)
+def lane_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """lane_sum(vector) is the sum of its lanes."""
+    vector, index = values[0], ir.IntType(32)
+    while (half := vector.type.count // 2) >= 1:
+        halves = (ir.VectorType(index, half)(list(range(start, start + half))) for start in (0, half))
+        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
+    return builder.extract_element(vector, index(0))
+
+
 def _zipped(builder: Any, values: Any, half: int) -> Any:
     count = values[0].type.count
     lanes = [half * count // 2 + lane // 2 + lane % 2 * count for lane in range(count)]

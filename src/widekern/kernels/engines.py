@@ -16,6 +16,7 @@ from widekern._types import Array
 from widekern.compute import dense, dense_adjoint, tape
 from widekern.compute.vectors import lane_count
 from widekern.gram import memory, threads, tiles
+from widekern.kernels.general_gradient import general_gradient
 from widekern.kernels.gradients import Gradient, Wanted
 from widekern.kernels.rows import flat
 from widekern.layers.architecture import Architecture
@@ -24,6 +25,7 @@ from widekern.layers.base import Layer, limit_all
 from widekern.layers.covariance import Covariance, input_covariance
 from widekern.layers.dropout import equal_pairs
 from widekern.layers.limit import Limit
+from widekern.layers.limit_gradient import LimitGradient
 from widekern.layers.precision import UnderflowError
 from widekern.layers.trace import SQUARED_NORM, Trace
 
@@ -121,13 +123,7 @@ class GeneralEngine:
         self.limit = Limit(architecture.graph(shape), channels)
         self.planes = 2 if ntk else 1
         """The NTK is computed beside the NNGP, in a second plane."""
-        self._slow = NumpyEngine(architecture, shape, ntk=ntk)
-
-    def gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
-        return self._slow.gradient(X, Y, weights, wanted)
-
-    def gradient_footprint(self, X: Array) -> tiles.Footprint:
-        return self._slow.gradient_footprint(X)
+        self._architecture = architecture
 
     def fill(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
         planes = self.limit.tile(np.ascontiguousarray(flat(X)), flat(Y), self.planes, threads.checkpoint)
@@ -158,6 +154,14 @@ class GeneralEngine:
             longest_edge=tiles.round_edge(edge),
             shortest_edge=edge // 3,
         )
+
+    def gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        return general_gradient(self._architecture, self.planes, X, Y, weights, wanted)
+
+    def gradient_footprint(self, X: Array) -> tiles.Footprint:
+        limit = LimitGradient(self._architecture.graph(X.shape[1:]), self.limit.channels, [], self.planes)
+        numbers = 5 * limit.factors_per_row + 8 * X[0].size
+        return self.footprint(X)._replace(fixed_bytes=limit.gradient_bytes(), numbers_per_row=numbers)
 
 
 class NumpyEngine:

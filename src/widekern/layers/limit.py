@@ -1,26 +1,30 @@
 """The infinite-width limit of any architecture, on the general engine."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widekern._types import Array
-from widekern.compute import spatial
+from widekern.compute import spatial, tape
 from widekern.compute.jets import Jet
 from widekern.compute.vectors import VECTOR_BYTES, aligned, lane_count
+from widekern.layers.activation import Activation, lifted
 from widekern.layers.graph import Graph, Operation
 from widekern.layers.precision import check_range
 from widekern.layers.program import Program, compile_program
 from widekern.layers.windows import tap_counts
 
-_PAIRS_PER_CALL = 2**26  # pixel pairs, or tens of milliseconds, between chances to be interrupted
+PAIRS_PER_CALL = 2**26  # pixel pairs, or tens of milliseconds, between chances to be interrupted
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     """One vector of inputs, with the lanes last."""
 
     pixels: Array
+    images: Any
+    """The pixels again, as a variable if the factors are traced."""
     factors: list[Array]
     """For each activation, indexed [pixel, factor, lane]."""
 
@@ -28,13 +32,14 @@ class _Batch(NamedTuple):
 class Limit:
     """Computes a graph's NNGP and NTK for inputs of shape (n, pixels * channels)."""
 
-    def __init__(self, graph: Graph, channels: int) -> None:
+    def __init__(self, graph: Graph, channels: int, *, keeps_nodes: bool = False) -> None:
         self._graph, self.channels = graph, channels
         self.is_flat = graph.shapes[0] == (1, 1)
-        self._program = compile_program(graph.shapes, graph.operations)
+        program = partial(compile_program, graph.shapes, keeps_nodes=keeps_nodes)
+        self._program = program(graph.operations)
         # A pixel's variance after pooling needs the covariances of its window: a program of its own.
         self._poolings = {
-            operation: compile_program(graph.shapes, [*graph.operations[:index], operation.without_activation()])
+            operation: program([*graph.operations[:index], operation.without_activation()])
             for index, operation in enumerate(graph.operations)
             if operation.pooled and any(later.activation for later in graph.operations[index:])
         }
@@ -59,15 +64,15 @@ class Limit:
         pixels = max(height * width for height, width in self._graph.shapes)
         return VECTOR_BYTES * (planes * vectors + 2 * self.factors_per_row + (24 + 3 * self.channels) * pixels)
 
-    def _batch(self, rows: Array, *, to_the_end: bool = False) -> _Batch:
+    def _batch(self, rows: Array, *, to_the_end: bool = False, traced: bool = False) -> Batch:
         """Follow the variances of up to one vector of inputs through the graph, to find their factors.
 
-        With `to_the_end`, the range of the variances is also checked beyond the last activation.
+        With `to_the_end`, the range of the variances is also checked beyond the last activation. A graph that needs
+        no program for its poolings takes any number of vectors at once.
         """
-        lanes = lane_count(rows.dtype)
-        batch = _Batch(aligned((rows.shape[1], lanes), rows.dtype), [])
-        batch.pixels[...] = rows[np.arange(lanes) % len(rows)].T
-        images = batch.pixels.reshape(*self._graph.shapes[0], self.channels, lanes)
+        pixels = in_lanes(rows)
+        batch = Batch(pixels, tape.variable(pixels) if traced else pixels, [])
+        images = batch.images.reshape(*self._graph.shapes[0], self.channels, -1)
         variances = {0: np.einsum("hwcn,hwcn->hwn", images, images, dtype=np.float64) / self.channels}
         remaining = sum(operation.activation is not None for operation in self._graph.operations)
         last_use = {operation.source: operation for operation in self._graph.operations}
@@ -79,21 +84,16 @@ class Limit:
                 variance *= variances[operation.target]
             elif operation.target in variances:
                 variance += variances[operation.target]
-            check_range(variance, rows.dtype)
+            check_range(tape.plain(variance), rows.dtype)
             if operation.activation:
-                dual = operation.activation.factorised(Jet(variance))
-                factors = dual.factors(variance)
-                table = np.empty((variance.size // lanes, len(factors), lanes), rows.dtype)
-                for k, factor in enumerate(factors):
-                    table[:, k] = np.broadcast_to(factor, variance.shape).reshape(-1, lanes)
+                table, variance = _activated(operation.activation, variance, rows.dtype)
                 batch.factors.append(table)
-                variance = np.broadcast_to(dual.variance(variance), variance.shape)
             variances[operation.target] = variance
             if last_use[operation.source] is operation:
                 del variances[operation.source]
         return batch
 
-    def _variance(self, operation: Operation, before: Array, batch: _Batch) -> Array:
+    def _variance(self, operation: Operation, before: Array, batch: Batch) -> Array:
         """Return the variances of an operation's sums, or after the last activation an upper bound on them."""
         if operation in self._poolings:
             own = self._paired(self._poolings[operation], batch, self._graph.shapes[operation.target], planes=1)
@@ -108,17 +108,19 @@ class Limit:
         summed += operation.bias
         return summed
 
-    def _tables(self, program: Program, dtype: np.dtype, counts: Sequence[int], *, own: bool = False) -> list[Array]:
-        """Return a program's tables in this precision, and then the layouts of factors with these counts.
-
-        `own` says that each input will be paired with itself.
-        """
+    def _numbers(self, program: Program, *, own: bool) -> list[tuple[Any, ...]]:
+        """Return the numbers of each of a program's steps. `own` says that each input will be paired with itself."""
         numbers = [(1 / self.channels, 0.0, 0.0, 0.0, 0.0)]
         for index in program.order:
             operation = self._graph.operations[index]
             parameter = operation.activation.family.parameter if operation.activation else 0.0
             weight = operation.weight if own or not operation.own_only else 0.0
             numbers.append((weight, operation.bias, parameter, operation.tangent_weight, operation.tangent_bias))
+        return numbers
+
+    def _tables(self, program: Program, dtype: np.dtype, counts: Sequence[int], *, own: bool = False) -> list[Array]:
+        """Return the arrays of `spatial.Tables` in this precision, for factors with these counts."""
+        numbers = [[*map(tape.plain, row)] for row in self._numbers(program, own=own)]
         pixels = [np.prod(self._graph.shapes[op.target]) for op in self._graph.operations if op.activation]
         starts = np.cumsum([0, *(n * count for n, count in zip(pixels, counts, strict=False))])
         layouts = np.column_stack([starts, [*counts, 0]]).astype(np.int64)
@@ -133,10 +135,10 @@ class Limit:
         run: Callable[..., None] = spatial.run
         return lambda out, *inputs: run(out, work, *tables, *inputs)
 
-    def _paired(self, program: Program, batch: _Batch, shape: tuple[int, int], planes: int) -> Array:
+    def _paired(self, program: Program, batch: Batch, shape: tuple[int, int], planes: int) -> Array:
         """Return a program's result between each input and itself, indexed [plane, row, column, lane]."""
         counts = [table.shape[1] for table in batch.factors]
-        pixels, factors = batch.pixels.reshape(1, -1), _joined(batch, counts).reshape(1, -1)
+        pixels, factors = batch.pixels.reshape(1, -1), joined(batch, counts).reshape(1, -1)
         out = np.empty((planes, 1, shape[0] * shape[1], batch.pixels.shape[1]), pixels.dtype)
         run = self._runner(program, pixels.dtype, planes, counts, own=True)
         run(out, pixels, pixels, factors, factors, self.channels, True)
@@ -151,34 +153,34 @@ class Limit:
 
     def factors_and_tables(self, X: Array, run: Callable[..., None]) -> tuple[Array, list[Array]]:
         """Return each row's factors, and the tables that go with them. `run` shares the rows out among threads."""
-        lanes, batches = lane_count(X.dtype), list[_Batch]()
+        lanes, batches = lane_count(X.dtype), list[Batch]()
         run(
             lambda start: self._batch(X[start : start + lanes]),
             range(0, len(X), lanes),
             lambda _, batch: batches.append(batch),
         )
-        counts = _most_factors(batches)
-        return _by_row(batches, len(X), counts), self._tables(self._program, X.dtype, counts)
+        counts = most_factors(batches)
+        return by_row(batches, len(X), counts), self._tables(self._program, X.dtype, counts)
 
     def tile(self, X: Array, Y: Array, planes: int, checkpoint: Callable[[], None]) -> Array:
         """Return the NNGP, and with two planes the NTK, between the rows of X and Y, indexed [plane, x, y]."""
         lanes = lane_count(X.dtype)
-        if len(Y) * (-len(X) % lanes) < len(X) * (-len(Y) % lanes):  # fewer idle lanes the other way round
+        if has_fewer_idle_lanes(Y, X):
             return self.tile(Y, X, planes, checkpoint).transpose(0, 2, 1)
         batches = []
         for rows in X, Y:
             for start in range(0, len(rows), lanes):
                 checkpoint()
                 batches.append(self._batch(rows[start : start + lanes]))
-        counts = _most_factors(batches)
-        fx = _by_row(batches, len(X), counts)
+        counts = most_factors(batches)
+        fx = by_row(batches, len(X), counts)
         out = np.zeros((planes, len(X), len(batches), lanes), X.dtype)
         if self.is_flat:
             products = np.zeros((len(X), len(batches) * lanes), X.dtype)
             np.matmul(X, Y.T, out=products[:, : len(Y)])
-        run, step = self._runner(self._program, X.dtype, planes, counts), max(_PAIRS_PER_CALL // (lanes * self.cost), 1)
+        run, step = self._runner(self._program, X.dtype, planes, counts), max(PAIRS_PER_CALL // (lanes * self.cost), 1)
         for b, batch in enumerate(batches):
-            fy = _joined(batch, counts).reshape(1, -1)
+            fy = joined(batch, counts).reshape(1, -1)
             for start in range(0, len(X), step):
                 checkpoint()
                 part = slice(start, start + step)
@@ -187,25 +189,50 @@ class Limit:
         return out.reshape(planes, len(X), -1)[:, :, : len(Y)]
 
 
-def _most_factors(batches: list[_Batch]) -> list[int]:
+def has_fewer_idle_lanes(X: Array, Y: Array) -> bool:
+    """Tell whether a tile wastes fewer lanes with Y across them than with X."""
+    lanes = lane_count(X.dtype)
+    return len(X) * (-len(Y) % lanes) < len(Y) * (-len(X) % lanes)
+
+
+def in_lanes(rows: Array) -> Array:
+    """Transpose rows into whole vectors. The last vector is filled up with copies."""
+    width = len(rows) + -len(rows) % lane_count(rows.dtype)
+    out = aligned((rows.shape[1], width), rows.dtype)
+    out[...] = rows[np.arange(width) % len(rows)].T
+    return out
+
+
+def _activated(activation: Activation, variance: Array, dtype: np.dtype) -> tuple[Array, Array]:
+    """Return an activation's factors, indexed [pixel, factor, lane], and the variances of its outputs."""
+    variance = lifted(variance, activation.family)
+    dual = activation.factorised(Jet(variance))
+    factors = [np.broadcast_to(factor, variance.shape) for factor in dual.factors(variance)]
+    table = np.stack(factors, axis=2, dtype=dtype).reshape(-1, len(factors), variance.shape[2])
+    after = activation.dual(variance, variance, variance) if tape.any_traced(variance) else dual.variance(variance)
+    return table, np.broadcast_to(after, variance.shape)
+
+
+def most_factors(batches: list[Batch]) -> list[int]:
     """Return, for each activation, the most factors that a pixel has in any batch."""
     return [max(table.shape[1] for table in tables) for tables in zip(*(b.factors for b in batches), strict=True)]
 
 
-def _by_row(batches: list[_Batch], n: int, counts: Sequence[int]) -> Array:
+def by_row(batches: list[Batch], n: int, counts: Sequence[int]) -> Array:
     """Return the factors of the first n rows, indexed [row, place]. Their batches leave the list."""
-    places, lanes = _joined(batches[0], counts).shape
+    places, lanes = joined(batches[0], counts).shape
     out = np.empty((n + lanes, places), batches[0].pixels.dtype)
     for start in range(0, n, lanes):
-        out[start : start + lanes] = _joined(batches.pop(0), counts).T
+        part = joined(batches.pop(0), counts).T
+        out[start : start + len(part)] = part
     return out[:n]
 
 
-def _joined(batch: _Batch, counts: Sequence[int]) -> Array:
+def joined(batch: Batch, counts: Sequence[int]) -> Array:
     """Return all of a batch's factors, indexed [place, lane]. A series shorter than its count is padded with zeros."""
     sizes = [len(table) * count for table, count in zip(batch.factors, counts, strict=True)]
     out, start = aligned((max(sum(sizes), 1), batch.pixels.shape[1]), batch.pixels.dtype), 0
     for table, size in zip(batch.factors, sizes, strict=True):
-        out[start : start + size].reshape(len(table), -1, out.shape[1])[:, : table.shape[1]] = table
+        out[start : start + size].reshape(len(table), -1, out.shape[1])[:, : table.shape[1]] = tape.plain(table)
         start += size
     return out

@@ -32,6 +32,7 @@ class Program(NamedTuple):
     """For each step after the first, the position of its operation in the graph."""
     vectors: int
     """The size of one plane of the work space."""
+    longest_row: int
     cost: int
     """Pixel pairs computed for one entry, over all steps."""
 
@@ -158,9 +159,9 @@ def _segments(operations: Sequence[Operation]) -> Iterator[range]:
 
 
 def _allocate(
-    sizes: dict[int, int], operations: Sequence[Operation], whole: set[int], start: int
+    sizes: dict[int, int], operations: Sequence[Operation], whole: set[int], start: int, keeps_nodes: bool
 ) -> tuple[dict[int, int], int]:
-    """Place each node in the work space, and return its total size. Nodes held a group at a time share slots."""
+    """Place each node in the work space, and return its total size. Nodes held a group at a time may share slots."""
     slot = max(size for node, size in sizes.items() if node not in whole)
     last_use = {operation.source: index for index, operation in enumerate(operations)}
     free: list[int] = []
@@ -172,7 +173,7 @@ def _allocate(
                 offsets[target] = free.pop()
             else:
                 offsets[target], end = end, end + (sizes[target] if target in whole else slot)
-        if last_use[source] == index and source not in whole and source != 0:
+        if last_use[source] == index and source not in whole and source != 0 and not keeps_nodes:
             free.append(offsets[source])
     return offsets, end
 
@@ -182,6 +183,7 @@ class _Structure:
     """A graph that equals another if they differ at most in their numbers, and so have the same program."""
 
     description: tuple[Any, ...]
+    keeps_nodes: bool
     shapes: Sequence[tuple[int, int]] = field(compare=False)
     operations: Sequence[Operation] = field(compare=False)
 
@@ -193,12 +195,15 @@ def _describe(operation: Operation) -> tuple[Any, ...]:
     return operation.source, operation.target, kind, *flags, *((array.shape, array.tobytes()) for array in arrays)
 
 
-def compile_program(shapes: Sequence[tuple[int, int]], operations: Sequence[Operation]) -> Program:
+def compile_program(
+    shapes: Sequence[tuple[int, int]], operations: Sequence[Operation], *, keeps_nodes: bool = False
+) -> Program:
     """Return the tables that compute the last operation's target, between equal pixels of two images.
 
-    They take milliseconds to make, so the last few are remembered.
+    They take milliseconds to make, so the last few are remembered. With `keeps_nodes`, no node overwrites another, as a
+    gradient requires.
     """
-    return _compiled(_Structure((*shapes, *map(_describe, operations)), shapes, operations))
+    return _compiled(_Structure((*shapes, *map(_describe, operations)), keeps_nodes, shapes, operations))
 
 
 def _needed_positions(operations: Sequence[Operation]) -> list[int]:
@@ -225,7 +230,8 @@ def _compiled(structure: _Structure) -> Program:
     counts = [[axis.group([(operations[i], axis.links[i]) for i in span], whole) for axis in axes] for span in segments]
     pitch = {node: axes[1].extent(node) | (node not in whole) for node in nodes}  # odd, to spread over cache sets
     sizes = {node: axes[0].extent(node) * pitch[node] for node in nodes}
-    offsets, vectors = _allocate(sizes, operations, whole, start=3 * max(pitch.values()))
+    longest_row = max(pitch.values())
+    offsets, vectors = _allocate(sizes, operations, whole, 3 * longest_row, structure.keeps_nodes)
 
     writer = _TableWriter()
     nothing = _Links(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
@@ -247,4 +253,4 @@ def _compiled(structure: _Structure) -> Program:
     integers = bounds, steps, writer.spans, np.concatenate(writer.entries), np.concatenate([*writer.taps, [0]])
     tables = tuple(np.array(table, np.int64) for table in integers)
     cost = sum(len(axes[0].needs[node]) * len(axes[1].needs[node]) for node in nodes)
-    return Program(tables, np.concatenate([*writer.tap_weights, [0.0]]), order, vectors, cost)
+    return Program(tables, np.concatenate([*writer.tap_weights, [0.0]]), order, vectors, longest_row, cost)
