@@ -9,7 +9,9 @@ from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
 from widekern.kernels.envelope import Envelope
 from widekern.kernels.gibbs import Gibbs
 from widekern.kernels.gradients import Gradient
+from widekern.kernels.laplacian import Laplacian
 from widekern.kernels.learned import Hermite
+from widekern.kernels.learned_maps import Projected, Stretched
 from widekern.kernels.linear import Linear
 from widekern.kernels.network import Network
 from widekern.kernels.oscillator import SHO
@@ -37,17 +39,20 @@ __all__ = [
     "Guess",
     "Hermite",
     "Kernel",
+    "Laplacian",
     "Linear",
     "Matern",
     "MonteCarlo",
     "Network",
     "Periodic",
     "Polynomial",
+    "Projected",
     "RandomLayer",
     "RationalQuadratic",
     "Scaled",
     "SpectralMixture",
     "Stochastic",
+    "Stretched",
     "Warped",
     "conv_stochastic",
     "convnet",

@@ -37,6 +37,7 @@ BY_NAME = STANDALONE | {
     "spectral_mixture": kernels.SpectralMixture,
     "gibbs": kernels.Gibbs,
     "linear": kernels.Linear,
+    "laplacian": kernels.Laplacian,
 }
 FORMULA_KEYWORDS = ("name", "columns", "fixed")
 """What any kernel in a formula takes besides its own parameters."""
