@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy import special, stats
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import widekern as wk
 from helpers import assert_near
+from quick import slow_except
 from widekern import InputError, kernels
 
 X = np.linspace(0, 6, 25)[:, None]
@@ -144,3 +147,25 @@ def test_a_prior_in_conflict_with_the_data_warns():
     logs = np.linspace(-10, 0, 1001)
     terms = [model.log_marginal_likelihood({"noise_variance": value}) + prior.logpdf(value) for value in np.exp(logs)]
     assert float(evidence) == pytest.approx(special.logsumexp(terms + logs) + np.log(0.01), abs=0.1)
+
+
+@pytest.mark.parametrize("likelihood", slow_except(["gaussian", "student-t", "poisson"], "gaussian"))
+def test_an_averaged_interval_has_the_quantiles_of_new_observations(likelihood):
+    rng = np.random.default_rng(0)
+    x, new = np.linspace(0, 6, 12)[:, None], [[2.2], [8.0]]
+    counts = rng.poisson(20 * np.exp(np.sin(x[:, 0])))
+    models = {
+        name: wk.GPRegressor(1.0 * kernel, likelihood=likelihood).fit(x, counts)
+        for name, kernel in {"rough": kernels.Matern(nu=0.5), "smooth": kernels.RBF()}.items()
+    }
+    comparison = wk.compare(models, n_samples=60)
+    low, high = comparison.predict_interval(new, 0.8, n_draws=1000)
+    draws = comparison.sample_y(new, 40_000, include_noise=True)
+    assert_allclose(np.mean(draws < low[:, None], axis=1), 0.1, atol=0.015 if likelihood == "poisson" else 0.006)
+    assert_allclose(np.mean(draws > high[:, None], axis=1), 0.1, atol=0.015 if likelihood == "poisson" else 0.006)
+
+    fixed = clone(models["smooth"]).set_params(fixed=list(models["smooth"].hyperparameters_))
+    fixed.set_params(noise_variance="auto" if likelihood == "poisson" else 30.0).fit(x, counts)
+    assert_allclose(wk.evidence(fixed).predict_interval(new), fixed.predict_interval(new))
+    with pytest.raises(wk.InputError, match="below 1"):
+        comparison.predict_interval(new, 95)

@@ -46,6 +46,7 @@ BUILT_IN = [
     kernels.Envelope(kernels.RBF(), function=lambda X: X[:, 0] - X[:, 1]),
     (2.0 * kernels.RBF() + 0.5) * kernels.NNGP() + Laplace(),
 ]
+ON_THE_GLOBE = kernels.LonLat(kernels.Matern(3000.0))
 OF_ONE_INPUT = [kernels.Gibbs(), kernels.SHO(), kernels.SpectralMixture()]
 
 
@@ -59,12 +60,16 @@ def test_every_built_in_kernel_is_listed():
     classes = {
         value for value in vars(kernels).values() if isinstance(value, type) and issubclass(value, kernels.Kernel)
     }
-    assert classes - set(map(type, BUILT_IN + OF_ONE_INPUT)) == {kernels.Kernel, kernels.Coregional}
+    assert classes - set(map(type, [*BUILT_IN, *OF_ONE_INPUT, ON_THE_GLOBE])) == {kernels.Kernel, kernels.Coregional}
 
 
 @pytest.mark.parametrize("kernel", OF_ONE_INPUT, ids=lambda kernel: type(kernel).__name__)
 def test_kernels_of_one_input_conform(kernel, rng):
     check_kernel(kernel, rng.uniform(0.05, 0.95, (14, 1)))
+
+
+def test_the_kernel_of_places_conforms(rng):
+    check_kernel(ON_THE_GLOBE, rng.uniform([-180, -85], [180, 85], (14, 2)))
 
 
 def test_a_convolutional_network_conforms(rng):

@@ -8,6 +8,7 @@ from widekern.kernels.coregional import Coregional
 from widekern.kernels.dense import NNGP, NTK, ArcCosine, Stochastic
 from widekern.kernels.envelope import Envelope
 from widekern.kernels.gibbs import Gibbs
+from widekern.kernels.globe import LonLat
 from widekern.kernels.gradients import Gradient
 from widekern.kernels.laplacian import Laplacian
 from widekern.kernels.learned import Hermite
@@ -41,6 +42,7 @@ __all__ = [
     "Kernel",
     "Laplacian",
     "Linear",
+    "LonLat",
     "Matern",
     "MonteCarlo",
     "Network",

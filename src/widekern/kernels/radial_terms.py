@@ -12,6 +12,7 @@ from widekern.compute import radial
 from widekern.kernels.algebra import Constant, Product, Sum
 from widekern.kernels.base import Kernel
 from widekern.kernels.classic import RBF, Matern
+from widekern.kernels.globe import LonLat, on_globe
 from widekern.kernels.named import Named
 from widekern.kernels.rows import column_positions
 from widekern.kernels.wrappers import Columns, Scaled
@@ -32,6 +33,8 @@ class _Term(NamedTuple):
     kind: int = radial.GAUSSIAN
     columns: Array = np.zeros(0, int)
     scales: tuple[_Scale, ...] = ()
+    lonlat: tuple[int, ...] = ()
+    """The inputs that are a longitude and a latitude. If there are such, `columns` are coordinates on the globe."""
 
     def weights(self) -> Array:
         """Return the factor of the squared difference in each of the columns."""
@@ -50,6 +53,11 @@ def _terms(kernel: Kernel, prefix: str, columns: Array, scales: tuple[_Scale, ..
         return [_Term({f"{prefix}value": float(kernel.value)})]
     if isinstance(kernel, Named):
         return _terms(kernel.part, prefix, columns, scales)
+    if isinstance(kernel, LonLat) and len(columns) == 2 and not scales:
+        inner = _terms(kernel.kernel, f"{prefix}kernel__", np.arange(3), ())
+        if inner is None or any(term.lonlat for term in inner):
+            return None
+        return [term._replace(lonlat=tuple(columns.tolist())) for term in inner]
     if isinstance(kernel, Columns):
         kept = column_positions(kernel.columns, columns[None])
         columns, scales = columns[kept], tuple(scale._replace(entries=scale.entries[kept]) for scale in scales)
@@ -77,16 +85,26 @@ class RadialTerms:
     """The kernel sum_t amplitudes[t] profile(kinds[t], sum_k weights[t, k] (x_k - y_k)^2)."""
 
     def __init__(self, terms: list[_Term], n_inputs: int) -> None:
-        self._terms = terms
+        self._terms, self._n_inputs = terms, n_inputs
+        self._lonlat = next((term.lonlat for term in terms if term.scales), ())
+        width = 3 if self._lonlat else n_inputs
         self.kinds = np.array([term.kind for term in terms], np.intp)
         self.amplitudes = np.array([math.prod(term.constants.values()) for term in terms], float)
-        self.weights = np.array([np.bincount(term.columns, term.weights(), n_inputs) for term in terms], float)
+        self.weights = np.array([np.bincount(term.columns, term.weights(), width) for term in terms], float)
 
     @classmethod
     def of(cls, kernel: Kernel, n_inputs: int) -> RadialTerms | None:
         """Return the terms of a kernel on rows of this length, or None if it is not such a sum."""
         terms = _terms(kernel, "", np.arange(n_inputs), ())
-        return None if terms is None else cls(terms, n_inputs)
+        if terms is None or len({term.lonlat for term in terms if term.scales}) > 1:
+            return None
+        return cls(terms, n_inputs)
+
+    def with_coordinates(self, table: Array) -> Array:
+        """Replace the inputs, which lead a table's last axis, by the coordinates x that the terms take."""
+        if not self._lonlat:
+            return table
+        return np.concatenate([on_globe(table[..., self._lonlat]), table[..., self._n_inputs :]], axis=-1)
 
     def gradient(self, by_amplitudes: Array, by_weights: Array) -> dict[str, Any]:
         """Turn derivatives by the amplitudes and weights into those by the kernel's hyperparameters."""

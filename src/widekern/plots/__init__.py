@@ -6,6 +6,7 @@ from widekern.plots.inference import corner, hyperparameter_posterior, model_evi
 from widekern.plots.learning import learned_activation, stability
 from widekern.plots.networks import correlation_map, ensemble_comparison, phase_diagram
 from widekern.plots.predictions import calibration, prior_samples
+from widekern.plots.surfaces import surface
 from widekern.plots.tables import table
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "phase_diagram",
     "prior_samples",
     "stability",
+    "surface",
     "table",
 ]

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_integer, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import NORMAL_95
-from widekern.models.base import is_precomputed, without_feature_names
 from widekern.models.gp.evidence import Comparison, Evidence
 from widekern.models.gp.intervals import has_counts
 from widekern.models.gp.parts import component_names
 from widekern.models.gp.regressor import GPRegressor
 from widekern.plots.canvas import band, band_between, literal, one_panel, panels
+from widekern.plots.shown import Shown
 
-_POINTS = 300
+_POINTS, _POINTS_OF_A_SERIES = 300, 3000
+_FEW_ROWS, _MOST_ROWS = 1000, 20_000  # of data, which are drawn faintly beyond the first and thinned beyond the second
 _BEYOND = 0.25  # of the data's range, on each side
 
 
@@ -41,7 +40,8 @@ def _points_beyond_the_data(model: GPRegressor, at: Array, column: int) -> Array
         else:
             reach = 0.0
         ends.append(end + outwards * reach)
-    return np.linspace(ends[0], ends[1], _POINTS)
+    is_series = len(at) == 1 and len(model.X_train_) > _FEW_ROWS
+    return np.linspace(ends[0], ends[1], _POINTS_OF_A_SERIES if is_series else _POINTS)
 
 
 def _rows_along(at: Array, column: int, x: Array) -> Array:
@@ -51,34 +51,27 @@ def _rows_along(at: Array, column: int, x: Array) -> Array:
     return rows
 
 
-class _Slice:
+class _Slice(Shown):
     """The rows along one input at which a model is drawn, and the output that is drawn."""
 
     def __init__(self, model: Any, x: ArrayLike | None, column: int, at: ArrayLike | None, output: int) -> None:
-        if isinstance(model, GPRegressor):
-            check_is_fitted(model)
-        if not isinstance(model, GPRegressor) or model.X_train_.ndim != 2 or is_precomputed(model):
-            raise InputError("this plot needs a GPRegressor that was fitted on rows of features")
-        self.model = without_feature_names(model)
-        X, data = model.X_train_, model.observations_
-        check_integer("column", column, 0, X.shape[1] - 1)
-        check_integer("output", output, 0, (data.n_latent or data.y[0].size) - 1)
+        super().__init__(model, at, output)
+        check_integer("column", column, 0, len(self.at) - 1)
         self.column = column
-        self.output = output
-        self.at = np.median(X, axis=0) if at is None else finite_array("at", at)
-        if self.at.shape != X.shape[1:]:
-            raise InputError(f"at must have one value for each of the {X.shape[1]} features")
         if x is None:
             self.points = _points_beyond_the_data(self.model, self.at, column)
         else:
             self.points = np.sort(finite_array("x", x).ravel())
         self.rows = _rows_along(self.at, column, self.points)
-        names = getattr(model, "feature_names_in_", None)
-        self.name = f"input {column}" if names is None else literal(names[column])
+        self.name = self.name_of(column)
 
-    def of_output(self, values: Array) -> Array:
-        """Return the drawn output's part of some predictions or data."""
-        return values.reshape(len(values), -1)[:, self.output]
+    @classmethod
+    def of_one_model(cls, model: Any, x: ArrayLike | None, column: int, at: ArrayLike | None, output: int) -> _Slice:
+        """Do the same, but refuse an average over models."""
+        along = cls(model, x, column, at, output)
+        if along.is_averaged:
+            raise InputError("this plot needs a GPRegressor, such as the `model` of an evidence")
+        return along
 
     def finish(self, ax: Any, label: str) -> None:
         """Shade what lies outside the observed range, and label the axes."""
@@ -99,17 +92,30 @@ def _draw_data(ax: Any, along: _Slice) -> None:
     X, data = model.X_train_, model.observations_
     if len(X) != len(data.y):  # a low-rank model has not kept its rows
         return
-    sliced = along.of_output(model.predict(_rows_along(along.at, along.column, X[:, along.column])))
-    fitted, y = along.of_output(model.predict(X)), along.of_output(data.y)
-    moved = y / data.exposure * sliced / fitted if has_counts(model) else y + sliced - fitted
-    measured, errors = ~np.isnan(y), None
-    if data.y_std is not None:
-        errors = (data.y_std if data.y_std.ndim == 1 else along.of_output(data.y_std))[measured]
-    elif data.covariance is not None:
-        errors = np.sqrt(np.diag(data.covariance))[measured]
+    y = along.of_output(data.y)
+    drawn = np.flatnonzero(~np.isnan(y))
     label = "data" if X.shape[1] == 1 else "data, moved to this slice"
-    style = {"fmt": ".", "color": "black", "markersize": 4, "elinewidth": 0.6}
-    ax.errorbar(X[measured, along.column], moved[measured], errors, label=label, **style)
+    if len(drawn) > _MOST_ROWS:
+        drawn, label = (
+            np.random.default_rng(0).choice(drawn, _MOST_ROWS, replace=False),
+            f"{_MOST_ROWS:,} of the {label}",
+        )
+    x, y = X[drawn, along.column], y[drawn]
+    sliced, fitted = (
+        along.of_output(model.predict(rows)) for rows in (_rows_along(along.at, along.column, x), X[drawn])
+    )
+    if has_counts(model):
+        y = y / np.asarray(data.exposure).ravel()[drawn]
+    errors = None
+    if data.y_std is not None:
+        errors = (data.y_std if data.y_std.ndim == 1 else along.of_output(data.y_std))[drawn]
+    elif data.covariance is not None:
+        errors = np.sqrt(np.diag(data.covariance))[drawn]
+    style = {"color": "black", "markersize": 4, "elinewidth": 0.6}
+    if len(drawn) > _FEW_ROWS:  # so many would hide the curve
+        style = {"color": "0.6", "markersize": 1, "elinewidth": 0.2, "zorder": 0.5}
+    moved = y * sliced / fitted if has_counts(model) else y + sliced - fitted
+    ax.errorbar(x, moved, errors, fmt=".", label=label, **style)
 
 
 def _draw_function(ax: Any, along: _Slice, mean: Array, std: Array) -> None:
@@ -172,16 +178,11 @@ def fit(
     matplotlib.figure.Figure
         The figure that holds the panel.
     """
-    leader = model.evidences[model.best] if isinstance(model, Comparison) else model
-    along = _Slice(leader.model if isinstance(leader, Evidence) else leader, x, column, at, output)
-    is_averaged = isinstance(leader, Evidence)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        prediction = (model if is_averaged else along.model).predict(along.rows, return_std=True)
+    along = _Slice(model, x, column, at, output)
     ax = one_panel(ax)
-    _draw_function(ax, along, *map(along.of_output, prediction))
+    _draw_function(ax, along, *along.moments(along.rows))
     if along.model.observations_.operator is None:
-        if not is_averaged:
+        if not along.is_averaged:
             _draw_observations(ax, along)
         _draw_data(ax, along)
     along.finish(ax, "rate" if has_counts(along.model) else "y")
@@ -220,7 +221,7 @@ def components(
     matplotlib.figure.Figure
         A panel for each term. Under a Poisson likelihood they are terms of the rate's logarithm.
     """
-    along = _Slice(model, x, column, at, output)
+    along = _Slice.of_one_model(model, x, column, at, output)
     if names is None:
         names = component_names(model)
         if not (model.mean_parameters_ or callable(model.given_["mean"])):
@@ -265,7 +266,7 @@ def derivative(
     matplotlib.figure.Figure
         The figure that holds the panel. Under a Poisson likelihood the derivative is that of the rate's logarithm.
     """
-    along = _Slice(model, x, column, at, output)
+    along = _Slice.of_one_model(model, x, column, at, output)
     mean, std = (along.of_output(own[:, column]) for own in along.model.predict_gradient(along.rows, return_std=True))
     ax = one_panel(ax)
     band(ax, along.points, mean, std, "C0", "derivative, 95%")

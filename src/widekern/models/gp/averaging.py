@@ -12,8 +12,12 @@ from sklearn.utils import check_random_state
 
 from widekern._checks import check_integer
 from widekern._types import Array
+from widekern.gram.memory import require
+from widekern.models.gp.likelihoods.quantiles import mixture_interval
 from widekern.models.gp.predictions import as_grid
-from widekern.models.gp.predictor import Predictor, check_one_spread
+from widekern.models.gp.predictor import Predictor, check_level, check_one_spread
+
+_ARRAYS_OF_A_FORECAST = 6
 
 
 def _outer(change: Array, covariance: Array) -> Array:
@@ -103,6 +107,42 @@ class Averaged(ABC):
             return predictor.predict(rows, return_std, return_cov, include_noise)
 
         return self._averaged(ask, X, n_draws, return_std, return_cov)
+
+    def predict_interval(
+        self, X: ArrayLike, level: float = 0.95, n_draws: int = 64, *, exposure: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """Predict the interval in which a new observation will lie, averaged as in `predict`.
+
+        Its ends are quantiles of the mixture, which may be skewed or have heavier tails than any of its parts.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The inputs.
+        level : float, default=0.95
+            The probability inside the interval. Half of the rest lies on each side.
+        n_draws : int, default=64
+            The most draws of the hyperparameters to average over. Each costs a factorisation. Rare draws hardly move a
+            quantile, so this needs fewer than a standard deviation does.
+        exposure : float or array-like of shape (n_samples,), default=None
+            Under a Poisson likelihood, the factor on each rate. None is 1.
+
+        Returns
+        -------
+        low, high : ndarray
+            The ends of each interval, as from `GPRegressor.predict_interval`.
+        """
+        check_level(level)
+        check_integer("n_draws", n_draws, 1)
+        weights, parts = [], []
+        for weight, predictor, rows in self._weighted(X, n_draws):
+            weights.append(weight)
+            parts.append(predictor.forecast(rows, level, exposure))
+            needed = _ARRAYS_OF_A_FORECAST * max(n_draws, len(parts)) * parts[0].low.nbytes
+            job = f"intervals at {len(rows):,} points"
+            require(needed, predictor.resources.budget, job, "ask for fewer at once, or lower n_draws")
+        low, high = mixture_interval(weights, parts, level)
+        return predictor.like_y(low), predictor.like_y(high)
 
     def predict_linear(
         self,

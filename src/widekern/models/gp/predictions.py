@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widekern._checks import check_integer, check_positive
-from widekern._errors import InputError
+from widekern._checks import check_integer
 from widekern._types import Array
 from widekern.kernels.base import check_kernel
 from widekern.kernels.rows import as_rows
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.designs.fitted_mean import Polynomial
 from widekern.models.gp.designs.prior_mean import given_values
+from widekern.models.gp.predictor import check_level
 from widekern.models.gp.protocols import gaussian_draws
 
 
@@ -93,9 +93,7 @@ class RegressionPredictions(GaussianProcess):
             The ends of each interval. For counts they are whole numbers, both included, whose probability is as near
             to `level` as whole numbers allow.
         """
-        check_positive("level", level)
-        if level >= 1:
-            raise InputError(f"level is a probability, so it must be below 1; got {level}")
+        check_level(level)
         return self._predictor().interval(self._checked_rows(X), level, exposure)
 
     def predict_gradient(self, X: ArrayLike, return_std: bool = False) -> Any:

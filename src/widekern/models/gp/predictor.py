@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from widekern._checks import check_positive
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram.resources import Resources
@@ -16,6 +17,7 @@ from widekern.kernels.precomputed import Precomputed, indices
 from widekern.models.gp.designs.design import Design
 from widekern.models.gp.designs.fitted_mean import LinearisedMean
 from widekern.models.gp.likelihoods.pointwise import exponentiated
+from widekern.models.gp.likelihoods.quantiles import Forecast
 from widekern.models.gp.observations import as_operator, checked_exposure
 from widekern.models.gp.protocols import NewRows, Posterior, Query
 
@@ -26,6 +28,13 @@ def check_one_spread(return_std: bool, return_cov: bool) -> None:
     """Refuse a request for both kinds of spread."""
     if return_std and return_cov:
         raise InputError("ask for return_std or return_cov, not both")
+
+
+def check_level(level: float) -> None:
+    """Refuse an interval's level unless it is a probability."""
+    check_positive("level", level)
+    if level >= 1:
+        raise InputError(f"level is a probability, so it must be below 1; got {level}")
 
 
 class Predictor(NamedTuple):
@@ -51,12 +60,17 @@ class Predictor(NamedTuple):
             spread[np.diag_indices(len(mean))] += process.likelihood.scatter(process.parameters, rows, mean)
         return self._shaped(mean, spread, return_std, return_cov)
 
+    def forecast(self, X: Array, level: float, exposure: ArrayLike | None = None) -> Forecast:
+        """Return the distribution of a new observation and its central interval, both indexed [point, output]."""
+        process, rows = self.posterior.process, self._new_rows(X, exposure)
+        given = process.parameters, rows, *self._answer(self._values(X), self.design.prior_mean(X), True, False)
+        likelihood = process.likelihood
+        return Forecast(likelihood.distribution(*given), *likelihood.interval(*given, level), likelihood.has_log_link)
+
     def interval(self, X: Array, level: float, exposure: ArrayLike | None = None) -> tuple[Array, Array]:
         """Return the ends of the central interval of a new observation."""
-        process, rows = self.posterior.process, self._new_rows(X, exposure)
-        mean, variance = self._answer(self._values(X), self.design.prior_mean(X), True, False)
-        low, high = process.likelihood.interval(process.parameters, rows, mean, variance, level)
-        return self._like_y(low), self._like_y(high)
+        forecast = self.forecast(X, level, exposure)
+        return self.like_y(forecast.low), self.like_y(forecast.high)
 
     def linear(self, grid: Array, operator: ArrayLike, return_std: bool, return_cov: bool) -> Any:
         """Return the mean of operator f(grid), and its standard deviation or covariance if that is asked for."""
@@ -163,10 +177,11 @@ class Predictor(NamedTuple):
 
     def _shaped(self, mean: Array, spread: Any, return_std: bool, return_cov: bool) -> Any:
         if return_cov:
-            return self._like_y(mean), self._like_y(spread, axes=2)
-        return (self._like_y(mean), self._like_y(np.sqrt(spread))) if return_std else self._like_y(mean)
+            return self.like_y(mean), self.like_y(spread, axes=2)
+        return (self.like_y(mean), self.like_y(np.sqrt(spread))) if return_std else self.like_y(mean)
 
-    def _like_y(self, values: Array, axes: int = 1) -> Array:
+    def like_y(self, values: Array, axes: int = 1) -> Array:
+        """Give values that are indexed [point, output] the shape of the user's targets."""
         return self._split_columns(self.design.layout.observations.like_y(values), axes)
 
     def _split_columns(self, values: Array, axes: int = 1) -> Array:

@@ -21,6 +21,7 @@ from widekern.gram.jobs import itself
 from widekern.gram.resources import Resources
 from widekern.kernels import Guess, Kernel
 from widekern.models.gp.data import TrainingData
+from widekern.models.gp.likelihoods.quantiles import Cdf
 from widekern.models.gp.noise import Noise
 from widekern.solvers.report import Report
 
@@ -63,6 +64,9 @@ class Likelihood(Protocol):
 
     def scatter(self, parameters: Mapping[str, Any], rows: NewRows, values: Array) -> Array:
         """Return the variance of a new observation about these values, which are indexed [point, output]."""
+
+    def distribution(self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array) -> Cdf:
+        """Return the distribution function of a new observation, where the process has these means and variances."""
 
     def interval(
         self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array, level: float

@@ -12,6 +12,7 @@ import numpy as np
 
 from widekern.kernels import Columns, Constant, Coregional, Gibbs, Kernel, Linear, Scaled, SpectralMixture, Warped
 from widekern.kernels.algebra import Product
+from widekern.kernels.globe import LonLat
 from widekern.kernels.independent import Independent
 from widekern.kernels.named import Named, part_names, short_names, terms
 from widekern.kernels.operations import suggested_priors
@@ -81,6 +82,8 @@ def _owners(kernel: Kernel, path: str, features: Sequence[Feature]) -> Iterator[
     yield path, kernel, features
     if isinstance(kernel, Columns):
         features = [features[position] for position in column_positions(kernel.columns)]
+    elif isinstance(kernel, LonLat):
+        features = [Feature(axis, "km") for axis in "xyz"]
     elif isinstance(kernel, Scaled | Warped):
         features = [Feature(own.name, f"{type(kernel).__name__.lower()} {own.name}") for own in features]
     for step, part in kernel.named_subkernels().items():
@@ -171,7 +174,8 @@ class Quantities:
         if len(features) == size == 1:
             yield Quantity(label, features[0].unit, ((name, 0),), features[0].size)
         elif size == 1 and all(feature.size == 1 for feature in features):
-            yield Quantity(label, "inputs", ((name, 0),))
+            units = {feature.unit for feature in features}
+            yield Quantity(label, "km" if units == {"km"} else "inputs", ((name, 0),))
         elif size in (1, len(features)):
             for k, feature in enumerate(features):
                 yield Quantity(f"{label}[{feature.name}]", feature.unit, ((name, k % size),), feature.size)

@@ -6,6 +6,7 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +33,7 @@ from widekern.models.gp.likelihoods.gaussian import NOISE
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.predictions import RegressionPredictions, as_grid
 from widekern.models.gp.protocols import Inference, Solution
-from widekern.models.gp.search import default
+from widekern.models.gp.search import default, fitting
 
 _MOST_ROUNDS = 30
 _SAVED_FIGURES: dict[str, Any] = {
@@ -104,6 +105,9 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         A cluster whose workers compute the tiles.
     device : {"cpu", "cuda"}, default="cpu"
         Where kernels are computed and factorised.
+    lonlat : bool or pair of int, default=False
+        The positions of a longitude and a latitude in degrees, or True if they are the first two inputs. The default
+        kernel then measures distance on the globe, in kilometres. A kernel of your own does so inside `kernels.LonLat`.
 
     Attributes
     ----------
@@ -175,6 +179,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         cache: Folder = None,
         client: Any = None,
         device: str = "cpu",
+        lonlat: bool | Sequence[int] = False,
     ) -> None:
         self.kernel = kernel
         self.noise_variance = noise_variance
@@ -194,6 +199,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         self.cache = cache
         self.client = client
         self.device = device
+        self.lonlat = lonlat
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -326,9 +332,16 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
             raise InputError("several latent functions need kernels, and an operator of shape (rows, functions, grid)")
         return self._fit(kernel, observations)
 
+    def _default_kernel(self, X: Array, nu: float = 2.5) -> Kernel:
+        return fitting.default_kernel(X, nu, fitting.lonlat_columns(self.lonlat, X))
+
     def _fit(self, kernel: Any, observations: Observations) -> Self:
         mean = self.mean if callable(self.mean) else copy.copy(self.mean)
         self._remember_settings(mean=mean, likelihood=self.likelihood)
+        if fitting.lonlat_columns(self.lonlat, self.X_train_):
+            if self.kernel is not None:
+                raise InputError("`lonlat` is for the default kernel. Put a kernel of your own inside kernels.LonLat.")
+            self.given_["kernel"] = kernel
         design = self._new_design(observations, kernel, mean)
         resources, copies = self._resources(), None
         if observations.operator is None and design.layout.n_tags is None and not self._precomputed:
@@ -377,15 +390,19 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
 
     def _choose_model(self, design: Design, kernel: Kernel, inference: Inference) -> default.Choice:
         """Choose the kernel, and a trend unless the mean was given. From then on, they count as given."""
-        designs = [design]
+        X, designs = design.X, [design]
+        lonlat = fitting.lonlat_columns(self.lonlat, X)
+        # A trend in longitude would break where that wraps around.
+        trend = Polynomial(columns=tuple(k for k in range(X.shape[1]) if k != lonlat[0]) if lonlat else None)
         if self.mean is None and self.normalize_y and design.observations.y[0].size == 1:
-            designs.append(replace(self._new_design(design.observations, kernel, Polynomial()), merged=design.merged))
+            designs.append(replace(self._new_design(design.observations, kernel, trend), merged=design.merged))
         marginals = {own: inference.objective(*own.data_and_likelihood(), self._resources()) for own in designs}
         self.given_["kernel"] = kernel
-        choice = default.choose_model(marginals, self._search_inputs, self._search_settings())
+        kernel_of = partial(self._default_kernel, X)
+        choice = default.choose_model(marginals, self._search_inputs, kernel_of, self._search_settings())
         self.given_["kernel"] = choice.kernel
         if choice.design is not design:
-            self.given_["mean"] = Polynomial()
+            self.given_["mean"] = trend
         return choice
 
     def _describe(self, solution: Solution) -> None:

@@ -83,7 +83,7 @@ def _predict_blocks(terms: RadialTerms, m: int, table: Array) -> tuple[Array, Ar
         table[:, :m, terms.weights.shape[1]] += jitter * terms.amplitudes.sum()
         return blocks.solve(table, m, terms.kinds, terms.amplitudes, terms.weights, blocks.PREDICT, 1.0)[0]
 
-    table = table.copy()  # a cluster may send it read-only
+    table = terms.with_coordinates(table).copy()  # a cluster may send it read-only
     errors, variances, _ = with_jitter(solved, np.float64)[0]
     return -errors.reshape(-1, errors.shape[2]), variances.ravel()
 

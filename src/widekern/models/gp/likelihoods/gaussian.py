@@ -10,6 +10,7 @@ from scipy import special
 from widekern._checks import check_positive
 from widekern._types import Array
 from widekern.kernels import Guess
+from widekern.models.gp.likelihoods.quantiles import Cdf, normal_cdf
 from widekern.models.gp.noise import Noise
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import NewRows
@@ -42,6 +43,11 @@ class GaussianScatter(ABC):
     @abstractmethod
     def scatter(self, parameters: Mapping[str, Any], rows: NewRows, values: Array) -> Array:
         """Return the variance of a new observation about these values."""
+
+    def distribution(self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array) -> Cdf:
+        """Return the distribution function of a new observation."""
+        totals = variances + self.scatter(parameters, rows, means)
+        return lambda values: normal_cdf(values - means, totals)
 
     def interval(
         self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array, level: float

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels import Guess
 from widekern.models.gp.likelihoods.gaussian import NOISE, noise_prior
+from widekern.models.gp.likelihoods.quantiles import Cdf, count_interval, normal_cdf, quantile
 from widekern.models.gp.noise import Noise
 from widekern.models.gp.observations import Observations
 from widekern.models.gp.protocols import LeftOut, NewRows
@@ -24,7 +26,6 @@ DEGREES = "degrees_of_freedom"
 _DEGREES_PRIOR = Guess(4.0, 1.0, bounds=(2.1, 200.0))  # the lower bound keeps the variance finite
 _NORMAL_RANGE = 2 * float(special.ndtri(0.9))  # between the deciles of a standard normal
 _CLIPPED_SPREADS = 3.0
-_BISECTIONS, _MOST_BISECTIONS = 32, 200
 _LEVELS = 96  # of the quadrature behind an interval
 _LARGEST_LOG_RATE = 300.0
 
@@ -72,6 +73,10 @@ class PointwiseLikelihood(ABC):
         """Return the variance of a new observation about these values."""
 
     @abstractmethod
+    def distribution(self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array) -> Cdf:
+        """Return the distribution function of a new observation, where the function has these means and variances."""
+
+    @abstractmethod
     def interval(
         self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array, level: float
     ) -> tuple[Array, Array]:
@@ -102,16 +107,7 @@ class PointwiseLikelihood(ABC):
         return part
 
 
-def _quantile(cdf: Callable[[Array], Array], share: float, high: Array, *, whole: bool = False) -> Array:
-    """Bisect for the least number, or whole number, from 0 to `high` at which a distribution reaches this share."""
-    low = np.full_like(high, -1.0 if whole else 0.0)
-    for _ in range(min(math.ceil(math.log2(high.max() + 1)), _MOST_BISECTIONS) if whole else _BISECTIONS):
-        middle = np.ceil((low + high) / 2) if whole else (low + high) / 2
-        reached = cdf(middle) >= share
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return high
-
-
+@cache
 def _quadrature_levels() -> tuple[Array, Array]:
     """Return Gauss's rule for the mean of a function of a uniform number from 0 to 1."""
     nodes, weights = np.polynomial.legendre.leggauss(_LEVELS)
@@ -170,17 +166,25 @@ class StudentT(PointwiseLikelihood):
         nu = parameters[DEGREES]
         return np.full(values.shape, parameters[NOISE] * nu / (nu - 2) if nu > 2 else math.inf)
 
+    @staticmethod
+    def _noise_mixture(parameters: Mapping[str, Any]) -> tuple[Array, Array]:
+        """Return the variances and the weights of the Gaussians of which Student's t is a mixture."""
+        nu, (levels, weights) = parameters[DEGREES], _quadrature_levels()
+        # Squaring the levels puts more of them among the smallest precisions, which make the tails.
+        return parameters[NOISE] * nu / 2 / special.gammaincinv(nu / 2, levels**2), 2 * levels * weights
+
+    def distribution(self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array) -> Cdf:
+        """Return the distribution function of a Gaussian plus Student's t."""
+        noises, weights = self._noise_mixture(parameters)
+        return lambda values: normal_cdf((values - means)[..., None], variances[..., None] + noises) @ weights
+
     def interval(
         self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array, level: float
     ) -> tuple[Array, Array]:
-        """Return the interval of a Gaussian plus Student's t, which is itself a mixture of Gaussians."""
-        nu, share = parameters[DEGREES], (1 + level) / 2
-        levels, weights = _quadrature_levels()
-        # Squaring the levels puts more of them among the smallest precisions, which make the tails.
-        precisions, weights = special.gammaincinv(nu / 2, levels**2) / (nu / 2), 2 * levels * weights
-        stds = np.sqrt(variances[..., None] + parameters[NOISE] / precisions) + np.finfo(float).tiny
-        widest = special.ndtri(share) * stds.max(axis=-1)
-        half = _quantile(lambda x: special.ndtr(x[..., None] / stds) @ weights, share, widest)
+        """Return the interval of a Gaussian plus Student's t."""
+        share, centres = (1 + level) / 2, np.zeros_like(means)
+        widest = special.ndtri(share) * np.sqrt(variances + self._noise_mixture(parameters)[0].max())
+        half = quantile(self.distribution(parameters, rows, centres, variances), share, centres, widest)
         return means - half, means + half
 
     def draw(self, parameters: Mapping[str, Any], rows: NewRows, values: Array, random: np.random.RandomState) -> Array:
@@ -218,30 +222,33 @@ class Poisson(PointwiseLikelihood):
         """Return the variance of a count, which is its mean."""
         return values
 
+    def distribution(self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array) -> Cdf:
+        """Return the distribution function of a count whose rate is log-normal."""
+        levels, weights = _quadrature_levels()
+
+        def cdf(counts: Array) -> Array:
+            rates = _mean_counts(rows, means, variances, levels)
+            return np.where(counts < 0, 0, special.pdtr(np.maximum(counts, 0)[..., None], rates) @ weights)
+
+        return cdf
+
     def interval(
         self, parameters: Mapping[str, Any], rows: NewRows, means: Array, variances: Array, level: float
     ) -> tuple[Array, Array]:
-        """Return whole numbers, both included, between which the probability is as near to `level` as can be.
-
-        Each end is the quantile of its tail or one step inside it, since small counts would otherwise cover too much.
-        """
-        levels, weights = _quadrature_levels()
-        log_rates = means[..., None] + np.sqrt(variances)[..., None] * special.ndtri(levels)
-        rates = _exposures(rows.exposure)[..., None] * np.exp(np.minimum(log_rates, _LARGEST_LOG_RATE))
-
-        def cdf(counts: Array) -> Array:
-            return np.where(counts < 0, 0, special.pdtr(np.maximum(counts, 0)[..., None], rates) @ weights)
-
-        top = np.ceil(rates.max(axis=-1) + 10 * np.sqrt(rates.max(axis=-1)) + 20)
-        low, high = (_quantile(cdf, share, top, whole=True) for share in ((1 - level) / 2, (1 + level) / 2))
-        lows, highs = np.array([low, low + 1, low, low + 1]), np.array([high, high, high - 1, high - 1])
-        misses = np.where(lows <= highs, np.abs(cdf(highs) - cdf(lows - 1) - level), np.inf)
-        best = misses.argmin(axis=0)
-        return np.choose(best, lows), np.choose(best, highs)
+        """Return whole numbers, both included, between which the probability is as near to `level` as can be."""
+        largest = _mean_counts(rows, means, variances, _quadrature_levels()[0][-1:])[..., 0]
+        top = np.ceil(largest + 10 * np.sqrt(largest) + 20)
+        return count_interval(self.distribution(parameters, rows, means, variances), level, top)
 
     def draw(self, parameters: Mapping[str, Any], rows: NewRows, values: Array, random: np.random.RandomState) -> Array:
         """Draw a count with each of these means."""
         return random.poisson(values).astype(float)
+
+
+def _mean_counts(rows: NewRows, means: Array, variances: Array, levels: Array) -> Array:
+    """Return these quantiles, along a last axis, of exposure * exp(f)."""
+    log_rates = means[..., None] + np.sqrt(variances)[..., None] * special.ndtri(levels)
+    return _exposures(rows.exposure)[..., None] * np.exp(np.minimum(log_rates, _LARGEST_LOG_RATE))
 
 
 def exponentiated(means: Array, covariance: Array, rows: NewRows) -> tuple[Array, Array]:

@@ -5,15 +5,16 @@ its likelihood has already paid for them.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 from widekern._progress import track
-from widekern._types import Array
 from widekern.kernels import Kernel
 from widekern.models.gp.designs.design import Design
 from widekern.models.gp.protocols import MarginalLikelihood
-from widekern.models.gp.search.fitting import SearchSettings, default_kernel
+from widekern.models.gp.search.fitting import SearchSettings
 from widekern.models.gp.search.stages import Ascent, stage_rows, stages_of
 
 SMOOTHNESSES = 0.5, 1.5, 2.5
@@ -37,12 +38,6 @@ class _Candidate(NamedTuple):
     ascent: Ascent
 
 
-def _kernel(X: Array, smoothnesses: tuple[float, ...]) -> Kernel:
-    """Return the default kernel with one smoothness, or the sum of one for each."""
-    first, *others = (default_kernel(X, nu) for nu in smoothnesses)
-    return sum(others, first)
-
-
 class _Contest:
     """Candidates, each fitted on the first sample and, if it has a chance, on the second."""
 
@@ -50,11 +45,13 @@ class _Contest:
         self,
         marginals: Mapping[Design, MarginalLikelihood],
         inputs: Callable[[Design, Kernel], tuple[Kernel, dict[str, Any]]],
+        kernel_of: Callable[[float], Kernel],
         settings: SearchSettings,
     ) -> None:
         samples = stage_rows(next(iter(marginals.values())), settings.random)
         self._stages = {design: stages_of(marginal, samples)[:2] for design, marginal in marginals.items()}
         self._inputs = inputs
+        self._kernel_of = kernel_of
         self._settings = settings
         self._first_score = math.inf
         self._finalists: list[_Candidate] = []
@@ -65,7 +62,7 @@ class _Contest:
 
     def _explored(self, design: Design, smoothnesses: tuple[float, ...]) -> _Candidate:
         first = self._stages[design][0]
-        kernel = _kernel(design.X, smoothnesses)
+        kernel = reduce(operator.add, map(self._kernel_of, smoothnesses))
         ascent = Ascent(first, *self._inputs(design, kernel))
         ascent.explore(self._settings.n_restarts, self._settings.random)
         ascent.polish(first, is_last=False)
@@ -87,16 +84,17 @@ class _Contest:
 def choose_model(
     marginals: Mapping[Design, MarginalLikelihood],
     inputs: Callable[[Design, Kernel], tuple[Kernel, dict[str, Any]]],
+    kernel_of: Callable[[float], Kernel],
     settings: SearchSettings,
 ) -> Choice:
     """Choose the smoothness, then among the designs, and last whether a second scale helps.
 
     The designs differ only in their prior mean, and the simplest comes first. `inputs` turns a design and the user's
-    kernel into what a search takes.
+    kernel into what a search takes, and `kernel_of` gives the default kernel of a smoothness.
     """
     plain, *with_trends = marginals
     with track("Choosing the smoothness and the trend"):
-        contest = _Contest(marginals, inputs, settings)
+        contest = _Contest(marginals, inputs, kernel_of, settings)
         best = contest.enter((plain, (nu,)) for nu in SMOOTHNESSES)
         for design in with_trends:
             best = contest.enter([(design, best.smoothnesses)])

@@ -1,7 +1,7 @@
 """Choosing a Gaussian process's hyperparameters: the default kernel and priors, and the rows to search on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from widekern._checks import check_integer
 from widekern._errors import InputError
 from widekern._progress import track
 from widekern._types import Array
-from widekern.kernels import Constant, Kernel, Matern
+from widekern.kernels import Columns, Constant, Kernel, LonLat, Matern
 from widekern.kernels.classic import spreads
+from widekern.kernels.globe import on_globe
 from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
 from widekern.models.gp.protocols import LinearTimeMarginal, MarginalLikelihood
 from widekern.models.gp.search import climbing
@@ -45,10 +46,36 @@ class Hyperparameters(NamedTuple):
     """How many rows the search used, if that was not all of them."""
 
 
-def default_kernel(X: Array, nu: float = 2.5) -> Kernel:
-    """Return a Matern times a constant, with a length scale for each column, or one for all of an image's pixels."""
+def _matern(X: Array, nu: float) -> Kernel:
+    """Return a Matern with a length scale for each column, or one for all of an image's pixels."""
     features = X[0].size
-    return Constant() * Matern(spreads(X, np.ones(features) if X.ndim == 2 else 1.0) * features**0.5, nu)
+    return Matern(spreads(X, np.ones(features) if X.ndim == 2 else 1.0) * features**0.5, nu)
+
+
+def default_kernel(X: Array, nu: float = 2.5, lonlat: Sequence[int] = ()) -> Kernel:
+    """Return a Matern times a constant. `lonlat` are two columns that get a factor of their own, on the globe."""
+    if not lonlat:
+        return Constant() * _matern(X, nu)
+    places = LonLat(Matern(float(spreads(on_globe(X[:, lonlat]), 1.0)) * 3**0.5, nu))
+    kernel = Constant() * (places if [*lonlat] == [*range(X.shape[1])] else Columns(places, list(lonlat)))
+    others = [column for column in range(X.shape[1]) if column not in lonlat]
+    return kernel * Columns(_matern(X[:, others], nu), others) if others else kernel
+
+
+def lonlat_columns(lonlat: Any, X: Array) -> list[int]:
+    """Return the positions of the longitude and the latitude from the setting `lonlat`, or none if it is off."""
+    if isinstance(lonlat, bool | np.bool_ | None):
+        if not lonlat:
+            return []
+        lonlat = 0, 1
+    given = np.asarray(lonlat)
+    is_pair = given.dtype.kind in "iu" and given.shape == (2,) and given[0] != given[1]
+    if not (is_pair and X.ndim == 2 and 0 <= given.min() <= given.max() < X.shape[1]):
+        raise InputError(
+            f"`lonlat` must be True or the positions of a longitude and a latitude among the {X[0].size} features, "
+            f"counted from 0; got {lonlat!r}"
+        )
+    return list(map(int, given))
 
 
 def _searched_rows(marginal: MarginalLikelihood, settings: SearchSettings) -> Array | None:
