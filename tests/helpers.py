@@ -6,8 +6,12 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import pytest
 
 from widekern import kernels, layers
+from widekern.kernels import differences
+from widekern.kernels.gradients import Wanted, tile_gradient
+from widekern.kernels.parameters import hyperparameter_values, with_hyperparameters
 
 DATA = Path(__file__).parent / "data"
 
@@ -71,3 +75,35 @@ def built(specification):
         return getattr(layers, name)(**{key: argument(key, value) for key, value in (keywords or {}).items()})
 
     return [layer(*item) for item in specification]
+
+
+class Unchanged(layers.Layer):
+    """The least that a user can write. It sends any network to the NumPy limits."""
+
+    def limit(self, covariance):
+        return covariance
+
+    def finite(self, x, weights):
+        return x
+
+
+def check_against_differences(kernel, X, Y, rng, tolerance=1e-6):
+    """Compare slopes along a random direction of X, of Y, and of all hyperparameters together."""
+    weights, values = rng.standard_normal((len(X), len(Y))), hyperparameter_values(kernel)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(differences, "_adaptive_slopes", None)
+        gradient = tile_gradient(kernel, X, Y, weights, Wanted(inputs=True))
+        assert_near(kernel.input_gradient(X, Y, weights), gradient.x, 1e-10)
+    dx, dy = rng.standard_normal(X.shape), rng.standard_normal(Y.shape)
+    changes = {name: value * rng.uniform(0.5, 1.5) for name, value in values.items()}
+
+    def moved(step):
+        return with_hyperparameters(kernel, {name: values[name] + step * changes[name] for name in values})
+
+    for slope, matrix in [
+        (np.vdot(gradient.x, dx), lambda step: kernel(X + step * dx, Y)),
+        (np.vdot(gradient.y, dy), lambda step: kernel(X, Y + step * dy)),
+        (sum(gradient.parameters[name] * changes[name] for name in values), lambda step: moved(step)(X, Y)),
+    ]:
+        terms = weights * (matrix(1e-5) - matrix(-1e-5)) / 2e-5
+        assert slope == pytest.approx(terms.sum(), abs=tolerance * np.abs(terms).sum())

@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special
 
 import widekern as wk
-from helpers import assert_near, built, reference, write_idx
+from helpers import Unchanged, assert_near, built, reference, write_idx
 from widekern import InputError, MemoryLimitError, kernels, layers
 from widekern.kernels.engines import NumpyEngine
 from widekern.layers import Conv, Coupled, Dense, Exp, Flatten, GaussianPool, GlobalAvgPool, Relu, Residual
@@ -51,16 +51,6 @@ def numpy_limit(architecture, X, Y):
     nngp, ntk = np.empty((2, len(X), len(Y)))
     NumpyEngine(Architecture(architecture), X.shape[1:], ntk=True).fill(X, Y, ntk, nngp)
     return nngp, ntk
-
-
-class Unchanged(layers.Layer):
-    """The least that a user can write. It sends any network to the NumPy limits."""
-
-    def limit(self, covariance):
-        return covariance
-
-    def finite(self, x, weights):
-        return x
 
 
 @pytest.mark.parametrize("layer", BUILT_IN, ids=lambda layer: type(layer).__name__)

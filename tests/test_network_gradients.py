@@ -8,11 +8,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from helpers import assert_near
+from helpers import Unchanged, assert_near, check_against_differences
 from widekern import MemoryLimitError, kernels, layers
-from widekern.kernels import differences
-from widekern.kernels.gradients import Wanted, tile_gradient
-from widekern.kernels.parameters import hyperparameter_values, with_hyperparameters
 from widekern.layers import AvgPool, Conv, Dense, Flatten, GaussianPool, GlobalAvgPool, Parallel, Relu, Residual
 
 
@@ -38,35 +35,6 @@ class Swish(layers.Activation):
 
     def __call__(self, z):
         return z * special.expit(self.beta * z)
-
-
-class Unchanged(Gate):
-    hyperparameters = ()
-
-    def limit(self, covariance):
-        return covariance
-
-
-def check_against_differences(kernel, X, Y, rng, tolerance=1e-6):
-    """Compare slopes along a random direction of X, of Y, and of all hyperparameters together."""
-    weights, values = rng.standard_normal((len(X), len(Y))), hyperparameter_values(kernel)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(differences, "_adaptive_slopes", None)
-        gradient = tile_gradient(kernel, X, Y, weights, Wanted(inputs=True))
-        assert_near(kernel.input_gradient(X, Y, weights), gradient.x, 1e-10)
-    dx, dy = rng.standard_normal(X.shape), rng.standard_normal(Y.shape)
-    changes = {name: value * rng.uniform(0.5, 1.5) for name, value in values.items()}
-
-    def moved(step):
-        return with_hyperparameters(kernel, {name: values[name] + step * changes[name] for name in values})
-
-    for slope, matrix in [
-        (np.vdot(gradient.x, dx), lambda step: kernel(X + step * dx, Y)),
-        (np.vdot(gradient.y, dy), lambda step: kernel(X, Y + step * dy)),
-        (sum(gradient.parameters[name] * changes[name] for name in values), lambda step: moved(step)(X, Y)),
-    ]:
-        terms = weights * (matrix(1e-5) - matrix(-1e-5)) / 2e-5
-        assert slope == pytest.approx(terms.sum(), abs=tolerance * np.abs(terms).sum())
 
 
 ACTIVATIONS = [
