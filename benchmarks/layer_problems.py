@@ -33,7 +33,7 @@ DENSE, CONV, RELU, DROPOUT = weighted("Dense"), weighted("Conv", size=3), ("Relu
 POOLED, FLATTENED = [RELU, ("GlobalAvgPool", {}), DENSE], [RELU, ("Flatten", {}), DENSE]
 GATED = parallel("product", [DENSE, ("Erf", {})], [DENSE])
 INCEPTION = [weighted("Conv", size=1)], [CONV, RELU, CONV], [weighted("Conv", size=5)]
-VECTORS, IMAGES = ((784,), 2048, (256, 1024)), ((16, 16, 3), 64, (2, 4, 8))
+VECTORS, IMAGES = ((784,), 2048, (256, 1024, 2048)), ((16, 16, 3), 64, (2, 4, 8))
 
 PROBLEMS = {
     "standard, dense": Problem([DENSE, RELU] * 3 + [DENSE], *VECTORS, "standard"),

@@ -1,6 +1,7 @@
 """Branches, dropout, transposed, local and 3-D convolutions, and the standard parameterisation."""
 
 import pickle
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -22,11 +23,13 @@ from widekern.layers import (
     Erf,
     Flatten,
     GaussianPool,
+    Gelu,
     GlobalAvgPool,
     LocalConv,
     Parallel,
     Relu,
     Residual,
+    Tanh,
 )
 from widekern.testing import check_layer
 
@@ -213,6 +216,39 @@ def test_the_compiled_engine_agrees_with_the_limits(body, shape, read_out, param
         kernels.Network([*first, *architecture], "ntk", parameterization) for first in ([], [Unchanged()])
     )
     assert_near(compiled.nngp_and_ntk(X, X[1:]), plain.nngp_and_ntk(X, X[1:]), 1e-7)
+
+
+@pytest.mark.parametrize("kind", ["nngp", "ntk"])
+def test_vectors_over_several_strips_and_batches(kind, dtype, rng):
+    X = rng.standard_normal((300, 3)) * np.linspace(0.1, 2, 300)[:, None]
+    gate = Parallel([[Tanh(), Dense(2.0)], [Relu(), Dropout(0.2), Dense(1.0, 0.3)], []], "product")
+    body = [Dense(1.0, 0.1), gate, Dense(0.3), Residual([Gelu(), Dense()])]
+    compiled, plain = (kernels.Network([*first, *body], kind) for first in ([], [Unchanged()]))
+    expected, tolerance = plain(X[::30], X), 1e-8 if dtype == np.float64 else 1e-5
+    X = X.astype(dtype)
+    tile = np.empty((10, 300), dtype)
+    compiled.fill_tile(X[::30], X, tile)
+    assert_near(tile, expected, tolerance)
+    assert_near(compiled(X, X[::100]), compiled(X[::100], X).T, tolerance)
+    assert_near(compiled.diag(X)[::30], np.diag(expected[:, ::30]), tolerance)
+
+
+@pytest.mark.parametrize("activation", [Relu(), pytest.param(Tanh(), marks=pytest.mark.slow)], ids=repr)
+def test_vectors_keep_to_the_memory_limit(activation, rng):
+    X = rng.standard_normal((600, 40))
+    network = kernels.Network([Dense(), *[activation, Dropout(), Dense()] * 3], "ntk")
+    expected = network(X)
+    tracemalloc.start()
+    actual = network(X, memory_limit="8MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6
+    assert_near(actual, expected, 1e-8)
+
+
+def test_an_image_can_grow_from_one_pixel(rng):
+    X, body = rng.standard_normal((3, 1, 1, 4)), [ConvTranspose(4, stride=2), Erf(), GlobalAvgPool(), Dense()]
+    assert_near(kernels.Network(body, "ntk")(X), kernels.Network([Unchanged(), *body], "ntk")(X), 1e-12)
 
 
 @pytest.mark.slow

@@ -14,7 +14,6 @@ import numpy as np
 
 from widekern._types import Array
 from widekern.compute import dense, dense_adjoint, tape
-from widekern.compute.vectors import lane_count
 from widekern.gram import memory, threads, tiles
 from widekern.kernels.general_gradient import general_gradient
 from widekern.kernels.gradients import Gradient, Wanted
@@ -24,7 +23,7 @@ from widekern.layers.backward import traced_limit, with_variables
 from widekern.layers.base import Layer, limit_all
 from widekern.layers.covariance import Covariance, input_covariance
 from widekern.layers.dropout import equal_pairs
-from widekern.layers.limit import Limit
+from widekern.layers.flat_limit import fastest_limit
 from widekern.layers.limit_gradient import LimitGradient
 from widekern.layers.precision import UnderflowError
 from widekern.layers.trace import SQUARED_NORM, Trace
@@ -120,7 +119,7 @@ class GeneralEngine:
     def __init__(self, architecture: Architecture, shape: tuple[int, ...], *, ntk: bool) -> None:
         (*_, channels), _ = architecture.image_shape(shape)
         self.has_dropout = architecture.has_dropout
-        self.limit = Limit(architecture.graph(shape), channels)
+        self.limit = fastest_limit(architecture.graph(shape), channels)
         self.planes = 2 if ntk else 1
         """The NTK is computed beside the NNGP, in a second plane."""
         self._architecture = architecture
@@ -143,7 +142,7 @@ class GeneralEngine:
         def compute(rows: slice) -> None:
             out[rows] = self.limit.diagonal(flat(X[rows]), self.planes)[-1]
 
-        threads.run(compute, tiles.split(len(X), lane_count(np.dtype(np.float32))))
+        threads.run(compute, tiles.split(len(X), self.limit.rows_at_a_time))
         return out
 
     def footprint(self, X: Array) -> tiles.Footprint:

@@ -61,9 +61,14 @@ class Dropout(Layer):
 
 def equal_pairs(X: Array, Y: Array) -> tuple[Array, Array]:
     """Return the positions in X and in Y of all pairs of equal rows."""
+    # Adding zero turns -0.0 into 0.0, which it equals. Sums of the bits then rule out nearly all rows quickly.
+    bits = [np.add(rows.reshape(len(rows), -1), 0.0, order="C").view(np.uint32) for rows in (X, Y)]
+    sums = [rows.sum(axis=1, dtype=np.uint32) for rows in bits]
+    suspects = [np.flatnonzero(np.isin(own, other)) for own, other in (sums, sums[::-1])]
     labels: dict[bytes, int] = {}
-    # Adding zero turns -0.0 into 0.0, which it equals.
-    first, second = ([labels.setdefault((row + 0.0).tobytes(), len(labels)) for row in rows] for rows in (X, Y))
-    in_both = np.flatnonzero(np.isin(first, second))
-    i, j = np.nonzero(np.take(first, in_both)[:, None] == second)
-    return in_both[i], j
+    first, second = (
+        [labels.setdefault(rows[k].tobytes(), len(labels)) for k in chosen]
+        for rows, chosen in zip(bits, suspects, strict=True)
+    )
+    i, j = np.nonzero(np.equal.outer(first, second))
+    return suspects[0][i], suspects[1][j]

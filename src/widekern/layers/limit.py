@@ -52,6 +52,8 @@ class Limit:
             if not operation.pooled
         }
         self.cost, self.positions = self._program.cost, self._program.vectors
+        self.rows_at_a_time = lane_count(np.dtype(np.float32))
+        """A number of rows whose diagonal makes one task."""
         self.factors_per_row = sum(
             np.prod(graph.shapes[op.target]).item() * op.activation.family.most_factors
             for op in graph.operations
@@ -73,7 +75,12 @@ class Limit:
         pixels = in_lanes(rows)
         batch = Batch(pixels, tape.variable(pixels) if traced else pixels, [])
         images = batch.images.reshape(*self._graph.shapes[0], self.channels, -1)
-        variances = {0: np.einsum("hwcn,hwcn->hwn", images, images, dtype=np.float64) / self.channels}
+        variance = np.einsum("hwcn,hwcn->hwn", images, images, dtype=np.float64) / self.channels
+        return self._with_factors(batch, variance, to_the_end=to_the_end)
+
+    def _with_factors(self, batch: Batch, variance: Array, *, to_the_end: bool) -> Batch:
+        """Fill in a batch's factors, given the variances of its pixels, indexed [row, column, lane]."""
+        variances, dtype = {0: variance}, batch.pixels.dtype
         remaining = sum(operation.activation is not None for operation in self._graph.operations)
         last_use = {operation.source: operation for operation in self._graph.operations}
         for operation in self._graph.operations:
@@ -84,9 +91,9 @@ class Limit:
                 variance *= variances[operation.target]
             elif operation.target in variances:
                 variance += variances[operation.target]
-            check_range(tape.plain(variance), rows.dtype)
+            check_range(tape.plain(variance), dtype)
             if operation.activation:
-                table, variance = _activated(operation.activation, variance, rows.dtype)
+                table, variance = _activated(operation.activation, variance, dtype)
                 batch.factors.append(table)
             variances[operation.target] = variance
             if last_use[operation.source] is operation:
@@ -175,17 +182,13 @@ class Limit:
         counts = most_factors(batches)
         fx = by_row(batches, len(X), counts)
         out = np.zeros((planes, len(X), len(batches), lanes), X.dtype)
-        if self.is_flat:
-            products = np.zeros((len(X), len(batches) * lanes), X.dtype)
-            np.matmul(X, Y.T, out=products[:, : len(Y)])
         run, step = self._runner(self._program, X.dtype, planes, counts), max(PAIRS_PER_CALL // (lanes * self.cost), 1)
         for b, batch in enumerate(batches):
-            fy = joined(batch, counts).reshape(1, -1)
+            others, fy = batch.pixels.reshape(1, -1), joined(batch, counts).reshape(1, -1)
             for start in range(0, len(X), step):
                 checkpoint()
                 part = slice(start, start + step)
-                others = products[part, b * lanes :] if self.is_flat else batch.pixels.reshape(1, -1)
-                run(out[:, part, b : b + 1], X[part], others, fx[part], fy, 0 if self.is_flat else self.channels, False)
+                run(out[:, part, b : b + 1], X[part], others, fx[part], fy, self.channels, False)
         return out.reshape(planes, len(X), -1)[:, :, : len(Y)]
 
 
