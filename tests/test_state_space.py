@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widekern as wk
+from quick import slow_except
 from widekern import means
 from widekern.kernels import RBF, SHO, Brownian, Columns, Matern, Periodic
 from widekern.solvers import kalman
@@ -169,3 +170,17 @@ def test_fixed_may_be_a_set():
     X, y = np.vstack([X, X[:20]]), np.append(y, y[:20])
     fits = [wk.GPRegressor(noise_variance=0.1, fixed=kind(["noise_variance"])).fit(X, y) for kind in (set, list)]
     assert [gp.report_.copies_merged for gp in fits] == [False, False]
+
+
+@pytest.mark.parametrize("solver", slow_except(["state-space", "vecchia"], "state-space"))
+def test_evidence_and_comparison_agree_with_choleskys(solver):
+    X, y, errors, new = series(n=40)
+    rivals = {"rough": 1.0 * Matern(nu=0.5), "smooth": 1.0 * Matern(nu=2.5)}
+    ours, exact = comparisons = [
+        wk.compare({name: wk.GPRegressor(k, solver=own).fit(X, y, errors) for name, k in rivals.items()}, n_samples=30)
+        for own in (solver, "cholesky")
+    ]
+    assert ours.evidences["rough"].model.report_.solver == solver
+    assert ours.probabilities == pytest.approx(exact.probabilities, abs=0.01)
+    assert_agree(comparisons, lambda own: [item.log_evidence for item in own.evidences.values()], 1e-3)
+    assert_agree(comparisons, lambda own: own.predict_interval(new, n_draws=8), 0.01)

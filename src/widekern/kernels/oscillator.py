@@ -10,6 +10,7 @@ from scipy import special
 
 from widekern._checks import check_positive
 from widekern._types import Array
+from widekern.compute.waves import damped_waves
 from widekern.kernels.base import BuiltIn
 from widekern.kernels.classic import scales, spreads
 from widekern.kernels.derivatives import Along, Slopes, directional
@@ -69,8 +70,9 @@ class SHO(BuiltIn):
         damping = self._damping
         rate = math.sqrt(abs((1 - damping) * (1 + damping)))
         if damping < 1:
-            decay = np.exp(-damping * phases)
-            return decay * np.cos(rate * phases), decay * np.sin(rate * phases) / rate
+            waves = np.empty((2, *phases.shape))
+            damped_waves(np.asarray(phases, np.float64).ravel(), damping, rate, waves.reshape(2, -1))
+            return waves[0], waves[1]
         slow = np.exp(-phases / (damping + rate))
         return slow * (1 + np.exp(-2 * rate * phases)) / 2, slow * phases * special.exprel(-2 * rate * phases)
 

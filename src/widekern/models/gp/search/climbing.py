@@ -75,7 +75,7 @@ class Search:
             return True
         return len(costs) > _PACE_ITERATIONS and behind > _PATIENCE * (costs[-1 - _PACE_ITERATIONS] - costs[-1])
 
-    def _race(self, groups: Iterable[Group], until: float = -math.inf) -> None:
+    def race(self, groups: Iterable[Group], until: float = -math.inf) -> None:
         """Climb from the best start of each group, the most promising first, until the cost is below `until`."""
         leaders = [min(group, key=self._cost_at) for group in groups if group]
         for start in sorted({leader.tobytes(): leader for leader in leaders}.values(), key=self._cost_at):
@@ -86,7 +86,7 @@ class Search:
     def explore(self, n_restarts: int, random: np.random.RandomState) -> None:
         """Climb from the starts that the data suggest, and then from random draws of the priors."""
         space = self._objective.space
-        self._race(self.starts.first(self._cost_at, thorough=self._rows <= _FEW_ROWS))
+        self.race(self.starts.first(self._cost_at, thorough=self._rows <= _FEW_ROWS))
         for z in random.normal(0, 0.5, (n_restarts, space.size)):
             self.climb(space.coordinates(space.from_normal(z)))
         self.follow_up()
@@ -97,7 +97,7 @@ class Search:
             summit = self.best
             if self.starts.can_follow_up and math.isfinite(summit.cost):
                 coefficients = self._objective.coefficients(self._objective.space.values(summit.point))
-                self._race(self.starts.following(summit.point, coefficients), until=summit.cost - _BREAKTHROUGH)
+                self.race(self.starts.following(summit.point, coefficients), until=summit.cost - _BREAKTHROUGH)
             if self.best is summit:
                 break
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from widekern._progress import track
 from widekern.kernels import Kernel
+from widekern.kernels.nesting import nested, within
 from widekern.models.gp.designs.design import Design
 from widekern.models.gp.protocols import MarginalLikelihood
 from widekern.models.gp.search.fitting import SearchSettings
@@ -19,6 +20,7 @@ from widekern.models.gp.search.stages import Ascent, stage_rows, stages_of
 
 SMOOTHNESSES = 0.5, 1.5, 2.5
 _HOPELESS = 25.0  # nats behind on the first sample, beyond which a candidate is not tried on the second
+_SPLITS = ((0.5, 8.0), (0.5, 0.7)), ((1.0, 1.5), (0.05, 0.15))  # each term's factors on the variance and the lengths
 
 
 class Choice(NamedTuple):
@@ -36,6 +38,20 @@ class _Candidate(NamedTuple):
     smoothnesses: tuple[float, ...]
     kernel: Kernel
     ascent: Ascent
+
+
+def _split(values: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return starts for a sum of two terms, given the fit of one: with a longer scale, and with a shorter one.
+
+    Terms that start alike would stay alike.
+    """
+    own = within("kernel", values)
+
+    def term(prefix: str, variance: float, length: float) -> dict[str, Any]:
+        factors = {"value": variance, "length_scale": length}
+        return nested(prefix, {name: value * factors[name.rpartition("__")[2]] for name, value in own.items()})
+
+    return [{**values, **term("kernel__k1", *long), **term("kernel__k2", *short)} for long, short in _SPLITS]
 
 
 class _Contest:
@@ -64,7 +80,11 @@ class _Contest:
         first = self._stages[design][0]
         kernel = reduce(operator.add, map(self._kernel_of, smoothnesses))
         ascent = Ascent(first, *self._inputs(design, kernel))
-        ascent.explore(self._settings.n_restarts, self._settings.random)
+        if len(smoothnesses) == 1:
+            ascent.explore(self._settings.n_restarts, self._settings.random)
+        else:
+            single = self._best(own for own in self._finalists if len(own.smoothnesses) == 1)
+            ascent.explore_from(_split(single.ascent.values))
         ascent.polish(first, is_last=False)
         return _Candidate(design, smoothnesses, kernel, ascent)
 
@@ -78,7 +98,10 @@ class _Contest:
                 for marginal in self._stages[candidate.design][1:]:
                     candidate.ascent.polish(marginal, is_last=False)
                 self._finalists.append(candidate)
-        return min(self._finalists, key=lambda candidate: self._score(candidate, -1))
+        return self._best(self._finalists)
+
+    def _best(self, candidates: Iterable[_Candidate]) -> _Candidate:
+        return min(candidates, key=lambda candidate: self._score(candidate, -1))
 
 
 def choose_model(
@@ -102,6 +125,9 @@ def choose_model(
                 best = contest.enter((design, (nu,)) for nu in SMOOTHNESSES if (nu,) != best.smoothnesses)
         pairs = {(SMOOTHNESSES[-1], *best.smoothnesses), (SMOOTHNESSES[0], SMOOTHNESSES[1])}
         best = contest.enter((best.design, pair) for pair in sorted(pairs))
+        long, *short = best.smoothnesses
+        if short and long == SMOOTHNESSES[-1] > short[0]:  # two scales make one term look rougher than either is
+            best = contest.enter([(best.design, (long, short[0] + 1))])
         if best.design is not plain and len(best.smoothnesses) > 1:  # the long scale may be all the trend there is
             best = contest.enter([(plain, best.smoothnesses)])
     return Choice(best.design, best.kernel, best.ascent.values)

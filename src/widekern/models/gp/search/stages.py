@@ -5,7 +5,7 @@ on to the next, so the last one takes only a few evaluations.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -38,7 +38,7 @@ def stages_of(marginal: MarginalLikelihood, samples: list[Array]) -> list[Margin
 
 
 class Ascent:
-    """One kernel's climb through the stages. Call `explore` or `start_from`, and then `polish` for each stage in turn.
+    """One kernel's climb through the stages. Explore or take a start, and then `polish` for each stage in turn.
 
     Attributes
     ----------
@@ -64,9 +64,18 @@ class Ascent:
         self._search.explore(n_restarts, random)
         self.best = self._search.best
 
+    def _point(self, values: Mapping[str, Any]) -> Array:
+        return np.clip(self._space.coordinates(self._space.vector(values)), *self._search.starts.bounds.T)
+
+    def explore_from(self, starts: Iterable[Mapping[str, Any]]) -> None:
+        """Search the first stage from these hyperparameters, and towards any pattern that they leave."""
+        self._search.race([self._point(values)] for values in starts)
+        self._search.follow_up()
+        self.best = self._search.best
+
     def start_from(self, values: Mapping[str, Any]) -> None:
         """Take these hyperparameters in place of a wide search."""
-        point = np.clip(self._space.coordinates(self._space.vector(values)), *self._search.starts.bounds.T)
+        point = self._point(values)
         self.best = Minimum(point, math.inf, np.zeros_like(point), False)
 
     def polish(self, marginal: MarginalLikelihood, *, is_last: bool) -> None:
