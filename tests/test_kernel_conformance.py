@@ -56,11 +56,12 @@ def test_built_in_kernels_conform(kernel):
 
 
 def test_every_built_in_kernel_is_listed():
-    """`Coregional` is tested with the models, since one of its inputs is a whole number that cannot be varied."""
+    """`Coregional` and `Nodes` are tested with the models, since they take whole numbers that cannot be varied."""
     classes = {
         value for value in vars(kernels).values() if isinstance(value, type) and issubclass(value, kernels.Kernel)
     }
-    assert classes - set(map(type, [*BUILT_IN, *OF_ONE_INPUT, ON_THE_GLOBE])) == {kernels.Kernel, kernels.Coregional}
+    unlisted = classes - set(map(type, [*BUILT_IN, *OF_ONE_INPUT, ON_THE_GLOBE]))
+    assert unlisted == {kernels.Kernel, kernels.Coregional, kernels.Nodes}
 
 
 @pytest.mark.parametrize("kernel", OF_ONE_INPUT, ids=lambda kernel: type(kernel).__name__)

@@ -69,7 +69,8 @@ def test_built_in_layers_conform_closely_on_signals(layer, rng):
 def test_every_built_in_layer_is_checked():
     exported = {getattr(layers, name) for name in layers.__all__}
     protocol = {layers.Layer, layers.Activation, layers.Covariance, layers.LayerState, layers.Weights}
-    assert set(layers.BUILT_IN) == exported - protocol == {*map(type, BUILT_IN), layers.MaxPool}
+    elsewhere = {layers.Aggregate, layers.Attention, layers.GlobalSumPool}  # in the tests of attention and of graphs
+    assert set(layers.BUILT_IN) == exported - protocol == {*map(type, BUILT_IN), layers.MaxPool} | elsewhere
 
 
 class WrongScale(Unchanged):

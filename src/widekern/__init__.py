@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from widekern._errors import FitWarning, InputError, MemoryLimitError
     from widekern.io.download import fetch_mnist
     from widekern.io.model_file import load, save
+    from widekern.layers.input_graph import Graph
     from widekern.models.gp.classifier import GPClassifier
     from widekern.models.gp.evidence import compare, evidence
     from widekern.models.gp.regressor import GPRegressor
@@ -28,6 +29,7 @@ __all__ = [
     "FitWarning",
     "GPClassifier",
     "GPRegressor",
+    "Graph",
     "ImageClassifier",
     "ImageRegressor",
     "InputError",
@@ -59,6 +61,7 @@ _HOMES = {
     "FitWarning": "_errors",
     "GPClassifier": "models.gp.classifier",
     "GPRegressor": "models.gp.regressor",
+    "Graph": "layers.input_graph",
     "ImageClassifier": "models.images.classifier",
     "ImageRegressor": "models.images.regressor",
     "InputError": "_errors",

@@ -9,6 +9,7 @@ from widekern.analysis.dynamics import TrainingDynamics
 from widekern.io import scikit_steps
 from widekern.kernels.algebra import Product, Sum
 from widekern.kernels.named import Named
+from widekern.layers.input_graph import Graph
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.evidence import Comparison, Evidence
 from widekern.models.gp.observations import Observations
@@ -33,7 +34,7 @@ def _public_subclasses(module: Any, base: type) -> list[type]:
 
 
 KERNELS = (*_public_subclasses(kernels, kernels.Kernel), Sum, Product, Named)
-RECORDS = (*layers.BUILT_IN, Column, Observations, means.Polynomial)
+RECORDS = (*layers.BUILT_IN, Column, Graph, Observations, means.Polynomial)
 """Dataclasses. Like kernels, they are wholly described by their constructor's arguments."""
 MODELS = (
     GPClassifier,

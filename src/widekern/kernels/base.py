@@ -22,7 +22,7 @@ from widekern.kernels.evaluation import checked_diag, checked_inputs, planned
 from widekern.kernels.gradients import Gradient, Wanted, contracted_gradient, gradient_footprint_of
 from widekern.kernels.matrices import kernel_matrix
 from widekern.kernels.parameters import Guess
-from widekern.kernels.rows import as_rows
+from widekern.kernels.ragged import examples_for, laid_out_like
 
 OPERATORS: dict[str, Callable[[Any, Any], Kernel]] = {}
 """What "+", "*" and "named" make of kernels. The modules that define sums, products and names fill this in."""
@@ -300,7 +300,7 @@ class Kernel(BaseEstimator, ABC):
 
     def input_gradient(
         self, X: ArrayLike, Y: ArrayLike, weights: ArrayLike = 1.0, *, memory_limit: MemoryLimit = None
-    ) -> Array:
+    ) -> Any:
         """Differentiate sum_j weights_ij k(x_i, y_j) by each x_i.
 
         Parameters
@@ -318,8 +318,9 @@ class Kernel(BaseEstimator, ABC):
         -------
         ndarray with the shape of X
             The derivatives. Where the kernel has a cusp at x = y, they are the mean of the slopes on both sides.
+            For graphs, or sequences of unequal length, it is a list of the derivatives by each one's features.
         """
-        return np.asarray(_checked_gradient(self, X, Y, weights, memory_limit, inputs=True).x)
+        return _checked_gradient(self, X, Y, weights, memory_limit, inputs=True).x
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments.
@@ -449,7 +450,7 @@ class BuiltIn(Kernel):
         ndarray of shape (n,)
             The entries k(x_i, x_i).
         """
-        return checked_diag(self, as_rows("X", X))
+        return checked_diag(self, examples_for(self, "X", X))
 
     @abstractmethod
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None: ...
@@ -499,7 +500,7 @@ def _checked_gradient(
     edge = gradient_footprint_of(kernel, rows).choose_edge(max(shape), np.float64, memory.budget(limit), held)
     for part in (rows,) if Y is None else (rows, columns):
         checked_diag(kernel, part)
-    return contracted_gradient(
+    gradient = contracted_gradient(
         kernel,
         rows,
         columns,
@@ -509,3 +510,4 @@ def _checked_gradient(
         inputs=inputs,
         single_precision=single,
     )
+    return Gradient(x=laid_out_like(X, rows, gradient.x)) if inputs else gradient

@@ -1,7 +1,8 @@
-"""The three ways in which a network's kernel is computed.
+"""The ways in which a network's kernel is computed.
 
 The dense engine takes chains of dense layers and plain activations, and the general engine takes any built-in layers.
-A network that holds any other layer runs on the layers' own NumPy limits. Each has gradients in reverse mode.
+A network that holds any other layer runs on the layers' own NumPy limits. Attention, graphs and sequences of
+unequal length have the engine in `token_engine`. Each has gradients in reverse mode.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from widekern.gram import memory, threads, tiles
 from widekern.kernels.general_gradient import general_gradient
 from widekern.kernels.gradients import Gradient, Wanted
 from widekern.kernels.rows import flat
+from widekern.kernels.token_engine import TokenEngine, runs_on_tokens
 from widekern.layers.architecture import Architecture
 from widekern.layers.backward import traced_limit, with_variables
 from widekern.layers.base import Layer, limit_all
@@ -233,6 +235,8 @@ class NumpyEngine:
 
 def fastest_engine(architecture: Architecture, shape: tuple[int, ...], *, ntk: bool) -> Engine:
     """Choose the engine for a network on examples of this shape."""
+    if runs_on_tokens(architecture, shape):
+        return TokenEngine(architecture, ntk=ntk)
     start = architecture.chain_start()
     if start is not None:
         return DenseEngine(architecture.layers, averages_inputs=True, ntk=ntk, start=start)

@@ -12,7 +12,8 @@ from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory, tiles
 from widekern.gram.sources import footprint_of
-from widekern.kernels.rows import as_rows, in_bands
+from widekern.kernels.ragged import examples_for, need_packing, packed_alike
+from widekern.kernels.rows import in_bands
 
 if TYPE_CHECKING:
     from widekern.kernels.base import Kernel
@@ -47,10 +48,12 @@ def checked_diag(kernel: Kernel, X: Array, dtype: DTypeLike | None = None) -> Ar
 def checked_inputs(kernel: Kernel, X: ArrayLike, Y: ArrayLike | None) -> tuple[Array, Array]:
     """Return the rows and the columns of a kernel matrix as finite arrays of one shape and precision."""
     kernel.validate_arguments()
-    rows = as_rows("X", X)
+    rows = examples_for(kernel, "X", X)
     if Y is None:
         return rows, rows
-    columns = as_rows("Y", Y)
+    columns = examples_for(kernel, "Y", Y)
+    if need_packing(kernel, rows.shape[1:], columns.shape[1:]):
+        rows, columns = packed_alike(rows, columns)
     if rows.shape[1:] != columns.shape[1:]:
         raise InputError(f"the examples in X have shape {rows.shape[1:]}, but those in Y {columns.shape[1:]}")
     dtype = np.result_type(rows, columns)

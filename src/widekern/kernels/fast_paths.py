@@ -1,4 +1,4 @@
-"""How much memory the built-in kernels take, and how they run on a GPU. Networks register their own."""
+"""The inputs and the memory that the built-in kernels take, and how they run on a GPU. Networks register their own."""
 
 import numpy as np
 
@@ -13,11 +13,19 @@ from widekern.kernels.algebra import Constant, Pair
 from widekern.kernels.classic import Radial
 from widekern.kernels.envelope import Envelope
 from widekern.kernels.gradients import gradient_footprint_of
+from widekern.kernels.named import Named
+from widekern.kernels.ragged import takes_ragged
 from widekern.kernels.rows import flat
 from widekern.kernels.sampled import NUMBERS_AT_A_TIME, Sampled
 from widekern.kernels.wrappers import Mapped
 
 _RECORDED_ARRAYS = 24
+
+
+@takes_ragged.register(Pair)
+@takes_ragged.register(Named)
+def _parts_take_ragged(kernel: Pair | Named) -> bool:
+    return all(isinstance(part, Constant) or takes_ragged(part) for part in kernel.named_subkernels().values())
 
 
 @footprint_of.register

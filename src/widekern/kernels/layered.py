@@ -28,11 +28,13 @@ from widekern.kernels.engines import DenseEngine, Engine, GeneralEngine, fastest
 from widekern.kernels.evaluation import planned
 from widekern.kernels.gradients import Gradient, Wanted, completed, gradient_footprint_of, warn_of_differences
 from widekern.kernels.parameters import Guess, hyperparameter_values, with_hyperparameters
+from widekern.kernels.ragged import takes_ragged
 from widekern.kernels.rows import flat
 from widekern.layers.architecture import Architecture
 from widekern.layers.base import Layer
 from widekern.layers.finite import FiniteNetwork
 from widekern.layers.precision import UnderflowError
+from widekern.layers.ragged import is_packed
 
 USUAL_SIZE = 1e-3, 300.0
 """The range of the inputs' mean square in which a network's usual variances suit them."""
@@ -93,7 +95,7 @@ class Layered(BuiltIn):
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         with self._within_range(out.dtype):
-            self._engine(X).fill(X, Y, out)
+            self._engine(_packed_side(X, Y)).fill(X, Y, out)
 
     def unchecked_diag(self, X: Array) -> Array:
         with self._within_range(X.dtype):
@@ -105,7 +107,8 @@ class Layered(BuiltIn):
             return Gradient()
         try:
             with self._within_range(X.dtype):
-                by_layer = self._engine(X).gradient(X, Y, weights, replace(wanted, names=frozenset(owners)))
+                engine = self._engine(_packed_side(X, Y))
+                by_layer = engine.gradient(X, Y, weights, replace(wanted, names=frozenset(owners)))
         except UntraceableError as error:
             warn_of_differences(self, str(error))
             return completed(Gradient(), self, X, Y, weights, wanted)
@@ -220,6 +223,11 @@ class WithReadOut(Layered):
         return FiniteNetwork(self._architecture(), self._recipe().ntk, width, seed)
 
 
+def _packed_side(X: Array, Y: Array) -> Array:
+    """Return the side of a tile that decides its engine. A model of equal signals may be asked about unequal ones."""
+    return Y if is_packed(Y.shape[1:]) else X
+
+
 def recipe_of(kernel: Layered) -> Recipe:
     """Return the network that a kernel is the limit of."""
     return kernel._recipe()
@@ -228,6 +236,12 @@ def recipe_of(kernel: Layered) -> Recipe:
 def mean_square(X: Array) -> float:
     """Return the mean of the squares of all entries."""
     return float(squared_norms(flat(X)).mean() / X[0].size)
+
+
+@takes_ragged.register
+def _network_takes_ragged(kernel: WithReadOut) -> bool:
+    architecture = kernel._architecture()
+    return architecture.is_spatial and architecture.image_shape((1, 1))[1] == 1
 
 
 @footprint_of.register

@@ -5,17 +5,21 @@ To write a layer of your own, subclass `Layer`, or `Activation` for a function o
 
 from widekern.layers.activation import Activation
 from widekern.layers.activations import Abs, Elementwise, Erf, Gelu, LeakyRelu, Relu, Sin, Step, Tanh
+from widekern.layers.aggregate import Aggregate
+from widekern.layers.attention import Attention
 from widekern.layers.base import Layer, LayerState, Weights
 from widekern.layers.branches import Parallel, Residual
 from widekern.layers.channelwise import Coupled, Exp, LayerNorm
 from widekern.layers.convolutions import Conv, ConvTranspose, LocalConv
 from widekern.layers.covariance import Covariance
 from widekern.layers.dropout import Dropout
-from widekern.layers.pooling import AvgPool, Flatten, GaussianPool, GlobalAvgPool, MaxPool
+from widekern.layers.pooling import AvgPool, Flatten, GaussianPool, GlobalAvgPool, GlobalSumPool, MaxPool
 from widekern.layers.weights import Dense
 
 BUILT_IN: tuple[type[Layer], ...] = (
     Abs,
+    Aggregate,
+    Attention,
     AvgPool,
     Conv,
     ConvTranspose,
@@ -29,6 +33,7 @@ BUILT_IN: tuple[type[Layer], ...] = (
     GaussianPool,
     Gelu,
     GlobalAvgPool,
+    GlobalSumPool,
     LayerNorm,
     LeakyRelu,
     LocalConv,
@@ -45,6 +50,8 @@ BUILT_IN: tuple[type[Layer], ...] = (
 __all__ = [
     "Abs",
     "Activation",
+    "Aggregate",
+    "Attention",
     "AvgPool",
     "Conv",
     "ConvTranspose",
@@ -59,6 +66,7 @@ __all__ = [
     "GaussianPool",
     "Gelu",
     "GlobalAvgPool",
+    "GlobalSumPool",
     "Layer",
     "LayerNorm",
     "LayerState",

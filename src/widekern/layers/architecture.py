@@ -9,6 +9,7 @@ from widekern._errors import InputError
 from widekern.compute import duals, lane_duals
 from widekern.layers.activation import Activation
 from widekern.layers.activations import as_layers
+from widekern.layers.aggregate import Aggregate
 from widekern.layers.base import Layer, LayerLike, LayerState, build_all, follow_all, position
 from widekern.layers.covariance import Channels
 from widekern.layers.dropout import Dropout
@@ -51,7 +52,7 @@ class Architecture:
             raise InputError(f"a network needs from 1 to {MAX_LAYERS:,} layers")
         state = follow_all(self.layers, LayerState(spatial=self.is_spatial))
         with position(len(self.layers) - 1, self.layers[-1]):
-            if state.spatial:
+            if state.spatial and not self.needs_graphs:  # A graph network may give an output for each node.
                 raise InputError("the read-out is missing; end with Flatten or GlobalAvgPool, and then Dense")
             if not state.gaussian:
                 raise InputError("the read-out is missing; end with Dense")
@@ -73,6 +74,11 @@ class Architecture:
     def is_compiled(self) -> bool:
         """Whether the compiled engines know every layer. Otherwise the layers' NumPy limits are used."""
         return all(part._is_compiled() for part in self.parts)
+
+    @property
+    def needs_graphs(self) -> bool:
+        """Whether the inputs must have edges."""
+        return any(isinstance(part, Aggregate) for part in self.parts)
 
     @property
     def needs_all_pairs(self) -> bool:

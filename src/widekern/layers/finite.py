@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,12 @@ from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.layers.architecture import Architecture
+from widekern.layers.attention import Attention
 from widekern.layers.base import Layer, finite_all
+from widekern.layers.convolutions import LocalConv
+from widekern.layers.input_graph import Graph
+from widekern.layers.pooling import Flatten
+from widekern.layers.ragged import is_ragged, pack, unpack
 from widekern.layers.weights import Dense
 
 _NUDGE = 1e-6
@@ -26,6 +32,11 @@ class _SeededWeights:
     Each example's dropout is seeded by its values, so that the network is one function, whatever the batch.
     """
 
+    graph: Graph | None = None
+    """The graph whose nodes the inputs are, for `Aggregate`."""
+    follows_length = False
+    """Whether some draws are longer for a longer sequence. Each draw then has a stream of its own."""
+
     def __init__(self, images: Array, width: int, axes: int, seed: int, nudge: float, *, standard: bool) -> None:
         self.width = width
         self.axes = axes
@@ -34,6 +45,8 @@ class _SeededWeights:
         self._values, self._directions = np.random.default_rng(seed).spawn(2)
 
     def normal(self, *shape: int, std: float = 1.0) -> Array:
+        if self.follows_length:
+            self._values, self._directions = self._values.spawn(2)
         values = self._values.normal(0.0, std, shape)
         step = self._nudge * (std > 0 if self._standard else std)
         return values + step * self._directions.standard_normal(shape) if self._nudge else values
@@ -48,7 +61,15 @@ class _SeededWeights:
 
 
 def finite_outputs(
-    layers: Sequence[Layer], images: Array, axes: int, width: int, seed: int, *, tangent: bool, standard: bool = False
+    layers: Sequence[Layer],
+    images: Array,
+    axes: int,
+    width: int,
+    seed: int,
+    *,
+    tangent: bool,
+    standard: bool = False,
+    graph: Graph | None = None,
 ) -> Array:
     """Return the outputs of random finite layers, whose covariance tends to the NNGP.
 
@@ -57,7 +78,10 @@ def finite_outputs(
     """
 
     def outputs(nudge: float) -> Array:
-        return finite_all(layers, images, _SeededWeights(images, width, axes, seed, nudge, standard=standard))
+        weights = _SeededWeights(images, width, axes, seed, nudge, standard=standard)
+        weights.graph = graph
+        weights.follows_length = any(isinstance(part, Attention | LocalConv) for top in layers for part in top.parts())
+        return finite_all(layers, images, weights)
 
     return (outputs(_NUDGE) - outputs(-_NUDGE)) / (2 * _NUDGE) if tangent else outputs(0.0)
 
@@ -84,14 +108,33 @@ class FiniteNetwork:
         self._seed = seed
 
     def _outputs(self, layers: Sequence[Layer], X: ArrayLike, *, tangent: bool) -> Array:
+        standard = self._architecture.standard
+        run = partial(finite_outputs, layers, width=self._width, seed=self._seed, tangent=tangent, standard=standard)
+        if is_ragged(X):
+            return np.concatenate([self._outputs_alone(run, example) for example in self._listed(X)])
         rows = finite_array("X", X)
         if rows.ndim < 2:
             raise InputError(f"X must have one row per example, but its shape is {rows.shape}")
         shape, axes = self._architecture.image_shape(rows.shape[1:])
-        images = rows.reshape(len(rows), *shape)
-        standard = self._architecture.standard
-        outputs = finite_outputs(layers, images, axes, self._width, self._seed, tangent=tangent, standard=standard)
-        return outputs.reshape(len(rows), -1)
+        return run(rows.reshape(len(rows), *shape), axes).reshape(len(rows), -1)
+
+    def _listed(self, X: Any) -> list[Any]:
+        """Return one graph as a list, or check a list of graphs or of sequences."""
+        if isinstance(X, Graph):
+            return [X]
+        lengths = {len(example.features) for example in unpack(pack("X", X))}
+        parts = self._architecture.parts
+        if len(lengths) > 1 and (not self._architecture.is_spatial or any(isinstance(part, Flatten) for part in parts)):
+            raise InputError("examples of unequal size need a network that ends in GlobalAvgPool or GlobalSumPool")
+        return list(X)
+
+    @staticmethod
+    def _outputs_alone(run: Callable[..., Array], example: Any) -> Array:
+        """Return one row for a sequence or a graph, or if the network does not pool, one for each node."""
+        graph = example if isinstance(example, Graph) else None
+        features = np.asarray(example if graph is None else graph.features, np.float64)
+        outputs = run(features[None, None], 1, graph=graph)
+        return outputs.reshape(-1, outputs.shape[-1])
 
     def __call__(self, X: ArrayLike) -> Array:
         """Apply the network.
@@ -99,7 +142,8 @@ class FiniteNetwork:
         Parameters
         ----------
         X : array-like
-            The examples, along the first axis.
+            The examples, along the first axis, or a list of sequences or graphs. A network that gives an output for
+            each node takes one `widekern.Graph`, whose nodes are then the examples.
 
         Returns
         -------
@@ -114,7 +158,8 @@ class FiniteNetwork:
         Parameters
         ----------
         X : array-like
-            The examples, along the first axis.
+            The examples, along the first axis, or a list of sequences or graphs. A network that gives an output for
+            each node takes one `widekern.Graph`, whose nodes are then the examples.
         Y : array-like, optional
             Other examples. By default they are those of X.
 

@@ -188,6 +188,14 @@ class GlobalAvgPool(Pooling):
 
 
 @dataclass(frozen=True)
+class GlobalSumPool(GlobalAvgPool):
+    """The sum over all pixels. Unlike their mean, it tells a long sequence from a short one, or a large graph."""
+
+    def matrices(self, shape: tuple[int, ...], axes: int) -> tuple[Array, ...]:
+        return tuple(map(np.ones_like, super().matrices(shape, axes)))
+
+
+@dataclass(frozen=True)
 class Flatten(Layer):
     """All pixels' channels as one vector. Their variances differ, so a `Dense` layer must come next."""
 

@@ -19,6 +19,7 @@ from widekern.kernels import Kernel, Matern
 from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import checked_diag, warn_if_collapsed
 from widekern.kernels.precomputed import Precomputed, check_symmetric, indices
+from widekern.kernels.ragged import packed_if_ragged, packed_like
 from widekern.kernels.rows import feature_variances, floats
 from widekern.models.resources import ResourceMixin
 from widekern.solvers.plan import DTYPES
@@ -120,6 +121,7 @@ class KernelModel(ResourceMixin):
         """Forget the last fit, so that a failure leaves no halves of two models. Return X checked, and y if given."""
         for name in (*_ALWAYS_FITTED, *_SOMETIMES_FITTED):
             self.__dict__.pop(name, None)
+        X = packed_if_ragged(self.kernel, "X", X)
         return validate_data(self, X, *targets, **_validation_options(X), **options)
 
     def _fitting_kernel(self, rows: Array, *, keep: bool = True, typical: Array | None = None) -> Kernel:
@@ -160,6 +162,8 @@ class KernelModel(ResourceMixin):
     def _test_rows(self, X: ArrayLike) -> Array:
         """Check new inputs against those that the model was fitted on."""
         check_is_fitted(self)
+        if (packed := packed_like(self.kernel_, X, self.X_train_)) is not None:
+            return packed
         rows = validate_data(self, X, reset=False, **_validation_options(X))
         check_example_shape(example_shape(self), rows)
         return rows

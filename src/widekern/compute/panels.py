@@ -1,0 +1,147 @@
+"""Loops over the covariance between two runs of tokens, which are the positions of sequences or the nodes of graphs.
+
+The matrix is held in panels, indexed [plane, panel, row, lane]. A panel has one vector of columns for every row, so it
+stays in the cache while its rows are mixed. Both sides of the matrix are padded to whole vectors.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from widekern._types import Array
+from widekern.compute.jit import Pointer, address, inline, loop, read, write
+from widekern.compute.spatial import activated
+from widekern.compute.vectors import VECTOR_BYTES, advanced, lane_count, load, splat, store, zip_high, zip_low
+
+GROUP = 4
+"""How many rows of a sparse matrix share one list of columns. Each vector that is loaded then serves that many sums."""
+
+
+def padded_size(count: int, dtype: np.dtype[Any]) -> int:
+    """Round a number of tokens up to whole vectors."""
+    return count + -count % lane_count(dtype)
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return an array whose vectors do not straddle cache lines, without spending a pass on filling it."""
+    raw = np.empty(math.prod(shape) + lane_count(dtype), dtype)
+    start = -raw.ctypes.data % VECTOR_BYTES // dtype.itemsize
+    return raw[start : start + math.prod(shape)].reshape(shape)
+
+
+def to_panels(matrices: Array, planes: int = 1) -> Array:
+    """Rearrange matrices indexed [plane, row, column]. Zeros fill up their sides, and any further planes."""
+    given, rows, columns = matrices.shape
+    lanes = lane_count(matrices.dtype)
+    whole, rest = divmod(columns, lanes)
+    out = empty((max(planes, given), whole + (rest > 0), padded_size(rows, matrices.dtype), lanes), matrices.dtype)
+    out[given:] = out[:, whole:] = out[:, :, rows:] = 0
+    out[:given, :whole, :rows] = matrices[..., : whole * lanes].reshape(given, rows, whole, lanes).swapaxes(1, 2)
+    out[:given, whole:, :rows, :rest] = matrices[:, None, :, whole * lanes :]
+    return out
+
+
+def from_panels(panels: Array) -> Array:
+    """Return the matrices with their padding, indexed [plane, row, column]."""
+    return panels.swapaxes(1, 2).reshape(panels.shape[0], panels.shape[2], -1)
+
+
+def entries(panels: Array, rows: Array, columns: Array) -> Array:
+    """Return some entries of each plane. The arrays of their rows and columns are broadcast together."""
+    panel, lane = np.divmod(columns, panels.shape[3])
+    places = (panel * panels.shape[2] + rows) * panels.shape[3] + lane
+    return np.take(panels.reshape(len(panels), -1), places, axis=1)
+
+
+@inline
+def _interleave(source: Pointer, target: Pointer, lanes: int) -> None:
+    """Shuffle a square of numbers. After log2(lanes) rounds of this, the square has been transposed."""
+    half = lanes // 2
+    for row in range(half):
+        upper, lower = load(source, row), load(source, half + row)
+        store(target, 2 * row, zip_low(upper, lower))
+        store(target, 2 * row + 1, zip_high(upper, lower))
+
+
+@inline
+def _group_sums(panel: Pointer, columns: Pointer, weights: Pointer, first: int, last: int, out: Pointer) -> None:
+    """Write one group's weighted sums of a panel's rows."""
+    a = b = c = d = splat(type(panel[0])(0))
+    for entry in range(first, last):
+        row = load(panel, columns[entry])
+        a += weights[GROUP * entry] * row
+        b += weights[GROUP * entry + 1] * row
+        c += weights[GROUP * entry + 2] * row
+        d += weights[GROUP * entry + 3] * row
+    store(out, 0, a)
+    store(out, 1, b)
+    store(out, 2, c)
+    store(out, 3, d)
+
+
+@loop(
+    lambda real: (
+        write(real, 4),
+        write(real, 2),
+        read(real, 4),
+        *[read(types.int32, 1)] * 2,
+        read(real, 1),
+        types.bool_,
+    )
+)
+def multiply_and_transpose(
+    out: Array, scratch: Array, source: Array, starts: Array, columns: Array, weights: Array, adds: bool
+) -> None:
+    """Write (A @ source).T into `out`, or add it. A is in compressed rows of blocks, each `GROUP` by 1.
+
+    Twice over, this mixes the rows and then the columns. `scratch` holds two squares of numbers.
+    """
+    lanes = out.shape[3]
+    for plane in range(out.shape[0]):
+        for band in range(out.shape[1]):
+            for panel in range(source.shape[1]):
+                rows = address(source, (plane, panel, 0, 0))
+                square, spare = address(scratch, (0, 0)), address(scratch, (lanes, 0))
+                for row in range(0, lanes, GROUP):
+                    group = (band * lanes + row) // GROUP
+                    first, last, sums = starts[group], starts[group + 1], advanced(square, row)
+                    _group_sums(rows, address(columns, (0,)), address(weights, (0,)), first, last, sums)
+                target, span = address(out, (plane, band, panel * lanes, 0)), 1
+                while span < lanes:
+                    span *= 2
+                    _interleave(square, target if span == lanes and not adds else spare, lanes)
+                    square, spare = spare, square
+                for row in range(lanes if adds else 0):
+                    store(target, row, load(target, row) + load(square, row))
+
+
+@loop(lambda real: (write(real, 4), read(real, 4), real, real, real, real))
+def affine(out: Array, source: Array, weight: float, bias: float, tangent_weight: float, tangent_bias: float) -> None:
+    """Write weight K + bias, and in a second plane weight T + tangent_weight K + tangent_bias."""
+    ntk = len(out) == 2
+    kernel, tangent = address(source, (0, 0, 0, 0)), address(source, (len(out) - 1, 0, 0, 0))
+    new_kernel, new_tangent = address(out, (0, 0, 0, 0)), address(out, (len(out) - 1, 0, 0, 0))
+    for place in range(out.shape[1] * out.shape[2]):
+        k = load(kernel, place)
+        store(new_kernel, place, weight * k + bias)
+        if ntk:
+            store(new_tangent, place, weight * load(tangent, place) + (tangent_weight * k + tangent_bias))
+
+
+@loop(lambda real: (write(real, 4), read(real, 4), types.intp, real, read(real, 2), read(real, 3)))
+def activate(out: Array, source: Array, kind: int, parameter: float, by_row: Array, by_column: Array) -> None:
+    """Apply an activation. The tokens' factors are indexed [row, factor] and [panel, factor, lane]."""
+    ntk, last = len(out) == 2, len(out) - 1
+    count = min(by_row.shape[1], by_column.shape[1])  # The terms that one side's series lacks are zero.
+    for panel in range(out.shape[1]):
+        fy = address(by_column, (panel, 0, 0))
+        kernel, tangent = address(source, (0, panel, 0, 0)), address(source, (last, panel, 0, 0))
+        new_kernel, new_tangent = address(out, (0, panel, 0, 0)), address(out, (last, panel, 0, 0))
+        for row in range(out.shape[2]):
+            fx = address(by_row, (row, 0))
+            k, t = activated(load(kernel, row), load(tangent, row), kind, fx, 0, fy, 0, count, parameter, False, ntk)
+            store(new_kernel, row, k)
+            if ntk:
+                store(new_tangent, row, t)
