@@ -103,7 +103,7 @@ def check_against_differences(kernel, X, Y, rng, tolerance=1e-6):
     for slope, matrix in [
         (np.vdot(gradient.x, dx), lambda step: kernel(X + step * dx, Y)),
         (np.vdot(gradient.y, dy), lambda step: kernel(X, Y + step * dy)),
-        (sum(gradient.parameters[name] * changes[name] for name in values), lambda step: moved(step)(X, Y)),
+        (sum(np.vdot(gradient.parameters[name], changes[name]) for name in values), lambda step: moved(step)(X, Y)),
     ]:
         terms = weights * (matrix(1e-5) - matrix(-1e-5)) / 2e-5
         assert slope == pytest.approx(terms.sum(), abs=tolerance * np.abs(terms).sum())

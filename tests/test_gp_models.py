@@ -1,6 +1,7 @@
 """Derivatives, components, fitted means, correlated outputs, updates and averaged predictions."""
 
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -46,7 +47,9 @@ def test_gradients_are_the_limit_of_differences_of_the_posterior(kernel, surface
     X, y = surface
     gp = wk.GPRegressor(kernel, 0.01, mean=lambda X: X[:, 0] ** 2, optimize=False).fit(X, y)
     points, step = np.vstack([X[:1], [[0.4, 0.6]]]), 1e-4
-    mean, std = gp.predict_gradient(points, return_std=True)
+    is_network = isinstance(kernel, kernels.NNGP)
+    with pytest.warns(RuntimeWarning, match="finite differences") if is_network else nullcontext():
+        mean, std = gp.predict_gradient(points, return_std=True)
     for row, column in np.ndindex(mean.shape):
         ends = points[row] + np.outer([step, -step], np.eye(2)[column])
         expected = gp.predict_linear(ends, [[0.5 / step, -0.5 / step]], return_std=True)

@@ -55,6 +55,12 @@ def test_built_in_kernels_conform(kernel):
     check_kernel(kernel)
 
 
+@pytest.mark.parametrize("kernel", BUILT_IN + OF_ONE_INPUT, ids=lambda kernel: type(kernel).__name__)
+def test_built_in_kernels_have_gradients_without_the_warning_of_differences(kernel, rng):
+    X = rng.uniform(0.05, 0.95, (4, 1 if any(kernel is other for other in OF_ONE_INPUT) else 3))
+    assert all(np.isfinite(slope).all() for slope in (kernel.input_gradient(X, X), *kernel.gradient(X).values()))
+
+
 def test_every_built_in_kernel_is_listed():
     """`Coregional` and `Nodes` are tested with the models, since they take whole numbers that cannot be varied."""
     classes = {

@@ -9,6 +9,7 @@ import pytest
 from scipy import special
 
 from helpers import Unchanged, assert_near, check_against_differences
+from quick import slow_except
 from widekern import MemoryLimitError, kernels, layers
 from widekern.layers import AvgPool, Conv, Dense, Flatten, GaussianPool, GlobalAvgPool, Parallel, Relu, Residual
 
@@ -65,7 +66,7 @@ KINDS = pytest.mark.parametrize("kind", ["nngp", "ntk"])
 
 
 @ENGINES
-@pytest.mark.parametrize("activation", ACTIVATIONS, ids=repr)
+@pytest.mark.parametrize("activation", slow_except(ACTIVATIONS, *ACTIVATIONS[:6]), ids=repr)
 def test_each_activation(activation, first, rng):
     X, Y = rng.standard_normal((2, 4, 2)), rng.standard_normal((3, 4, 2))
     body = [*first, Conv(2, 0.8, 0.1), activation, AvgPool(2), Conv(2), activation, GlobalAvgPool(), READ_OUT]
@@ -88,20 +89,20 @@ def test_volumes_in_the_standard_parameterisation(first, rng):
     check_against_differences(network, *rng.standard_normal((2, 2, 2, 2, 4, 3)), rng)
 
 
-@pytest.mark.parametrize(
-    "kernel",
-    [
-        kernels.Network([CONV, Gate(), Dense(), Relu(), GlobalAvgPool(), READ_OUT], "ntk"),
-        kernels.NTK(2, "gelu"),
-        kernels.NNGP(2, "tanh"),
-        kernels.Bochner(n_samples=64),
-        kernels.Bochner("matern", "erf", n_samples=64),
-        kernels.Bochner("squared-exponential", "step", n_samples=64),
-        kernels.RandomLayer(activation="erf", n_samples=64),
-        kernels.MonteCarlo(kernels.RBF(9.0), "erf", n_samples=64),
-    ],
-    ids=lambda kernel: " ".join(str(kernel).split())[:40],
-)
+OTHERS = [
+    kernels.Network([CONV, Gate(), Dense(), Relu(), GlobalAvgPool(), READ_OUT], "ntk"),
+    kernels.NTK(2, "gelu"),
+    kernels.Scaled(kernels.Network([CONV, Relu(), GlobalAvgPool(), READ_OUT]), 1.5),
+    kernels.NNGP(2, "tanh"),
+    kernels.Bochner(n_samples=64),
+    kernels.Bochner("matern", "erf", n_samples=64),
+    kernels.Bochner("squared-exponential", "step", n_samples=64),
+    kernels.RandomLayer(activation="erf", n_samples=64),
+    kernels.MonteCarlo(kernels.RBF(9.0), "erf", n_samples=64),
+]
+
+
+@pytest.mark.parametrize("kernel", slow_except(OTHERS, *OTHERS[:3]), ids=lambda k: " ".join(str(k).split())[:40])
 def test_other_kernels_over_several_vectors_of_examples(kernel, rng):
     check_against_differences(kernel, rng.standard_normal((35, 3, 2)), rng.standard_normal((18, 3, 2)), rng, 1e-5)
 
@@ -134,10 +135,21 @@ def test_parallel_inputs_have_a_slope_at_zero_bias(first):
     assert zero.gradient(X, Y)[f"layers__{len(first)}__bias_variance"] == pytest.approx(expected, rel=1e-4)
 
 
-@ENGINES
+@pytest.mark.slow
+@KINDS
+@pytest.mark.parametrize("size", [1.0, 1e-25, 1e25])
+def test_single_precision_agrees_with_double_even_beyond_its_range(size, kind, rng):
+    network = kernels.myrtle5(kind)
+    X, Y = (size * rng.standard_normal((count, 8, 8, 3), dtype=np.float32) for count in (3, 37))
+    weights = rng.standard_normal((3, 37))
+    expected = network.input_gradient(X.astype(float), Y.astype(float), weights)
+    assert_near(network.input_gradient(X, Y, weights) / size, expected / size, 1e-4)
+
+
+@pytest.mark.parametrize("first", [[], pytest.param([Unchanged()], marks=pytest.mark.slow)], ids=["compiled", "numpy"])
 def test_a_gradient_keeps_to_the_memory_limit_or_is_refused(first, rng):
     kernel = 2.0 * kernels.Network([*first, *ARCHITECTURES["myrtle"], READ_OUT], "ntk")
-    X, Y = rng.standard_normal((2, 6, 8, 8, 1))
+    X, Y = rng.standard_normal((2, 3, 8, 8, 1))
     expected = kernel.input_gradient(X, Y)
     with pytest.raises(MemoryLimitError, match="needs") as refusal:
         kernel.input_gradient(X, Y, memory_limit="10kB")
@@ -162,3 +174,20 @@ def test_a_kernel_that_needs_differences_says_so(rng):
     sampled = kernels.Bochner(lambda random, n, d: random.standard_normal((n, d)) / 3, n_samples=64)
     with pytest.warns(RuntimeWarning, match="finite differences.*by the inputs"):
         sampled.input_gradient(X, X)
+
+
+WITH_FUNCTIONS = {
+    "warp": lambda function: kernels.Warped(kernels.RBF(), function),
+    "envelope": lambda function: kernels.Envelope(kernels.RBF(), function=lambda X: function(X[:, 0] * X[:, 1])),
+    "one length": lambda function: kernels.Gibbs([0.5, 2.0], function=lambda X: function(X[:, 0] * X[:, 1])),
+    "all lengths": lambda function: kernels.Gibbs(0.7, function=function),
+}
+
+
+@pytest.mark.parametrize("make", WITH_FUNCTIONS.values(), ids=WITH_FUNCTIONS)
+def test_a_users_function_is_traced_or_else_differenced_with_a_warning(make, rng):
+    X, Y = rng.uniform(-1, 1, (2, 4, 2))
+    check_against_differences(make(np.exp), X, Y, rng)
+    with pytest.warns(RuntimeWarning, match="finite differences.*its function cannot be traced"):
+        found = make(np.vectorize(math.exp)).input_gradient(X, Y)
+    assert_near(found, make(np.exp).input_gradient(X, Y), 1e-7)

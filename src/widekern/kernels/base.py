@@ -498,8 +498,11 @@ def _checked_gradient(
     single = given[0].dtype == np.float32
     held = inputs * rows.nbytes + single * (rows.nbytes + columns.nbytes)
     edge = gradient_footprint_of(kernel, rows).choose_edge(max(shape), np.float64, memory.budget(limit), held)
-    for part in (rows,) if Y is None else (rows, columns):
-        checked_diag(kernel, part)
+    for part, in_float64 in zip(given, (rows,) if Y is None else (rows, columns), strict=False):
+        try:
+            checked_diag(kernel, part)
+        except InputError:  # A gradient turns to float64 where the range of float32 is too small.
+            checked_diag(kernel, in_float64)
     gradient = contracted_gradient(
         kernel,
         rows,

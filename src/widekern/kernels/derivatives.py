@@ -23,6 +23,7 @@ from widekern.kernels.base import BuiltIn, Kernel
 from widekern.kernels.classic import Polynomial, Radial
 from widekern.kernels.envelope import Envelope
 from widekern.kernels.evaluation import kernel_tile
+from widekern.kernels.gradients import warn_of_differences
 from widekern.kernels.parameters import Guess, suggested_priors
 from widekern.kernels.wrappers import Mapped
 
@@ -69,6 +70,8 @@ def too_rough(kernel: Kernel) -> InputError:
 def directional(kernel: Kernel, x: Along, y: Along) -> Slopes:
     """Differentiate a kernel along the directions of both arguments. By default this takes central differences."""
     first, second = (_step(kernel, along) for along in (x, y))
+    if kernel._warns_of_differences:
+        warn_of_differences(kernel, "the covariance of a function's slopes needs its second derivatives")
 
     def moved(ahead: int, other_ahead: int) -> Array:
         return kernel_tile(kernel, x.rows + ahead * first * x.directions, y.rows + other_ahead * second * y.directions)

@@ -10,9 +10,8 @@ from widekern._checks import check_integer, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.base import BuiltIn, Kernel, check_kernel
-from widekern.kernels.differences import row_differences
 from widekern.kernels.evaluation import kernel_tile
-from widekern.kernels.gradients import Gradient, Wanted, tile_gradient
+from widekern.kernels.gradients import Gradient, Wanted, through_function, tile_gradient
 from widekern.kernels.nesting import nested
 from widekern.kernels.parameters import Guess, suggested_priors
 from widekern.kernels.rows import column_positions, flat
@@ -129,7 +128,7 @@ class Envelope(BuiltIn):
     def _by_rows(self, X: Array, by_envelope: Array) -> Array:
         """Return the derivatives by X, given those by each row's envelope."""
         if self.function:
-            return row_differences(lambda rows: self._envelope(rows)[:, None], X, by_envelope[:, None])
+            return through_function(self, self.function, X, by_envelope[:, None])
         x, by_x = self._column(X), np.zeros_like(X)
         with np.errstate(all="ignore"):
             terms = [self.a * x ** (self.a - 1) * (1 - x) ** self.b, -self.b * x**self.a * (1 - x) ** (self.b - 1)]

@@ -13,9 +13,8 @@ from widekern._types import Array
 from widekern.kernels.base import BuiltIn
 from widekern.kernels.classic import scales, spreads
 from widekern.kernels.derivatives import Along, Slopes, directional, of_function
-from widekern.kernels.differences import row_differences
 from widekern.kernels.evaluation import kernel_tile
-from widekern.kernels.gradients import Gradient, Wanted, like
+from widekern.kernels.gradients import Gradient, Wanted, like, through_function
 from widekern.kernels.parameters import Guess
 from widekern.kernels.rows import flat
 
@@ -86,7 +85,7 @@ class Gibbs(BuiltIn):
         """Return the derivatives by X, as flat rows, given those by the local length scales."""
         if self.function is None:
             return by_lengths * self.length_scale
-        return flat(row_differences(self._lengths, X, by_lengths))
+        return flat(through_function(self, self.function, X, by_lengths * self.length_scale))
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         out[...] = 1

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from widekern._checks import finite_array
 from widekern._types import Array
+from widekern.compute import tape
 from widekern.gram import threads, tiles
 from widekern.gram.sources import footprint_of
 from widekern.kernels.differences import derivative, row_differences
@@ -94,10 +96,31 @@ def warn_of_differences(kernel: Kernel, reason: str) -> None:
     """Say that a built-in kernel is about to be differentiated numerically."""
     warnings.warn(
         f"this {type(kernel).__name__} is differentiated by finite differences, which are slower and less accurate "
-        f"than its formulas, because {reason}",
+        f"than formulas, because {reason}",
         RuntimeWarning,
         stacklevel=2,
     )
+
+
+def through_function(kernel: Kernel, function: Callable[[Array], Any], X: Array, by_result: Array) -> Array:
+    """Turn the derivatives by the results of a user's function of each row, indexed [row, result], into those by X.
+
+    A single result for each row stands for all of that row's.
+    """
+    rows = tape.variable(X)
+    try:
+        terms = np.reshape(function(rows), (len(X), -1)) * by_result
+    except Exception as error:  # It has worked on ordinary arrays, and may reject a traced one in any way.
+        warn_of_differences(kernel, f"its function cannot be traced: {error}")
+    else:
+        return np.asarray(tape.pull_back([(terms, 1.0)], [rows])[0])
+
+    def results(moved: Array) -> Array:
+        with np.errstate(all="ignore"):
+            values = finite_array("the result of the kernel's function", function(moved.copy()))
+        return np.broadcast_to(values.reshape(len(moved), -1), (len(moved), by_result.shape[1]))
+
+    return row_differences(results, X, by_result)
 
 
 def _missing(gradient: Gradient, kernel: Kernel, wanted: Wanted) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,7 @@ from widekern._types import Array
 from widekern.kernels.base import BuiltIn, Kernel, check_kernel
 from widekern.kernels.classic import RBF, scales, spreads
 from widekern.kernels.collapse import networks_within
-from widekern.kernels.differences import row_differences
-from widekern.kernels.gradients import Gradient, Wanted, like, tile_gradient
+from widekern.kernels.gradients import Gradient, Wanted, like, through_function, tile_gradient
 from widekern.kernels.nesting import nested
 from widekern.kernels.parameters import Guess, suggested_priors, with_hyperparameters
 from widekern.kernels.rows import column_positions, feature_variances, flat
@@ -69,7 +69,7 @@ class Mapped(BuiltIn):
 
     def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
         moves_inputs = any(name in wanted for name in self.hyperparameters)
-        wanted = Wanted(wanted.names, wanted.inputs or moves_inputs)
+        wanted = replace(wanted, inputs=True, y_is_fixed=False) if moves_inputs else wanted
         inner = tile_gradient(self._inner(), self._mapped(X), self._mapped(Y), weights, wanted.within(self._prefix))
         gradient = Gradient(nested(self._prefix, inner.parameters))
         if wanted.inputs:
@@ -234,7 +234,7 @@ class Warped(Mapped):
         if isinstance(self.warp, str):
             by_x[:, chosen] *= _WARPS[self.warp][1](flat(X)[:, chosen])
         else:
-            by_x[:, chosen] = row_differences(self._warped, flat(X)[:, chosen], by_x[:, chosen])
+            by_x[:, chosen] = through_function(self, self.warp, flat(X)[:, chosen], by_x[:, chosen])
         return {}, by_x.reshape(X.shape)
 
 
