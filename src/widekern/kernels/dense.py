@@ -72,7 +72,7 @@ class Stochastic(Layered):
         check_positive("alpha", self.alpha, zero=True, infinite=True)
 
     def _recipe(self) -> Recipe:
-        dense = Dense(self.weight_variance, self.bias_variance)
+        dense = Dense(weight_variance=self.weight_variance, bias_variance=self.bias_variance)
         activation = BY_NAME[self.activation]
         coupled: list[Layer] = [dense, Coupled(activation, self.alpha)]
         return Recipe([*coupled * (self.depth - 1), dense, activation], averages_inputs=False)
@@ -137,7 +137,7 @@ class _Perceptron(WithReadOut):
             raise InputError("the step activation has no derivative, so it has no NTK; use 'relu' or 'erf'")
 
     def _recipe(self) -> Recipe:
-        dense = Dense(self.weight_variance, self.bias_variance)
+        dense = Dense(weight_variance=self.weight_variance, bias_variance=self.bias_variance)
         block: list[Layer] = [dense, as_activation(self.activation)]
         return Recipe([*block * self.depth, dense], ntk=self._ntk)
 

@@ -13,7 +13,7 @@ from widekern.layers.channelwise import as_activation
 def _myrtle(stages: tuple[int, int, int], kind: str, weight_variance: float, bias_variance: float) -> Network:
     block = [Conv((3, 3), weight_variance, bias_variance), Relu()]
     first, second, third = (block * count for count in stages)
-    readout = Dense(weight_variance, bias_variance)
+    readout = Dense(weight_variance=weight_variance, bias_variance=bias_variance)
     return Network([*first, AvgPool(2), *second, AvgPool(2), *third, GlobalAvgPool(), readout], kind)
 
 
@@ -119,7 +119,8 @@ def resnet32(kind: str = "nngp", weight_variance: float = 2.0, bias_variance: fl
         return Residual([Relu(), first, Relu(), second], shortcut)
 
     blocks = [block(stride) for start in (1, 2, 2) for stride in (start, 1, 1, 1, 1)]
-    stem, readout = Conv((3, 3), weight_variance, bias_variance), Dense(weight_variance, bias_variance)
+    stem = Conv((3, 3), weight_variance, bias_variance)
+    readout = Dense(weight_variance=weight_variance, bias_variance=bias_variance)
     return Network([stem, *blocks, Relu(), Flatten(), readout], kind)
 
 
@@ -162,4 +163,5 @@ def conv_stochastic(
     check_integer("depth", depth, 1, MAX_DEPTH)
     conv = Conv((size, size), weight_variance, bias_variance)
     coupled = [conv, Coupled(activation, alpha)] * (depth - 1)
-    return Network([*coupled, conv, as_activation(activation), Flatten(), Dense(weight_variance, bias_variance)], kind)
+    readout = Dense(weight_variance=weight_variance, bias_variance=bias_variance)
+    return Network([*coupled, conv, as_activation(activation), Flatten(), readout], kind)
