@@ -10,6 +10,7 @@ import pytest
 from scipy.linalg import LinAlgError
 
 from helpers import assert_near
+from widekern.compute import lapack
 from widekern.solvers import factor
 
 
@@ -26,8 +27,12 @@ def small_blocks(monkeypatch):
 
         return find
 
-    for name in "get_lapack_funcs", "get_blas_funcs":
-        monkeypatch.setattr(factor, name, guarded(getattr(factor, name)))
+    def guarded_triangle(name, matrix):
+        assert len(matrix) <= 40
+        return lapack.on_lower_triangle(name, matrix)
+
+    monkeypatch.setattr(factor, "get_blas_funcs", guarded(factor.get_blas_funcs))
+    monkeypatch.setattr(factor, "on_lower_triangle", guarded_triangle)
 
 
 def positive_definite(n, rng):

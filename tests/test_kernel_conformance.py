@@ -27,7 +27,7 @@ BUILT_IN = [
     kernels.Matern(0.4, 3.3),
     kernels.Laplacian([0.5, 1.0, 2.0]),
     kernels.Stretched(kernels.RBF(), [[1.0, 3.0], [0.5, 1.0], [2.0, 0.1]], [0.0, 0.2, -1.0], 0.9),
-    kernels.Projected(kernels.Matern(), [[1.0, 0.3], [-0.5, 1.0], [0.0, 2.0]]),
+    kernels.Projected(kernels.Matern(), [[1.0, 0.3], [-0.5, 1.0], [0.0, 2.0]], origin=0.5),
     kernels.Brownian(),
     kernels.Polynomial(3, 0.0),
     kernels.Constant(2.0),

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from widekern.io.download import fetch_mnist
     from widekern.io.model_file import load, save
     from widekern.layers.input_graph import Graph
+    from widekern.models.committee import CommitteeClassifier, CommitteeRegressor
     from widekern.models.gp.classifier import GPClassifier
     from widekern.models.gp.evidence import compare, evidence
     from widekern.models.gp.regressor import GPRegressor
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ZCA",
+    "CommitteeClassifier",
+    "CommitteeRegressor",
     "FitWarning",
     "GPClassifier",
     "GPRegressor",
@@ -58,6 +61,8 @@ __all__ = [
 # Names load on first use, so that the command line can answer --help without the numerical stack.
 _HOMES = {
     "ZCA": "models.scaling",
+    "CommitteeClassifier": "models.committee",
+    "CommitteeRegressor": "models.committee",
     "FitWarning": "_errors",
     "GPClassifier": "models.gp.classifier",
     "GPRegressor": "models.gp.regressor",

@@ -10,6 +10,7 @@ from widekern.io import scikit_steps
 from widekern.kernels.algebra import Product, Sum
 from widekern.kernels.named import Named
 from widekern.layers.input_graph import Graph
+from widekern.models import committee
 from widekern.models.gp.classifier import GPClassifier
 from widekern.models.gp.evidence import Comparison, Evidence
 from widekern.models.gp.observations import Observations
@@ -34,9 +35,11 @@ def _public_subclasses(module: Any, base: type) -> list[type]:
 
 
 KERNELS = (*_public_subclasses(kernels, kernels.Kernel), Sum, Product, Named)
-RECORDS = (*layers.BUILT_IN, Column, Graph, Observations, means.Polynomial)
+RECORDS = (*layers.BUILT_IN, *committee.PARTS, Column, Graph, Observations, means.Polynomial)
 """Dataclasses. Like kernels, they are wholly described by their constructor's arguments."""
 MODELS = (
+    committee.CommitteeClassifier,
+    committee.CommitteeRegressor,
     GPClassifier,
     GPRegressor,
     InputScaler,
@@ -58,7 +61,9 @@ RESULTS = (Evidence, Comparison)
 
 
 def saved_name(kind: type) -> str:
-    """Return the name of a class in a model file. A mean's is qualified, since a kernel may have the same one."""
+    """Return the name of a class in a model file. Some are qualified, since a kernel or a layer may have the same."""
+    if kind in committee.PARTS:
+        return f"committee.{kind.__name__}"
     return f"means.{kind.__name__}" if kind is means.Polynomial else kind.__name__
 
 

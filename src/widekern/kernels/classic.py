@@ -72,8 +72,7 @@ class Radial(BuiltIn):
         return np.ones(len(X))
 
     def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
-        scale, slopes = np.asarray(self.length_scale, float), np.empty(weights.shape)
-        self._profile(flat(X), flat(Y), slopes, slope=True)
+        scale, slopes = np.asarray(self.length_scale, float), slopes_by_square(self, flat(X), flat(Y))
         slopes *= weights
         U, V = radial.centred(flat(X), flat(Y), scale)
         by_u = 2 * (slopes.sum(axis=1)[:, None] * U - slopes @ V)
@@ -93,6 +92,13 @@ class Radial(BuiltIn):
 
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         return {"length_scale": Guess(spreads(X, self.length_scale) * X[0].size ** 0.5, is_length=True, inputs=flat(X))}
+
+
+def slopes_by_square(kernel: Radial, X: Array, Y: Array) -> Array:
+    """Return the derivative of each entry by its squared scaled distance, in the precision of the flat rows."""
+    slopes = np.empty((len(X), len(Y)), X.dtype)
+    kernel._profile(X, Y, slopes, slope=True)
+    return slopes
 
 
 class RBF(Radial):

@@ -130,9 +130,11 @@ class Projected(Mapped):
     Parameters
     ----------
     kernel : Kernel
-        The kernel that gets ``X @ matrix``.
+        The kernel that gets ``(X - origin) @ matrix``.
     matrix : array-like of shape (n_features, n_directions)
         Each column is a direction. Start a fit on standardised inputs from the identity, or from some of its columns.
+    origin : float or array-like of shape (n_features,), default=0.0
+        What is subtracted from the rows first, which is not fitted. A network's kernel needs their mean.
 
     Examples
     --------
@@ -145,20 +147,25 @@ class Projected(Mapped):
 
     hyperparameters = {"matrix": "signed"}  # noqa: RUF012
 
-    def __init__(self, kernel: Kernel, matrix: ArrayLike) -> None:
+    def __init__(self, kernel: Kernel, matrix: ArrayLike, origin: ArrayLike = 0.0) -> None:
         self.kernel = kernel
         self.matrix = matrix
+        self.origin = origin
         self.validate_arguments()
 
     def validate_arguments(self) -> None:
         super().validate_arguments()
-        _matrix("matrix", self.matrix)
+        n_features = len(_matrix("matrix", self.matrix))
+        if finite_array("origin", self.origin).shape not in ((), (n_features,)):
+            raise InputError(f"origin must be a number, or have one entry for each of {n_features} features")
 
     def _map(self, X: Array) -> Array:
-        return np.asarray(flat(X) @ _matrix("matrix", self.matrix, X))
+        matrix = _matrix("matrix", self.matrix, X)
+        return np.asarray((flat(X) - np.asarray(self.origin, float)) @ matrix)
 
     def _pull_back(self, X: Array, by_mapped: Array) -> tuple[dict[str, Any], Array]:
-        return {"matrix": flat(X).T @ by_mapped}, (by_mapped @ _matrix("matrix", self.matrix).T).reshape(X.shape)
+        by_matrix = (flat(X) - np.asarray(self.origin, float)).T @ by_mapped
+        return {"matrix": by_matrix}, (by_mapped @ _matrix("matrix", self.matrix).T).reshape(X.shape)
 
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         matrix = _matrix("matrix", self.matrix)

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import LinAlgError, get_blas_funcs, get_lapack_funcs, solve_triangular
+from scipy.linalg import LinAlgError, get_blas_funcs, solve_triangular
 
 from widekern._errors import InputError
 from widekern._types import Array
+from widekern.compute.lapack import on_lower_triangle
 from widekern.gram import tiles
 from widekern.gram.gpu import gpu
 
@@ -39,13 +40,12 @@ def cholesky(matrix: Array, rounding: Array | float = 0.0) -> Array:
             matrix[rows, rows.stop :] = 0
         return matrix
     if isinstance(matrix, np.ndarray):
-        (potrf,) = get_lapack_funcs(["potrf"], [matrix])
-        upper, info = potrf(matrix.T, lower=False, overwrite_a=True, clean=True)
-        lower, pivots = upper.T, np.diagonal(upper)
+        lower, succeeded = on_lower_triangle("potrf", matrix)
+        pivots = lower.diagonal()
     else:
-        lower, info = gpu().cholesky(matrix), 0
+        lower, succeeded = gpu().cholesky(matrix), True
         pivots = gpu().get(lower.diagonal())
-    if info != 0 or not np.all(pivots**2 > rounding):
+    if not succeeded or not np.all(pivots**2 > rounding):
         raise LinAlgError("the matrix is not numerically positive definite")
     return lower
 
@@ -82,8 +82,7 @@ def inverse_factor(lower: Array) -> Array:
     if not isinstance(lower, np.ndarray):
         return solve_lower(lower, gpu().arrays.eye(len(lower), dtype=lower.dtype))
     if not _is_too_large(lower):
-        (trtri,) = get_lapack_funcs(["trtri"], [lower])
-        return trtri(lower.T, lower=False, overwrite_c=True)[0].T
+        return on_lower_triangle("trtri", lower)[0]
     blocks = tiles.split(len(lower), _BLOCK)
     for index, rows in enumerate(blocks):  # the rows above are those of the inverse already
         corner = np.tril(lower[rows, rows])
@@ -100,8 +99,7 @@ def inverse_from_factor(lower: Array) -> Array:
     if not isinstance(lower, np.ndarray):
         return square(inverse_factor(lower).T)
     if not _is_too_large(lower):
-        (potri,) = get_lapack_funcs(["potri"], [lower])
-        return potri(lower.T, lower=False, overwrite_c=True)[0].T
+        return on_lower_triangle("potri", lower)[0]
     inverse = inverse_factor(lower)
     for rows, columns in tiles.lower_tiles(len(inverse), _BLOCK):  # in this order, no tile is needed once it is written
         inverse[rows, columns] = inverse[rows.start :, rows].T @ inverse[rows.start :, columns]

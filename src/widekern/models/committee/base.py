@@ -1,0 +1,188 @@
+"""What the committees for regression and for classes share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widekern._checks import check_choice
+from widekern._errors import InputError
+from widekern._progress import track
+from widekern._state import State
+from widekern._types import Array, MemoryLimit
+from widekern.gram import memory, threads, tiles
+from widekern.kernels.rows import column_positions
+from widekern.models.base import take_feature_names
+from widekern.models.committee.cells import largest_solve
+from widekern.models.committee.encoding import Coded
+from widekern.models.committee.members import Member
+from widekern.models.committee.panel import MOST_COLUMNS, LeftOut, Panel
+from widekern.models.committee.recipes import EFFORTS, Effort
+from widekern.solvers.report import Report
+
+FEWEST_ROWS = 10
+_SMALLEST_CELL = 256
+_NUMBERS_AT_A_TIME = 2**23
+_INPUTS: dict[str, Any] = {"dtype": np.float64, "order": "C", "ensure_all_finite": "allow-nan"}
+
+
+class Committee(BaseEstimator, ABC):
+    """A weighted committee of an additive model and of kernels whose scales, warps and metric are learned."""
+
+    X_train_: Array
+    y_train_: Array
+    leave_one_out_: Array
+    report_: Report
+    _panel: Panel
+
+    def __init__(
+        self,
+        effort: str = "default",
+        categorical: Sequence[int] = (),
+        memory_limit: MemoryLimit = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.effort = effort
+        self.categorical = categorical
+        self.memory_limit = memory_limit
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "report_")
+
+    @abstractmethod
+    def _weights(self) -> Array:
+        """Return each member's weight."""
+
+    @abstractmethod
+    def _combined(self, outputs: Array) -> Array:
+        """Return the prediction or the probabilities, indexed [row, output], from the members' outputs."""
+
+    @property
+    def members_(self) -> list[Member]:
+        """The members, each with its `name` and its learned `kernel`."""
+        check_is_fitted(self)
+        return list(self._panel.members)
+
+    @property
+    def weights_(self) -> dict[str, float]:
+        """Each member's share of the prediction, by its name."""
+        names, weights = [member.name for member in self.members_], self._weights()
+        return dict(zip(names, (weights / (weights.sum() or 1.0)).tolist(), strict=True))
+
+    def _training_data(self, X: ArrayLike, y: ArrayLike, **options: Any) -> Array:
+        """Forget the last fit, and keep copies of the checked rows and targets."""
+        self.__dict__.pop("report_", None)
+        check_choice("effort", self.effort, EFFORTS)
+        rows, targets = validate_data(self, X, y, copy=True, ensure_min_samples=FEWEST_ROWS, **_INPUTS, **options)
+        self.X_train_, self.y_train_ = rows, targets.copy()
+        return self.y_train_
+
+    def _affordable_effort(self, n_outputs: int) -> Effort:
+        """Return the effort, with smaller cells if the memory limit needs them."""
+        effort, (n_rows, n_columns) = EFFORTS[self.effort], self.X_train_.shape
+        n_features = min(n_columns, MOST_COLUMNS) + 20 * min(len(np.atleast_1d(self.categorical)), 40)
+        copies = 3 if n_rows < 3 * effort.checked_rows else 1
+        held = n_rows * (8 * n_columns + 32 * n_features + (len(effort.recipes) + 2) * copies * 48 * n_outputs) + 2**25
+
+        def needed(cell_rows: int) -> int:
+            return held + threads.thread_count() * 10 * largest_solve(n_rows, cell_rows) ** 2
+
+        budget, cell_rows = memory.budget(self.memory_limit), effort.cell_rows
+        while cell_rows > _SMALLEST_CELL and needed(cell_rows) > budget:
+            cell_rows = cell_rows * 3 // 4
+        memory.require(needed(cell_rows), budget, f"a committee on {n_rows:,} rows", "use fewer rows or columns")
+        return effort._replace(cell_rows=cell_rows)
+
+    def _fit_panel(self, targets: Array, *, classify: bool) -> tuple[LeftOut, Report]:
+        """Fit the members, and start the report."""
+        X = self.X_train_
+        listed = np.size(self.categorical) > 0
+        categorical = set((column_positions(self.categorical, X) % X.shape[1]).tolist()) if listed else set()
+        effort = self._affordable_effort(targets.shape[1])
+        random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        with track("Fitting the committee") as update:
+            self._panel, left_out = Panel.of(X, targets, categorical, classify, effort, random, update)
+        size = largest_solve(len(X), effort.cell_rows)
+        report = Report(
+            solver="cholesky", dtype="float32", exact=True, converged=True, checked_rows=len(left_out.checked)
+        )
+        if size < len(X):
+            report.solver = "local"
+            report.note_approximation(cell_rows=size)
+        return left_out, report
+
+    def _test_rows(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        return np.asarray(validate_data(self, X, reset=False, **_INPUTS))
+
+    def _bands(self, X: Array) -> Iterator[tuple[Coded, Array]]:
+        """Yield many rows at a time, encoded, with the members' outputs for them."""
+        panel = self._panel
+        numbers = len(panel.training_features(self.X_train_, True).groups) + 8 * len(panel.members) * len(
+            panel.amplitudes
+        )
+        for band in tiles.split_rows(len(X), numbers, _NUMBERS_AT_A_TIME):
+            coded = panel.encoding.apply(X[band])
+            yield coded, panel.outputs(self.X_train_, coded, self._weights() > 0)
+
+    def _responses(self, X: Array) -> Array:
+        with threads.team():
+            return np.vstack([self._combined(outputs) for _, outputs in self._bands(X)])
+
+    def _averages(self, X: ArrayLike, columns: int | Sequence[int], values: ArrayLike) -> tuple[Array, Array]:
+        """Return the mean response over the rows, and its variance, when the columns take each of the values."""
+        rows = self._test_rows(X)
+        positions = column_positions(columns, rows)
+        settings = np.asarray(values, float)
+        if (
+            not settings.size
+            or settings.shape[1:] not in ((len(positions),), ())
+            or settings.size != len(settings) * len(positions)
+        ):
+            raise InputError(
+                f"values needs a row of {len(positions)} for each setting, but its shape is {settings.shape}"
+            )
+        changed = np.repeat(rows[None], len(settings), axis=0)
+        changed[:, :, positions] = settings.reshape(len(settings), 1, -1)
+        changed = np.concatenate(changed)
+        outputs = np.concatenate([outputs for _, outputs in self._bands(changed)], axis=1)
+        mean = self._combined(outputs).reshape(len(settings), len(rows), -1).mean(axis=1)
+        each = outputs.reshape(len(outputs), len(settings), len(rows), -1).mean(axis=2)
+        shares = np.array(list(self.weights_.values()))
+        disagreement = np.tensordot(shares, (each - np.tensordot(shares, each, 1)) ** 2, 1)
+        posterior = self._panel.variance_of_averages(self.X_train_, self._panel.encoding.apply(changed), len(settings))
+        return mean, posterior + disagreement
+
+    def _common_state(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        names = "X_train_", "y_train_", "leave_one_out_", "report_", "feature_names_in_"
+        return {name: vars(self)[name] for name in names if name in vars(self)} | {"panel": self._panel}
+
+    def _load_common_state(self, state: State) -> None:
+        """Take the entries of `_common_state`, after the subclass's own, and check that they can predict."""
+        self.X_train_, self.y_train_ = state.take("X_train_", np.ndarray), state.take("y_train_", np.ndarray)
+        self.leave_one_out_, self._panel = state.take_floats("leave_one_out_"), state.take("panel", Panel)
+        self.report_ = Report(**state.take("report_", dict))
+        if self.X_train_.ndim != 2 or not len(self.X_train_) == len(self.y_train_) == len(self.leave_one_out_):
+            raise InputError("the targets do not match the training rows")
+        self.n_features_in_ = self.X_train_.shape[1]
+        self.__dict__.update(take_feature_names(state, self.n_features_in_))
+        try:
+            sound = bool(np.isfinite(self._responses(self.X_train_[:1])).all())
+        except (AttributeError, LookupError, TypeError):
+            sound = False
+        if not sound:
+            raise InputError("the committee's members do not match its training rows")

@@ -1,0 +1,65 @@
+"""Categories as numbers: the effect that each has on the target once the other columns are allowed for.
+
+Indicators suit a few common categories. An effect serves any number of them, and puts those that act alike together.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from widekern._types import Array
+from widekern.models.committee.encoding import Coded, sums_by_code
+from widekern.models.committee.scales import NumberScale
+
+_FEWEST_LEVELS, _MOST_DIRECTIONS = 4, 2
+_FOLDS = 10
+_ROWS_OF_A_SURE_EFFECT = 200
+
+
+@dataclass
+class LevelEffects:
+    """One column's effects along one direction of the outputs."""
+
+    column: int
+    effects: Array
+    """The effect of each code, which ends with a 0 for categories that were not seen."""
+    of_training_rows: Array
+    """A rare category's effect would betray a row's own target, so each row has one that was found without its fold."""
+    scale: NumberScale
+
+
+def _shrinkage(residuals: Array, codes: Array, counts: Array) -> float:
+    """Return the variance within the categories over that between them, by the method of moments."""
+    explained = np.sum(np.bincount(codes, residuals) ** 2 / counts)
+    within = (residuals @ residuals - explained) / max(len(codes) - len(counts), 1)
+    between = (explained - len(counts) * within) / len(codes)
+    return float(np.clip(within / max(between, 1e-12), 0.5, 1000))
+
+
+def find_effects(coded: Coded, column: int, residuals: Array, random: np.random.Generator) -> list[LevelEffects]:
+    """Find the effects of one column, from residuals out of which all the other columns have been taken."""
+    codes, n_levels = coded.codes[:, column], int(coded.n_levels[column])
+    if not _FEWEST_LEVELS <= n_levels < len(codes):
+        return []
+    counts, residuals = np.bincount(codes), residuals - residuals.mean(axis=0)
+    between = sums_by_code(codes, residuals, n_levels) / np.sqrt(counts[:, None])
+    directions = np.linalg.svd(between, full_matrices=False)[2][:_MOST_DIRECTIONS]
+    cells = codes * _FOLDS + random.integers(_FOLDS, size=len(codes))
+    found = []
+    for along in directions @ residuals.T:
+        sums, sizes = np.bincount(codes, along), counts + _shrinkage(along, codes, counts)
+        apart = (sums[codes] - np.bincount(cells, along)[cells]) / (sizes[codes] - np.bincount(cells)[cells])
+        own = np.where(counts[codes] < _ROWS_OF_A_SURE_EFFECT, apart, (sums / sizes)[codes]).astype(np.float32)
+        if np.ptp(own) > 1e-6:
+            found.append(LevelEffects(column, np.r_[sums / sizes, 0], own, NumberScale.of(own.astype(float))))
+    return found
+
+
+def with_effects(coded: Coded, effects: list[LevelEffects], *, training: bool = False) -> Coded:
+    """Return encoded rows with the effects as further numbers. `training` says that they are the training rows."""
+    numbers = np.empty((len(coded.codes), len(effects)))
+    for index, own in enumerate(effects):
+        numbers[:, index] = own.of_training_rows if training else own.effects[coded.codes[:, own.column]]
+    return coded.with_numbers([own.scale for own in effects], numbers)

@@ -1,0 +1,225 @@
+"""The committee for regression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import RegressorMixin
+
+from widekern._checks import check_positive
+from widekern._errors import InputError
+from widekern._state import State
+from widekern._types import Array
+from widekern.gram import threads
+from widekern.models.committee.base import Committee
+from widekern.models.committee.noise import Noise
+from widekern.models.committee.stacking import regression_weights
+
+_STAND_INS = 8
+_FAMILIAR_BLANKS = 30  # from this many, the model of the noise knows what a column's blanks cost
+_USUAL_VARIANCES = 0.99
+
+
+class CommitteeRegressor(RegressorMixin, Committee):
+    """Regression on a table by a committee of kernels with learned scales, with intervals that follow the noise.
+
+    The columns may be in any units, and NaN marks a blank. `TableModel` reads a table and fits this by default.
+
+    Parameters
+    ----------
+    effort : {"quick", "default", "best"}, default="default"
+        How many members there are, how long each learns, and how many rows are solved together.
+    categorical : sequence of int, default=()
+        The positions of the columns whose numbers are only the codes of categories.
+    memory_limit : int, str or None, default=None
+        Bytes, or a size such as "2GB". None allows most of the free memory. A tight limit makes the cells smaller.
+    random_state : int, RandomState or None, default=0
+        The source of the folds and the batches.
+
+    Attributes
+    ----------
+    weights_ : dict of str to float
+        Each member's share of the prediction.
+    members_ : list
+        The members, each with its `name` and its learned `kernel`.
+    leave_one_out_ : ndarray of shape (n,)
+        The prediction for each training row from the other rows.
+    report_ : Report
+        How the rows were solved. `loo_rmse` and `loo_coverage` are those of the `checked_rows`, from which no scale
+        was learned either.
+    X_train_, y_train_ : ndarray
+        The training rows and their targets.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from widekern import CommitteeRegressor
+    >>> X = np.random.default_rng(0).uniform(size=(200, 3))
+    >>> model = CommitteeRegressor("quick").fit(X, 10.0 * (X[:, 0] > 0.5))
+    >>> model.predict([[0.9, 0.5, 0.5]]).round()
+    array([10.])
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the members, their weights, and the model of the errors.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, n_columns)
+            The rows, with NaN for blanks.
+        y : array-like of shape (n,)
+            The targets.
+
+        Returns
+        -------
+        CommitteeRegressor
+            This model.
+        """
+        given = self._training_data(X, y, y_numeric=True).astype(float)
+        size = np.abs(given).max() or 1.0
+        self._units = np.array([(given / size).mean(), (given / size).std()]) * size
+        targets = (given - self._units[0]) / (self._units[1] or 1.0)
+        with threads.team():
+            left_out, report = self._fit_panel(targets[:, None], classify=False)
+            checked = left_out.checked
+            self._shares = regression_weights(left_out.outputs[:, checked, 0], targets[checked])
+            predicted = self._combined(left_out.outputs)[:, 0]
+            coded, signs = self._panel.encoding.apply(self.X_train_), self._signs(left_out.outputs, left_out.variances)
+            self._noise, std = Noise.of(coded, signs, targets - predicted, checked)
+        self._usual_variance = float(np.quantile(left_out.variances, _USUAL_VARIANCES))
+        self.leave_one_out_ = self._in_units(predicted)
+        residuals, (low, high) = (targets - predicted)[checked], np.outer(self._noise.quantiles(0.95), std[checked])
+        report.loo_rmse = float(np.sqrt(np.mean(residuals**2)) * self._units[1])
+        report.loo_coverage = float(np.mean((low <= residuals) & (residuals <= high)))
+        self.report_ = report
+        return self
+
+    def _weights(self) -> Array:
+        return self._shares
+
+    def _combined(self, outputs: Array) -> Array:
+        return np.tensordot(self._shares, outputs, 1)
+
+    def _in_units(self, standardised: Array) -> Array:
+        return np.asarray(self._units[0] + self._units[1] * standardised)
+
+    def _signs(self, outputs: Array, variances: Array) -> Array:
+        """Return what may foretell an error: the prediction, the posterior's width and the members' disagreement."""
+        mean = self._combined(outputs)
+        return np.column_stack([mean, np.log(variances), np.sqrt(self._combined((outputs - mean) ** 2))])
+
+    def _variance_from_unknowns(self, X: Array, mean: Array) -> Array:
+        """Return the mean squared change of each prediction when its unfamiliar cells take typical values.
+
+        Those are new categories, and blanks in columns that had few or none.
+        """
+        trained, unknown = self.X_train_, np.isnan(X)
+        unknown &= np.isnan(trained).sum(axis=0) < _FAMILIAR_BLANKS
+        for levels in self._panel.encoding.categories:
+            unknown[:, levels.column] |= levels.apply(X) == len(levels.values)
+        rows, variances = np.flatnonzero(unknown.any(axis=1)), np.zeros(len(X))
+        if len(rows):
+            typical = np.zeros((_STAND_INS, 1, X.shape[1]))
+            for column in np.flatnonzero(unknown.any(axis=0)):
+                known = np.sort(trained[~np.isnan(trained[:, column]), column])
+                places = (np.random.default_rng(column).permutation(_STAND_INS) + 0.5) * len(known) / _STAND_INS
+                typical[:, 0, column] = known[places.astype(int)] if len(known) else np.nan
+            changed = self._responses(np.concatenate(np.where(unknown[rows], typical, X[rows])))
+            variances[rows] = np.mean((changed.reshape(_STAND_INS, -1) - mean[rows]) ** 2, axis=0)
+        return variances
+
+    def _distribution(self, X: ArrayLike) -> tuple[Array, Array, Array]:
+        """Return the standardised mean, the std of errors like those seen in training, and that of what is new."""
+        rows, parts = self._test_rows(X), []
+        with threads.team():
+            for coded, outputs in self._bands(rows):
+                variances = self._panel.variance(self.X_train_, coded)
+                beyond = np.maximum(variances - self._usual_variance, 0) * self._panel.amplitudes
+                parts.append(
+                    [self._combined(outputs)[:, 0], self._noise.std(coded, self._signs(outputs, variances)), beyond]
+                )
+            mean, std, beyond = np.hstack(parts)
+            return mean, std, np.sqrt(beyond + self._variance_from_unknowns(rows, mean))
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Predict the mean of the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, n_columns)
+            The rows, with NaN for blanks.
+        return_std : bool, default=False
+            Whether to return the standard deviation of a new observation too.
+
+        Returns
+        -------
+        ndarray of shape (m,), or a pair of them
+            The predictions, and perhaps their standard deviations.
+        """
+        if not return_std:
+            return self._in_units(self._responses(self._test_rows(X))[:, 0])
+        mean, std, new = self._distribution(X)
+        return self._in_units(mean), np.hypot(std, new) * self._units[1]
+
+    def predict_interval(self, X: ArrayLike, level: float = 0.95) -> tuple[Array, Array]:
+        """Predict the central interval of a new observation. It has the skew and the tails of the residuals.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, n_columns)
+            The rows, with NaN for blanks.
+        level : float, default=0.95
+            The probability that the observation lies inside.
+
+        Returns
+        -------
+        low, high : ndarray of shape (m,)
+            The ends of the intervals.
+        """
+        check_positive("level", level)
+        if level >= 1:
+            raise InputError(f"level is a probability, so it must be below 1; got {level}")
+        mean, std, new = self._distribution(X)
+        low, high = np.outer(self._noise.quantiles(level), std)
+        middle, margin = mean + (low + high) / 2, np.hypot((high - low) / 2, special.ndtri((1 + level) / 2) * new)
+        return self._in_units(middle - margin), self._in_units(middle + margin)
+
+    def predict_average(self, X: ArrayLike, columns: int | Sequence[int], values: ArrayLike) -> tuple[Array, Array]:
+        """Average the predictions for some rows, as chosen columns take other values. This is a partial dependence.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, n_columns)
+            A few typical rows.
+        columns : int or sequence of int
+            The positions of the columns that are set.
+        values : array-like of shape (n_values,) or (n_values, len(columns))
+            What they are set to.
+
+        Returns
+        -------
+        mean, std : ndarray of shape (n_values,)
+            Each average, and its uncertainty from the smooth member's posterior and the members' disagreement.
+        """
+        mean, variance = self._averages(X, columns, values)
+        return self._in_units(mean[:, 0]), np.sqrt(variance[:, 0]) * self._units[1]
+
+    def __save_state__(self) -> State:
+        entries = self._common_state()
+        own = {
+            "units": self._units,
+            "weights": self._shares,
+            "noise": self._noise,
+            "usual_variance": self._usual_variance,
+        }
+        return State(1, entries | own)
+
+    def __load_state__(self, state: State) -> None:
+        state.check_version(1)
+        self._units, self._shares = state.take_floats("units"), state.take_floats("weights")
+        self._noise, self._usual_variance = state.take("noise", Noise), state.take("usual_variance", float)
+        self._load_common_state(state)
