@@ -6,7 +6,6 @@ Its time is that block's, times the number of blocks in the lower triangle of th
 
 import argparse
 import time
-import timeit
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from torch import nn
 from torch.func import functional_call, jacrev, vmap
 
-from common import header, peer, row
+from common import best_time, header, peer, row
 from widekern.torch import EmpiricalNTK
 
 
@@ -38,7 +37,7 @@ def contracted_jacobians(module, X, Y):
 
 
 def seconds(function):
-    return min(timeit.repeat(function, timer=getattr(time, arguments.clock), repeat=arguments.repeats, number=1))
+    return best_time(function, arguments.repeats, getattr(time, arguments.clock))
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -48,13 +47,13 @@ parser.add_argument("--repeats", type=int, default=2)
 arguments = parser.parse_args()
 
 header(
-    "Network", "Outputs", "Examples", "Ours", "torch.func", "Its block", "Difference", "Neural Tangents", "Its block"
+    "Network", "Outputs", "Examples", "Ours", "torch.func", "Its block", "Difference", "Neural Tangents", "Its method"
 )
-for build, shape, outputs, count, block, tangents_block in [
-    (perceptron, (784,), 1, 2048, 256, 1024),
-    (perceptron, (784,), 10, 2048, 32, 512),
-    (convolutional, (3, 32, 32), 1, 512, 512, 256),
-    (convolutional, (3, 32, 32), 10, 512, 128, 64),
+for build, shape, outputs, count, block in [
+    (perceptron, (784,), 1, 2048, 256),
+    (perceptron, (784,), 10, 2048, 32),
+    (convolutional, (3, 32, 32), 1, 512, 512),
+    (convolutional, (3, 32, 32), 10, 512, 128),
 ]:
     torch.manual_seed(0)
     module = build(outputs)
@@ -71,6 +70,6 @@ for build, shape, outputs, count, block, tangents_block in [
 
     tangents = ["", ""]
     if arguments.neural_tangents:
-        settings = build.__name__, outputs, count, tangents_block, arguments.clock, arguments.repeats
-        tangents = [peer(arguments.neural_tangents, "tangents_empirical", *settings), tangents_block]
+        settings = build.__name__, outputs, count, block, arguments.clock, arguments.repeats
+        tangents = peer(arguments.neural_tangents, "tangents_empirical", *settings)
     row(build.__name__, outputs, count, ours, plain, block, difference, *tangents)

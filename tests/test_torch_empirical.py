@@ -100,6 +100,8 @@ MODULES = {
     "used otherwise": (lambda: Custom(lambda m, x: m.f(x) * m.f.weight.sum(), f=nn.Linear(4, 2)), (4,)),
     "tied": (lambda: Custom(lambda m, x: (x @ m.w).tanh() @ m.w.T, w=square()), (4,)),
     "scaled": (lambda: Custom(lambda m, x: functional.linear((x @ (m.w / 2)).sin(), 3 * m.w.t()), w=square()), (4,)),
+    "converted": (lambda: Custom(lambda m, x: x @ m.w.to(x.dtype), w=square()), (4,)),
+    "conjugated": (lambda: Custom(lambda m, x: x @ m.w.conj(), w=square()), (4,)),
     "changed in place": (lambda: Custom(changed_in_place, w=square()), (4,)),
     "overwritten": (lambda: Custom(overwritten, first=nn.Linear(4, 3), second=nn.Linear(3, 3)), (4,)),
     "shared bias": (shared_bias, (4,)),

@@ -1,6 +1,6 @@
 """Kernels under autograd pass its own check of gradients, and work in GPyTorch and BoTorch."""
 
-import copy
+import pickle
 
 import pytest
 
@@ -103,12 +103,24 @@ def test_batches_agree_with_gpytorch_s_own_kernel(shapes):
 
 def test_hyperparameters_keep_their_values_and_ranges():
     network = kernels.Network([Conv(2, 1.5), Erf(), GlobalAvgPool(), Dense(3.0, 0.2)])
-    covariance = copy.deepcopy(as_gpytorch(network, fixed=["layers__3__bias_variance"], input_shape=(2, 3, 1)))
+    covariance = as_gpytorch(network, fixed=["layers__3__bias_variance"], input_shape=(2, 3, 1))
+    covariance = pickle.loads(pickle.dumps(covariance))
     assert [name for name, _ in covariance.named_parameters()] == [f"raw_layers__{i}__weight_variance" for i in (0, 3)]
     X = torch.randn(4, 6).double()
     assert_near(covariance(X).to_dense().detach(), network(X.reshape(4, 2, 3, 1)), 1e-12)
-    covariance.raw_layers__0__weight_variance.data.fill_(-20)
+    covariance.raw_layers__0__weight_variance.data.fill_(-1000)
     assert 0 < covariance.kernel.layers[0].weight_variance < 1e-8
+
+
+def test_priors_are_normal_in_the_logarithm():
+    from botorch.optim.utils import sample_all_priors
+
+    assert not list(as_gpytorch(kernels.RBF(), priors=False).named_priors())
+    covariance = as_gpytorch(kernels.RBF([0.1, 3.0]), batch_shape=(2000,))
+    sample_all_priors(covariance)
+    logarithms = covariance.hyperparameter("length_scale").log().detach()
+    assert_near(logarithms.mean(0).exp() / torch.tensor([0.1, 3.0]), [1, 1], 0.15)
+    assert_near(logarithms.std(0), [2, 2], 0.05)
 
 
 @pytest.mark.parametrize("n_outputs", [1, 2])

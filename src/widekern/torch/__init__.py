@@ -8,6 +8,7 @@ if find_spec("torch") is None:
 from widekern.torch.empirical import EmpiricalNTK
 from widekern.torch.functions import as_function
 from widekern.torch.linearization import linearize
+from widekern.torch.modules import as_module
 from widekern.torch.surrogates import as_gpytorch
 
-__all__ = ["EmpiricalNTK", "as_function", "as_gpytorch", "linearize"]
+__all__ = ["EmpiricalNTK", "as_function", "as_gpytorch", "as_module", "linearize"]

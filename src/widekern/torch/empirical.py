@@ -130,7 +130,8 @@ class EmpiricalNTK(BuiltIn):
             return Gradient()
         if self.integer_inputs:
             raise InputError("a kernel on whole numbers has no gradient by its inputs")
-        return Gradient(x=self._gradient_by_rows(X, Y, weights), y=self._gradient_by_rows(Y, X, weights.T))
+        by_y = np.zeros_like(Y) if wanted.y_is_fixed else self._gradient_by_rows(Y, X, weights.T)
+        return Gradient(x=self._gradient_by_rows(X, Y, weights), y=by_y)
 
     def _gradient_by_rows(self, X: Array, Y: Array, weights: Array) -> Array:
         with self._differentiating(X) as jacobians:

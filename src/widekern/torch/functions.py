@@ -16,15 +16,17 @@ from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory, tiles
+from widekern.gram.resources import Resources
 from widekern.kernels.base import Kernel, check_kernel
-from widekern.kernels.gradients import Gradient
+from widekern.kernels.evaluation import planned
+from widekern.kernels.gradients import Gradient, gradient_footprint_of
 from widekern.kernels.operations import contracted_gradient, footprint_of, hyperparameter_values, with_hyperparameters
 
 
 def as_function(kernel: Kernel, *, memory_limit: MemoryLimit = None) -> Callable[..., torch.Tensor]:
     """Turn a kernel into a function of tensors, which autograd can differentiate by its inputs and hyperparameters.
 
-    The backward pass keeps nothing but the inputs. It runs the kernel's own gradient, tile by tile and in float64, so
+    The backward pass keeps nothing but the inputs. It runs the kernel's own gradient, tile by tile, so
     there are no second derivatives. Tensors on another device are copied to the processor and back.
 
     Parameters
@@ -70,7 +72,7 @@ def batch_of_matrices(
     if X.ndim < 3 or (Y is not None and X.shape[2:] != Y.shape[2:]):
         shapes = " and ".join(str(tuple(rows.shape[1:])) for rows in (X, Y) if rows is not None)
         raise InputError(f"the inputs must have one row per example, and examples of one shape; got {shapes}")
-    return _Matrices.apply(kernel, memory_limit, tuple(values), X, Y, *map(_as_tensor, values.values()))
+    return _Matrices.apply(kernel, memory.budget(memory_limit), tuple(values), X, Y, *map(_as_tensor, values.values()))
 
 
 def check_hyperparameters(kernel: Kernel, names: Iterable[str]) -> None:
@@ -99,7 +101,7 @@ class _Matrices(torch.autograd.Function):
     """A batch of kernel matrices. The arguments that follow the two sets of inputs are the named hyperparameters."""
 
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, limit: MemoryLimit, names: tuple[str, ...], *tensors: Any) -> torch.Tensor:
+    def forward(ctx: Any, kernel: Kernel, limit: int, names: tuple[str, ...], *tensors: Any) -> torch.Tensor:
         X, Y, *values = tensors
         ctx.kernel = with_tensors(kernel, dict(zip(names, values, strict=True)))
         ctx.limit, ctx.names = limit, names
@@ -113,13 +115,13 @@ class _Matrices(torch.autograd.Function):
         X, Y, *values = ctx.saved_tensors
         by_x, by_y, *by_values = ctx.needs_input_grad[3:]
         names = [name for name, is_needed in zip(ctx.names, by_values, strict=True) if is_needed]
-        rows, table = _to_numpy(X.double()), _to_numpy(weights.double())
+        rows, table = _to_numpy(X), _to_numpy(weights.double())
         if Y is None:
             # An example's row and its column both move with it. These weights count each hyperparameter twice.
             gradient = _gradient(ctx.kernel, rows, rows, table + table.mT, names, by_x, ctx.limit)
             gradient.parameters = {name: value / 2 for name, value in gradient.parameters.items()}
         else:
-            columns = _to_numpy(Y.double())
+            columns = _to_numpy(Y)
             gradient = _gradient(ctx.kernel, rows, columns, table, names, by_x, ctx.limit)
             gradient.y = _gradient(ctx.kernel, columns, rows, table.mT, [], by_y, ctx.limit).x
         results = [gradient.x, gradient.y, *map(gradient.parameters.get, ctx.names)]
@@ -144,18 +146,24 @@ def _stacked(batch: Array) -> Array:
     return batch.reshape(-1, *batch.shape[2:])
 
 
-def _matrices(kernel: Kernel, X: Array, Y: Array | None, limit: MemoryLimit) -> Array:
+def _matrix(kernel: Kernel, X: Array, Y: Array | None, limit: int) -> Array:
+    """Compute a matrix without warning of a constant kernel, which an optimiser's trial steps often give."""
+    rows, columns, edge = planned(kernel, X, Y, limit)
+    return Resources(limit).matrix(kernel, rows, None if Y is None else columns, edge)
+
+
+def _matrices(kernel: Kernel, X: Array, Y: Array | None, limit: int) -> Array:
     if len(X) == 1:
-        return kernel(X[0], None if Y is None else Y[0], memory_limit=limit)[None]
+        return _matrix(kernel, X[0], None if Y is None else Y[0], limit)[None]
     blocks = []
     for group, members in _groups(kernel, X, X if Y is None else Y):
-        tile = kernel(_stacked(X[group]), None if Y is None else _stacked(Y[group]), memory_limit=limit)
+        tile = _matrix(kernel, _stacked(X[group]), None if Y is None else _stacked(Y[group]), limit)
         blocks.append(tile.reshape(len(members), X.shape[1], len(members), -1)[members, :, members])
     return np.concatenate(blocks)
 
 
 def _gradient(
-    kernel: Kernel, X: Array, Y: Array, weights: Array, names: list[str], inputs: bool, limit: MemoryLimit
+    kernel: Kernel, X: Array, Y: Array, weights: Array, names: list[str], inputs: bool, limit: int
 ) -> Gradient:
     """Differentiate the weighted sum of a batch of matrices by the named hyperparameters, and perhaps by X."""
     total = Gradient(x=np.zeros(X.shape) if inputs else None)
@@ -164,9 +172,18 @@ def _gradient(
     for group, members in _groups(kernel, X, Y):
         rows, columns = finite_array("X", _stacked(X[group])), finite_array("Y", _stacked(Y[group]))
         table = weights[group][0] if len(members) == 1 else block_diag(*weights[group])
-        edge = footprint_of(kernel, rows).choose_edge(max(table.shape), np.float64, memory.budget(limit), table.nbytes)
+        edge = gradient_footprint_of(kernel, rows).choose_edge(max(table.shape), np.float64, limit, table.nbytes)
         work = tiles.all_tiles(*table.shape, edge)
-        part = contracted_gradient(kernel, rows, columns, table.__getitem__, work, names=names, inputs=inputs)
+        part = contracted_gradient(
+            kernel,
+            rows,
+            columns,
+            table.__getitem__,
+            work,
+            names=names,
+            inputs=inputs,
+            single_precision=X.dtype == Y.dtype == np.float32,
+        )
         total.add(part.parameters)
         if inputs:
             total.x[group] = part.x.reshape(X[group].shape)

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import gpytorch
 import numpy as np
 import torch
 from gpytorch.constraints import GreaterThan, Interval, LessThan
+from gpytorch.priors import NormalPrior
 from sklearn.base import clone
 
 from widekern._errors import InputError
 from widekern.kernels.base import Kernel
 from widekern.kernels.operations import hyperparameter_ranges, hyperparameter_values
+from widekern.kernels.parameters import POSITIVE, default_guess
 from widekern.torch.functions import batch_of_matrices, check_hyperparameters, with_tensors
+
+_FLOOR = 1e-10  # as a share of a positive hyperparameter's start, so that a line search never rounds it to 0
 
 
 class GPyTorchKernel(gpytorch.kernels.Kernel):
@@ -25,6 +30,7 @@ class GPyTorchKernel(gpytorch.kernels.Kernel):
         self,
         kernel: Kernel,
         fixed: Collection[str],
+        priors: bool,
         input_shape: Sequence[int] | None,
         active_dims: Sequence[int] | None,
         batch_shape: Sequence[int],
@@ -38,8 +44,13 @@ class GPyTorchKernel(gpytorch.kernels.Kernel):
         ranges = hyperparameter_ranges(kernel)
         for name, value in hyperparameter_values(kernel).items():
             low, high = ranges[name]
-            if name not in held and np.all((low < value) & (value < high)):
-                self._register(name, torch.tensor(value), _constraint(low, high))
+            if name in held or not np.all((low < value) & (value < high)):
+                continue
+            is_positive = (low, high) == POSITIVE
+            self._register(name, torch.tensor(value), _constraint(_FLOOR * value.min() if is_positive else low, high))
+            if priors and is_positive:
+                prior = NormalPrior(torch.tensor(value).log(), default_guess(value, low, high).spread)
+                self.register_prior(f"{name}_prior", prior, partial(_logarithm, name), partial(_set_logarithm, name))
 
     def _register(self, name: str, value: torch.Tensor, constraint: Interval) -> None:
         raw = constraint.inverse_transform(value).expand((*self.batch_shape, *value.shape)).clone()
@@ -48,7 +59,7 @@ class GPyTorchKernel(gpytorch.kernels.Kernel):
         self._trained.append(name)
 
     def hyperparameter(self, name: str) -> torch.Tensor:
-        """Return a trained hyperparameter in its own units, for instance to put a prior on it."""
+        """Return a trained hyperparameter in its own units."""
         return getattr(self, f"raw_{name}_constraint").transform(getattr(self, f"raw_{name}"))
 
     @property
@@ -91,3 +102,12 @@ def _constraint(low: float, high: float) -> Interval:
     if high == math.inf:
         return GreaterThan(low, transform=None) if low == -math.inf else GreaterThan(low)
     return LessThan(high) if low == -math.inf else Interval(low, high)
+
+
+def _logarithm(name: str, kernel: GPyTorchKernel) -> torch.Tensor:
+    return kernel.hyperparameter(name).log()
+
+
+def _set_logarithm(name: str, kernel: GPyTorchKernel, logarithm: torch.Tensor) -> None:
+    constraint = getattr(kernel, f"raw_{name}_constraint")
+    kernel.initialize(**{f"raw_{name}": constraint.inverse_transform(logarithm.exp())})

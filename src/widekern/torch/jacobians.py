@@ -177,6 +177,8 @@ class Jacobians:
             def outputs(others: dict[str, torch.Tensor], nudges: list[torch.Tensor]) -> tuple:
                 with ProductWatcher(self._factored, iter(nudges)) as watcher:
                     values = functional_call(self._module, others, example[None].clone())
+                if watcher.result_shapes != [nudge.shape for nudge in nudges]:
+                    raise RuntimeError("the module does not make the same calls each time that it runs")
                 products.extend(watcher.products)
                 return values.flatten(), watcher.inputs
 

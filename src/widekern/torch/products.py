@@ -20,6 +20,7 @@ _CONVOLUTIONS = {functional.conv1d, functional.conv2d, functional.conv3d}
 _TRANSPOSITIONS = {torch.t, torch.Tensor.t, torch.Tensor.T.__get__}
 _MULTIPLICATIONS = {torch.mul, torch.Tensor.mul, torch.Tensor.__mul__, torch.Tensor.__rmul__}
 _DIVISIONS = {torch.div, torch.Tensor.div, torch.Tensor.__truediv__}
+_CONVERSIONS = {torch.Tensor.to, torch.Tensor.type_as, torch.Tensor.contiguous}
 _CONVOLUTION_DEFAULTS = {"bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1}
 
 
@@ -114,17 +115,19 @@ class ProductWatcher(TorchFunctionMode):
         self.products.append(product)
         self.inputs.append(args[0].clone())  # A later layer may overwrite it.
         self.result_shapes.append(result.shape)
-        return result if self._nudges is None else result + next(self._nudges)
+        return result if self._nudges is None else result + next(self._nudges, 0)
 
     def _detached(self, value: Any) -> Any:
         return value.detach() if id(value) in self._weights else value
 
     def _follow(self, weight: Weight, function: Any, others: list[Any], result: Any) -> None:
-        """Remember the result of a call if it is still a weight, only transposed or scaled."""
+        """Remember the result of a call if it is still a weight, only converted, transposed or scaled."""
         if weight.tensor is not self._parameters[weight.name]:
             del self._weights[id(weight.tensor)]  # The call may have changed it in place.
         is_by_number = len(others) == 1 and isinstance(others[0], int | float) and others[0] != 0
-        if function in _TRANSPOSITIONS and weight.tensor.ndim == 2:
+        if function in _CONVERSIONS and result.dtype == weight.tensor.dtype:
+            self._weights[id(result)] = weight._replace(tensor=result)
+        elif function in _TRANSPOSITIONS and weight.tensor.ndim == 2:
             self._weights[id(result)] = weight._replace(tensor=result, transposed=not weight.transposed)
         elif is_by_number and function in _MULTIPLICATIONS | _DIVISIONS and weight.tensor.ndim > 1:
             factor = others[0] if function in _MULTIPLICATIONS else 1 / others[0]

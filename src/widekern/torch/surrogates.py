@@ -16,13 +16,14 @@ def as_gpytorch(
     kernel: Kernel,
     *,
     fixed: Collection[str] = (),
+    priors: bool = True,
     input_shape: Sequence[int] | None = None,
     active_dims: Sequence[int] | None = None,
     batch_shape: Sequence[int] = (),
 ) -> gpytorch.kernels.Kernel:
     """Turn a kernel into one for GPyTorch, which can be the `covar_module` of a BoTorch model.
 
-    Each hyperparameter becomes a parameter ``raw_<name>``, constrained to its range and without a prior. One that is
+    Each hyperparameter becomes a parameter ``raw_<name>``, constrained to its range. One that is
     zero or infinite keeps that value.
 
     Parameters
@@ -31,6 +32,9 @@ def as_gpytorch(
         Any kernel, built in or your own. It is copied.
     fixed : collection of str, default=()
         The nested names of hyperparameters that are not to be trained.
+    priors : bool, default=True
+        Whether the logarithm of each positive hyperparameter gets a normal prior, which is centred on its present
+        value and has a standard deviation of 2. This steadies a fit to the few points with which a search starts.
     input_shape : sequence of int or None, default=None
         The shape that each of GPyTorch's flat inputs is given first, such as (28, 28, 1) for images.
     active_dims : sequence of int or None, default=None
@@ -60,4 +64,4 @@ def as_gpytorch(
         raise ModuleNotFoundError('as_gpytorch needs GPyTorch: pip install "widekern[torch]"', name="gpytorch")
     from widekern.torch.gpytorch_kernel import GPyTorchKernel
 
-    return GPyTorchKernel(kernel, fixed, input_shape, active_dims, batch_shape)
+    return GPyTorchKernel(kernel, fixed, priors, input_shape, active_dims, batch_shape)
