@@ -60,6 +60,8 @@ ARCHITECTURES = {
     "volumes": (pooled(layers.AvgPool(2)), (2, 3, 4, 2)),
     "transposed": (pooled(layers.ConvTranspose(2, stride=2), Relu()), (2, 3, 2)),
     "local": (pooled(layers.LocalConv(2, 2.0, 0.1), Relu()), (2, 3, 2)),
+    "attention": (pooled(layers.Attention(1.5, 0.1, 2.0), Relu()), (2, 3, 2)),
+    "positions": ([Dense(), layers.Attention(1.0, 0.0, 1.0, 0.5, 2.0), layers.GlobalSumPool(), Dense()], (4, 2)),
 }
 WITHOUT_NTK = {
     "step": (dense(layers.Step()), (3,)),
@@ -85,7 +87,7 @@ class Replay:
 def test_every_built_in_layer_is_covered():
     networks = [kernels.Network(stack) for stack, _ in (ARCHITECTURES | WITHOUT_NTK).values()]
     covered = {type(part) for network in networks for part in network._architecture().parts}
-    assert set(layers.BUILT_IN) - covered == {layers.MaxPool}
+    assert set(layers.BUILT_IN) - covered == {layers.MaxPool, layers.Aggregate}  # The second is in test_torch_ragged.
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES | WITHOUT_NTK)

@@ -21,6 +21,7 @@ from widekern.gram.sources import footprint_of
 from widekern.kernels.base import BuiltIn
 from widekern.kernels.evaluation import checked_inputs, checks_its_tiles
 from widekern.kernels.gradients import Gradient, Wanted
+from widekern.kernels.ragged import takes_ragged
 from widekern.kernels.rows import floats
 from widekern.torch.copies import check_module, copy_of
 from widekern.torch.jacobians import NUMBERS_AT_A_TIME, Jacobians, add_inner_products
@@ -47,7 +48,8 @@ class EmpiricalNTK(BuiltIn):
     module : torch.nn.Module
         A network that maps a batch of examples to one tensor, and treats each example by itself. The parameters that
         do not require a gradient are left out. The examples are passed as they are given, so images have their
-        channels where the network expects them.
+        channels where the network expects them. From a list of sequences of unequal length, each is passed by itself,
+        in the shape (1, length, channels). Lists of graphs are for the modules of `as_module`.
     output : {"mean", "sum"} or int, default="mean"
         What to do with several outputs. "mean" averages their kernels. "sum" takes the kernel of their sum, over
         their number, which tends to the same at large widths and costs no more than one output. A number picks one.
@@ -86,8 +88,9 @@ class EmpiricalNTK(BuiltIn):
         return torch.tensor(X, dtype=torch.int64 if self.integer_inputs else None)
 
     @contextmanager
-    def _differentiating(self, X: Array) -> Iterator[Jacobians]:
-        """Wait for this thread's turn, and prepare to differentiate examples like those of X."""
+    def _differentiating(self, *sides: Array) -> Iterator[Jacobians]:
+        """Wait for this thread's turn, and prepare to differentiate examples like these."""
+        X = max(sides, key=np.ndim)  # If one side has packed rows, both take the way of those.
         # The fused forms of attention can be neither batched by vmap nor differentiated twice.
         with _TURN, torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
             yield Jacobians(self.module, self._tensor(X[0]), getattr(torch, X.dtype.name))
@@ -107,7 +110,7 @@ class EmpiricalNTK(BuiltIn):
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
         is_gram = np.array_equal(X, Y)
-        with self._differentiating(X) as jacobians:
+        with self._differentiating(X, Y) as jacobians:
             total = jacobians.zeros(*out.shape)
             for mixing in self._groups(jacobians):
                 rows = jacobians.of(self._tensor(X), mixing)
@@ -134,7 +137,7 @@ class EmpiricalNTK(BuiltIn):
         return Gradient(x=self._gradient_by_rows(X, Y, weights), y=by_y)
 
     def _gradient_by_rows(self, X: Array, Y: Array, weights: Array) -> Array:
-        with self._differentiating(X) as jacobians:
+        with self._differentiating(X, Y) as jacobians:
             inputs = torch.tensor(X, requires_grad=True)
             for mixing in self._groups(jacobians):
                 columns = jacobians.of(self._tensor(Y), mixing)
@@ -213,6 +216,11 @@ def _footprint_of_empirical(kernel: EmpiricalNTK, X: Array) -> tiles.Footprint:
 
 @checks_its_tiles.register
 def _empirical_checks_its_tiles(kernel: EmpiricalNTK) -> bool:
+    return True
+
+
+@takes_ragged.register
+def _empirical_takes_ragged(kernel: EmpiricalNTK) -> bool:
     return True
 
 

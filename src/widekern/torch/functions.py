@@ -18,9 +18,12 @@ from widekern._types import Array, MemoryLimit
 from widekern.gram import memory, tiles
 from widekern.gram.resources import Resources
 from widekern.kernels.base import Kernel, check_kernel
-from widekern.kernels.evaluation import planned
+from widekern.kernels.evaluation import checked_inputs, planned
 from widekern.kernels.gradients import Gradient, gradient_footprint_of
 from widekern.kernels.operations import contracted_gradient, footprint_of, hyperparameter_values, with_hyperparameters
+from widekern.kernels.ragged import need_packing
+from widekern.layers.ragged import is_ragged
+from widekern.torch.ragged import as_tensor, packed_tensor, plain
 
 
 def as_function(kernel: Kernel, *, memory_limit: MemoryLimit = None) -> Callable[..., torch.Tensor]:
@@ -40,7 +43,8 @@ def as_function(kernel: Kernel, *, memory_limit: MemoryLimit = None) -> Callable
     -------
     callable
         A function ``f(X, Y=None, **hyperparameters)`` that gives the matrix ``kernel(X, Y)`` as a tensor. A keyword,
-        such as ``layers__0__weight_variance``, replaces that hyperparameter with a tensor or a number.
+        such as ``layers__0__weight_variance``, replaces that hyperparameter with a tensor or a number. X and Y are
+        tensors or arrays, or for a network that takes them, lists of graphs or of tensors of unequal length.
 
     Examples
     --------
@@ -57,9 +61,9 @@ def as_function(kernel: Kernel, *, memory_limit: MemoryLimit = None) -> Callable
     memory.budget(memory_limit)
     own = clone(kernel)
 
-    def function(X: torch.Tensor, Y: torch.Tensor | None = None, **hyperparameters: Any) -> torch.Tensor:
-        rows, columns = _as_tensor(X)[None], None if Y is None else _as_tensor(Y)[None]
-        return batch_of_matrices(own, rows, columns, hyperparameters, memory_limit)[0]
+    def function(X: Any, Y: Any = None, **hyperparameters: Any) -> torch.Tensor:
+        batches = [rows[None] for rows in _inputs(own, X, Y)]
+        return batch_of_matrices(own, batches[0], None if Y is None else batches[1], hyperparameters, memory_limit)[0]
 
     return function
 
@@ -72,7 +76,7 @@ def batch_of_matrices(
     if X.ndim < 3 or (Y is not None and X.shape[2:] != Y.shape[2:]):
         shapes = " and ".join(str(tuple(rows.shape[1:])) for rows in (X, Y) if rows is not None)
         raise InputError(f"the inputs must have one row per example, and examples of one shape; got {shapes}")
-    return _Matrices.apply(kernel, memory.budget(memory_limit), tuple(values), X, Y, *map(_as_tensor, values.values()))
+    return _Matrices.apply(kernel, memory.budget(memory_limit), tuple(values), X, Y, *map(as_tensor, values.values()))
 
 
 def check_hyperparameters(kernel: Kernel, names: Iterable[str]) -> None:
@@ -84,17 +88,17 @@ def check_hyperparameters(kernel: Kernel, names: Iterable[str]) -> None:
 
 def with_tensors(kernel: Kernel, values: dict[str, torch.Tensor]) -> Kernel:
     """Return a copy of the kernel whose named hyperparameters have the values of these tensors."""
-    return with_hyperparameters(kernel, {name: np.array(_to_numpy(value), float) for name, value in values.items()})
+    return with_hyperparameters(kernel, {name: np.array(plain(value), float) for name, value in values.items()})
 
 
-def _to_numpy(tensor: torch.Tensor) -> Array:
-    """Return a tensor's values in float32 if they are that already, and otherwise in float64."""
-    array: Array = tensor.detach().to("cpu", torch.float32 if tensor.dtype == torch.float32 else torch.float64).numpy()
-    return array
-
-
-def _as_tensor(values: Any) -> torch.Tensor:
-    return values if torch.is_tensor(values) else torch.tensor(np.asarray(values))
+def _inputs(kernel: Kernel, X: Any, Y: Any) -> list[torch.Tensor]:
+    """Return X, and Y unless it is None, as tensors. Graphs and sequences of unequal length become packed rows."""
+    given = [X] if Y is None else [X, Y]
+    arrays = [plain(examples) for examples in given]
+    shapes = [None if is_ragged(array) else np.shape(array)[1:] for array in arrays]
+    if shapes[0] is not None and shapes[-1] is not None and not need_packing(kernel, shapes[0], shapes[-1]):
+        return list(map(as_tensor, given))
+    return list(map(packed_tensor, given, checked_inputs(kernel, arrays[0], None if Y is None else arrays[1])))
 
 
 class _Matrices(torch.autograd.Function):
@@ -106,7 +110,7 @@ class _Matrices(torch.autograd.Function):
         ctx.kernel = with_tensors(kernel, dict(zip(names, values, strict=True)))
         ctx.limit, ctx.names = limit, names
         ctx.save_for_backward(*tensors)
-        matrices = _matrices(ctx.kernel, _to_numpy(X), None if Y is None else _to_numpy(Y), limit)
+        matrices = _matrices(ctx.kernel, plain(X), None if Y is None else plain(Y), limit)
         return torch.from_numpy(matrices).to(X.device)
 
     @staticmethod
@@ -115,13 +119,13 @@ class _Matrices(torch.autograd.Function):
         X, Y, *values = ctx.saved_tensors
         by_x, by_y, *by_values = ctx.needs_input_grad[3:]
         names = [name for name, is_needed in zip(ctx.names, by_values, strict=True) if is_needed]
-        rows, table = _to_numpy(X), _to_numpy(weights.double())
+        rows, table = plain(X), plain(weights.double())
         if Y is None:
             # An example's row and its column both move with it. These weights count each hyperparameter twice.
             gradient = _gradient(ctx.kernel, rows, rows, table + table.mT, names, by_x, ctx.limit)
             gradient.parameters = {name: value / 2 for name, value in gradient.parameters.items()}
         else:
-            columns = _to_numpy(Y)
+            columns = plain(Y)
             gradient = _gradient(ctx.kernel, rows, columns, table, names, by_x, ctx.limit)
             gradient.y = _gradient(ctx.kernel, columns, rows, table.mT, [], by_y, ctx.limit).x
         results = [gradient.x, gradient.y, *map(gradient.parameters.get, ctx.names)]

@@ -5,15 +5,17 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.func import functional_call, vjp, vmap
 
 from widekern._errors import InputError
 from widekern.gram import threads, tiles
+from widekern.layers.ragged import is_packed
 from widekern.torch.copies import copy_of, trainable
 from widekern.torch.products import Product, ProductWatcher
+from widekern.torch.ragged import batch_of_one
 
 NUMBERS_AT_A_TIME = 2**21
 """The size of the intermediate results that are computed at once."""
@@ -79,11 +81,17 @@ def _joined(parts: list[torch.Tensor], axis: int) -> torch.Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
 
+def _alone(example: torch.Tensor) -> Any:
+    """Return a copy of one example as a batch."""
+    return batch_of_one(example) if is_packed(example.shape) else example[None].clone()
+
+
 class Jacobians:
     """Differentiates a private copy of a module, in evaluation mode, on examples like the one that it is given.
 
     Each example passes through the module as a batch of one, and `torch.func.vmap` runs many of those at once. A module
-    that vmap cannot handle, such as one that branches on its data, is differentiated in a plain loop.
+    that vmap cannot handle, such as one that branches on its data, is differentiated in a plain loop. So are
+    graphs and sequences of unequal length.
     """
 
     def __init__(self, module: torch.nn.Module, example: torch.Tensor, dtype: torch.dtype) -> None:
@@ -95,8 +103,9 @@ class Jacobians:
         """The number of outputs, and roughly how many numbers a pass holds for one example and one output."""
         first_output = torch.eye(1, self.n_outputs)
         try:
-            self._is_batched = True
-            self._factored, self._nudges = self._planned(batch)
+            self._is_batched = not is_packed(example.shape)
+            if self._is_batched:
+                self._factored, self._nudges = self._planned(batch)
             parts = self._of_few(batch, first_output)
         except RuntimeError:
             self._is_batched = False
@@ -107,7 +116,7 @@ class Jacobians:
 
     def _measured(self, batch: torch.Tensor) -> tuple[int, int]:
         """Run the module, and count its outputs and the intermediate numbers that autograd keeps."""
-        sizes = [batch.numel()]
+        sizes, given = [batch.numel()], _alone(batch[0])
         shapes = {form for weight in self._module.parameters() for form in (weight.shape, weight.shape[::-1])}
 
         def note(tensor: torch.Tensor) -> torch.Tensor:
@@ -116,11 +125,10 @@ class Jacobians:
 
         try:
             with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-                outputs = self._module(batch.clone())
-        except (RuntimeError, IndexError, TypeError, ValueError) as error:
-            raise InputError(
-                f"the module fails on a batch of shape {tuple(batch.shape)} and type {batch.dtype}: {error}"
-            ) from error
+                outputs = self._module(given)
+        except (RuntimeError, IndexError, TypeError, ValueError, AttributeError) as error:
+            form = f"a batch of shape {tuple(given.shape)}" if torch.is_tensor(given) else "a list of one graph"
+            raise InputError(f"the module fails on {form} and type {batch.dtype}: {error}") from error
         if not torch.is_tensor(outputs) or not outputs.requires_grad:
             raise InputError("the module must return one tensor that depends on its parameters")
         return outputs.numel(), sum(sizes)
@@ -199,11 +207,18 @@ class Jacobians:
     def _one_by_one(self, X: torch.Tensor, mixing: torch.Tensor) -> list[Factors]:
         parameters = list(self._parameters.values())
         options = {"retain_graph": True, "create_graph": X.requires_grad, "materialize_grads": True}
+
+        def outputs(example: torch.Tensor) -> torch.Tensor:
+            values = self._module(_alone(example)).flatten()
+            if len(values) != self.n_outputs:
+                raise InputError(
+                    f"the module gives {self.n_outputs} outputs for one example and {len(values)} for another"
+                )
+            return mixing @ values
+
         with torch.enable_grad():
             gradients = [
-                torch.autograd.grad(output, parameters, **options)
-                for example in X
-                for output in mixing @ self._module(example[None].clone()).flatten()
+                torch.autograd.grad(output, parameters, **options) for example in X for output in outputs(example)
             ]
             by_parameter = [torch.stack(each).reshape(len(X), -1) for each in zip(*gradients, strict=True)]
             return [_whole(jacobian, len(mixing)) for jacobian in by_parameter]

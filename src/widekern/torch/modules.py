@@ -1,4 +1,4 @@
-"""The trainable finite network of an architecture. It runs the layers' own finite forms on tensors."""
+"""The trainable finite network of an architecture."""
 
 from __future__ import annotations
 
@@ -8,23 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.utils import check_random_state
-from torch.nn import functional
 
 from widekern._checks import check_integer
 from widekern._errors import InputError
-from widekern.gram import memory
 from widekern.kernels.base import Kernel
 from widekern.kernels.layered import WithReadOut, recipe_of
 from widekern.kernels.nesting import value_at, with_values
-from widekern.layers import Flatten, Layer
+from widekern.kernels.nodes import Nodes
+from widekern.layers import Layer
 from widekern.layers.architecture import Architecture, hyperparameter_paths
-from widekern.layers.base import finite_all
-from widekern.torch.arrays import TensorArray
+from widekern.layers.weights import Affine
+from widekern.torch.finite import FiniteModule, NodeModule
 
 
 def as_module(
     network: Kernel,
-    input_shape: int | Sequence[int],
+    input_shape: int | Sequence[int] | None = None,
     width: int | Sequence[int] = 512,
     n_outputs: int | None = None,
     random_state: Any = None,
@@ -36,10 +35,11 @@ def as_module(
 
     Parameters
     ----------
-    network : Network, NNGP or NTK
+    network : Network, NNGP, NTK or Nodes
         The architecture. It may hold layers and activations of your own that are written with NumPy's functions.
     input_shape : int or sequence of int
-        The shape of one example, as the kernel takes it: images have their channels last.
+        The shape of one example, as the kernel takes it: images have their channels last. For sequences or graphs of
+        unequal size, give the shape of the largest one's features. `Nodes` needs none.
     width : int or sequence of int, default=512
         The number of channels in each layer that has no `width` of its own. A list instead sets the width of every
         layer with weights but the read-out, in the order in which they are written.
@@ -51,8 +51,9 @@ def as_module(
     Returns
     -------
     torch.nn.Module
-        A network that maps a tensor of shape (n, *input_shape) to one of shape (n, n_outputs). Its dropout is on in
-        training mode and off in evaluation mode.
+        A network that maps n examples to a tensor of shape (n, n_outputs). It takes what the kernel takes: a tensor of
+        shape (n, *input_shape), a list of sequences or of graphs, or node numbers. Its dropout is on in training mode
+        and off in evaluation mode.
 
     Examples
     --------
@@ -65,9 +66,15 @@ def as_module(
     >>> module(torch.ones(5, 3)).shape
     torch.Size([5, 2])
     """
-    if not isinstance(network, WithReadOut):
-        raise InputError(f"as_module needs an architecture: kernels.Network, NNGP or NTK; got {network!r}")
+    if not isinstance(network, WithReadOut | Nodes):
+        raise InputError(f"as_module needs an architecture: kernels.Network, NNGP, NTK or Nodes; got {network!r}")
     network.validate_arguments()
+    if isinstance(network, Nodes):
+        graph, inner = network.graph, network.network
+        shape = graph.features.shape if Architecture(recipe_of(inner).layers).is_spatial else graph.features.shape[1:]
+        return NodeModule(as_module(inner, shape, width, n_outputs, random_state), graph)
+    if input_shape is None:
+        raise InputError("as_module needs the input_shape of one example, to know how many weights to draw")
     shape = _whole_numbers("input_shape", input_shape)
     recipe = recipe_of(network)
     if n_outputs is None:
@@ -92,7 +99,8 @@ def _with_widths(layers: list[Layer], width: int | Sequence[int], n_outputs: int
     """Return the layers with the read-out's width, and the others' if they are listed."""
     owners = dict.fromkeys(path.rpartition("__")[0].removeprefix("__") for path in hyperparameter_paths(layers, ""))
     weighted = [path for path in owners if hasattr(value_at(layers, path), "width")]
-    widths = {path: n_outputs for path in weighted if path == str(len(layers) - 1)}
+    # Any other last layer, such as attention, needs to be wide inside. Its first channels are then the outputs.
+    widths = {str(len(layers) - 1): n_outputs} if isinstance(layers[-1], Affine) else {}
     if np.iterable(width):
         hidden, listed = [path for path in weighted if path not in widths], _whole_numbers("width", width)
         if len(listed) != len(hidden):
@@ -100,109 +108,3 @@ def _with_widths(layers: list[Layer], width: int | Sequence[int], n_outputs: int
         widths |= zip(hidden, listed, strict=True)
     changed: list[Layer] = with_values(layers, {f"{path}__width": number for path, number in widths.items()})
     return changed
-
-
-class FiniteModule(torch.nn.Module):
-    """The module that `as_module` returns. Its `weights` are in the order in which the layers use them."""
-
-    def __init__(
-        self,
-        architecture: Architecture,
-        input_shape: tuple[int, ...],
-        width: int,
-        n_outputs: int,
-        generator: torch.Generator | None,
-    ) -> None:
-        super().__init__()
-        self.architecture = architecture
-        self.input_shape = input_shape
-        self.width = width
-        self.n_outputs = n_outputs
-        self.weights = torch.nn.ParameterList()
-        plan = _PlannedWeights(self)
-        try:
-            outputs = self._outputs(torch.empty(1, *input_shape, device="meta"), plan)
-        except (TypeError, AttributeError, RuntimeError) as error:
-            raise InputError(
-                "as_module runs each layer's finite form on tensors, so it must keep to NumPy's common functions, "
-                f"write into no array and branch on no value: {error}"
-            ) from error
-        if outputs.shape[1] < n_outputs:
-            raise InputError(f"the network's last layer gives only {outputs.shape[1]} outputs; end it with Dense")
-        for shape, std in plan.requests:
-            values = torch.randn(shape, generator=generator)
-            self.weights.append(torch.nn.Parameter(values.mul_(std) if architecture.standard else values))
-
-    def extra_repr(self) -> str:
-        return ",\n".join(map(repr, self.architecture.layers))
-
-    def forward(self, X: Any) -> torch.Tensor:
-        like = self.weights[0]
-        X = torch.as_tensor(X, dtype=like.dtype, device=like.device)
-        self._check_shape(tuple(X.shape))
-        return self._outputs(X, _StoredWeights(self))
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        """Require examples of the first shape. A network that pools all pixels may take other numbers of them."""
-        if shape[1:] == self.input_shape:
-            return
-        is_fixed = not self.architecture.is_spatial or any(
-            isinstance(part, Flatten) for part in self.architecture.parts
-        )
-        has_same_axes = len(shape) - 1 == len(self.input_shape)
-        channels = {self.architecture.image_shape(example)[0][-1] for example in (shape[1:], self.input_shape)}
-        if is_fixed or not has_same_axes or len(channels) > 1:
-            raise InputError(f"this module takes a batch of examples of shape {self.input_shape}; got {shape}")
-
-    def _outputs(self, X: torch.Tensor, weights: _StoredWeights) -> torch.Tensor:
-        shape, weights.axes = self.architecture.image_shape(tuple(X.shape[1:]))
-        weights.precision = X.dtype
-        inputs: Any = TensorArray(X.reshape(len(X), *shape), X.dtype)
-        outputs: Any = finite_all(self.architecture.layers, inputs, weights)
-        return outputs.tensor.reshape(len(X), -1)[:, : self.n_outputs].to(X.dtype)
-
-
-class _StoredWeights:
-    """Hands a module's parameters to its layers in one pass, as `layers.Weights` describes."""
-
-    axes: int
-    precision: torch.dtype
-
-    def __init__(self, module: FiniteModule) -> None:
-        self.width = module.width
-        self._module = module
-        self._stored = iter(module.weights)
-
-    def _next(self, shape: tuple[int, ...], std: float) -> torch.Tensor:
-        parameter = next(self._stored)
-        if parameter.shape == shape:
-            return parameter
-        if self.axes == 1 and len(shape) == 2 and shape[0] < len(parameter) and shape[1] == parameter.shape[1]:
-            return parameter[: shape[0]]  # A shorter sequence has the first of the positions' encodings.
-        raise InputError(f"its weights were drawn for examples of shape {self._module.input_shape}")
-
-    def normal(self, *shape: int, std: float = 1.0) -> Any:
-        if std == 0:
-            return np.zeros(shape)
-        parameter = self._next(shape, float(std))
-        is_scaled = self._module.architecture.standard or std == 1
-        return TensorArray(parameter if is_scaled else parameter * float(std), self.precision)
-
-    def dropout(self, x: Any, rate: float) -> Any:
-        return TensorArray(functional.dropout(x.tensor, rate, self._module.training), self.precision)
-
-
-class _PlannedWeights(_StoredWeights):
-    """Lists the parameters that the layers ask for, in a pass that has shapes but no numbers and takes no memory."""
-
-    def __init__(self, module: FiniteModule) -> None:
-        super().__init__(module)
-        self.requests: list[tuple[tuple[int, ...], float]] = []
-        self._bytes, self._budget = 0, memory.budget(None)
-
-    def _next(self, shape: tuple[int, ...], std: float) -> torch.Tensor:
-        self.requests.append((shape, std))
-        placeholder = torch.empty(shape, device="meta")
-        self._bytes += placeholder.nbytes
-        memory.require(self._bytes, self._budget, "this module", "use smaller widths")
-        return placeholder
