@@ -24,7 +24,7 @@ from widekern.kernels.gradients import Gradient, Wanted
 from widekern.kernels.ragged import takes_ragged
 from widekern.kernels.rows import floats
 from widekern.torch.copies import check_module, copy_of
-from widekern.torch.jacobians import NUMBERS_AT_A_TIME, Jacobians, add_inner_products
+from widekern.torch.jacobians import NUMBERS_AT_A_TIME, Factors, Jacobians, add_inner_products
 
 # PyTorch has threads of its own, so tiles take turns. That also leaves all the memory to one long tile, and the longer
 # the tiles are, the fewer times each example is differentiated.
@@ -143,7 +143,7 @@ class EmpiricalNTK(BuiltIn):
                 columns = jacobians.of(self._tensor(Y), mixing)
                 with torch.enable_grad():
                     for rows, parts in jacobians.in_batches(inputs, mixing):
-                        block = sum(part.inner_products(other) for part, other in zip(parts, columns, strict=True))
+                        block: torch.Tensor = sum(map(Factors.inner_products, parts, columns))
                         if block.requires_grad:
                             block.backward(block.new_tensor(weights[rows]), inputs=[inputs])
         return np.zeros_like(X) if inputs.grad is None else _finite(inputs.grad)

@@ -177,7 +177,7 @@ def _gradient(
         rows, columns = finite_array("X", _stacked(X[group])), finite_array("Y", _stacked(Y[group]))
         table = weights[group][0] if len(members) == 1 else block_diag(*weights[group])
         edge = gradient_footprint_of(kernel, rows).choose_edge(max(table.shape), np.float64, limit, table.nbytes)
-        work = tiles.all_tiles(*table.shape, edge)
+        work = tiles.all_tiles(len(rows), len(columns), edge)
         part = contracted_gradient(
             kernel,
             rows,

@@ -169,7 +169,7 @@ class Jacobians:
             ]
             for whole, part in zip(result, parts, strict=True):
                 for target, factor in zip(whole, part, strict=True):
-                    if factor is not None:
+                    if target is not None:
                         target[rows] = factor
         return result
 
