@@ -103,6 +103,13 @@ def test_hubble(run_example):
     assert np.all(np.abs(result["slope"] - np.gradient(truth, z)) < 3 * result["slope_std"])
 
 
+@pytest.mark.slow
+def test_light_curve(run_example):
+    result = run_example("light_curve.py")
+    assert result["comparison"].probabilities["rotation"] > 0.99
+    assert abs(result["periods"].mean() - 3.9) < 3 * result["periods"].std() < 0.3
+
+
 def test_coal(run_example):
     result = run_example("coal.py")
     assert result["rate"][15] > 2 * result["rate"][85]

@@ -23,7 +23,13 @@ ROOT = Path(__file__).resolve().parent.parent
 GALLERY = ROOT / "docs" / "gallery"
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 NOTICE = "<!-- Written by tools/build_gallery.py from examples/. -->"
-PUBLISHED_DATA = {"co2": "co2.csv", "coal": "coal.csv", "hubble": "chronometers.dat", "parton": "bcdms_t3.npz"}
+PUBLISHED_DATA = {
+    "light_curve": "kepler.csv",
+    "co2": "co2.csv",
+    "coal": "coal.csv",
+    "hubble": "chronometers.dat",
+    "parton": "bcdms_t3.npz",
+}
 INTRODUCTION = """# Gallery
 
 Each example answers one question with a short script, which runs as it stands from the folder `examples`. The data are
