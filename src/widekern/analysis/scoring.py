@@ -16,7 +16,7 @@ from widekern.models.tables.frames import Table, as_table, rows_of
 from widekern.models.tables.layout import Reader, Rows
 from widekern.models.tables.measurements import in_quadrature
 from widekern.models.tables.model import TableModel, refit, warn_of_novelties
-from widekern.models.tables.predictions import predict_bounds, predict_values
+from widekern.models.tables.predictions import predict_bounds, predict_probabilities, predict_values
 
 NORMAL_95 = float(special.ndtri(0.975))
 
@@ -69,19 +69,17 @@ def score_table(model: TableModel, train: Any, test: Any) -> dict[str, float]:
     -------
     dict
         "n_test" is the number of rows scored. For classes, "test_error" and "baseline_error" are the shares that are
-        wrong. In regression there are "test_rmse", "baseline_rmse", and "coverage_95", the share of the rows that lie
-        inside their 95% intervals.
+        wrong, and a model with probabilities has "test_log_loss", over the rows whose class it knows. In regression
+        there are "test_rmse", "baseline_rmse", and "coverage_95", the share of the rows that lie inside their 95%
+        intervals.
     """
-    rows, predicted = outcomes(model, test)
+    check_is_fitted(model)
+    rows = Reader(model.layout_).examples(test)
     warn_of_novelties(model, rows.inputs)
     trained = Reader(model.layout_).examples(train)
     if model.classes_ is not None:
-        classes, counts = np.unique(trained.y, return_counts=True)
-        return {
-            "n_test": len(rows.y),
-            "test_error": float(np.mean(rows.y != predicted)),
-            "baseline_error": float(np.mean(rows.y != classes[counts.argmax()])),
-        }
+        return _score_classes(model, model.classes_, trained.y, rows)
+    predicted = predict_values(model, rows.inputs, rows.exposure)
     guess = trained.y.mean()
     if trained.exposure is not None:
         guess *= rows.exposure / trained.exposure.mean()
@@ -91,6 +89,23 @@ def score_table(model: TableModel, train: Any, test: Any) -> dict[str, float]:
         "baseline_rmse": rmse(rows.y - guess),
         "coverage_95": float(np.mean(are_inside(rows.y, intervals(model, rows, 0.95)))),
     }
+
+
+def _score_classes(model: TableModel, classes: Array, trained: Array, rows: Rows) -> dict[str, float]:
+    log_loss = {}
+    if hasattr(model.model_, "predict_proba"):
+        probabilities = predict_probabilities(model, rows.inputs)
+        predicted = classes[probabilities.argmax(axis=1)]
+        if len(of_truth := probabilities[rows.y[:, None] == classes]):
+            log_loss["test_log_loss"] = float(-np.mean(np.log(np.maximum(of_truth, np.finfo(float).eps))))
+    else:
+        predicted = predict_values(model, rows.inputs)
+    labels, counts = np.unique(trained, return_counts=True)
+    return {
+        "n_test": len(rows.y),
+        "test_error": float(np.mean(rows.y != predicted)),
+        "baseline_error": float(np.mean(rows.y != labels[counts.argmax()])),
+    } | log_loss
 
 
 def hold_out(model: TableModel, table: Any, fraction: float = 0.2) -> tuple[TableModel, Table, Table]:

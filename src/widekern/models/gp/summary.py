@@ -66,10 +66,10 @@ class Summary:
     parameters : dict of Estimate
         The kernel's hyperparameters, the noise and the mean's parameters, by their short names. Each has a `value`, an
         `error`, a `unit` and a `note`. Amplitudes and noise are standard deviations in the units of y.
-    likelihood : str
-        The name of the likelihood.
-    log_marginal_likelihood : float
-        The log marginal likelihood.
+    likelihood : str or None
+        The name of the likelihood. A table's committee has none.
+    log_marginal_likelihood : float or None
+        The log marginal likelihood, if there is a likelihood.
     chi2_per_point : float, list of float or None
         In regression, chi-squared per measurement for each output.
     checks : dict
@@ -77,13 +77,15 @@ class Summary:
     """
 
     parameters: dict[str, Estimate]
-    likelihood: str
-    log_marginal_likelihood: float
+    likelihood: str | None
+    log_marginal_likelihood: float | None
     chi2_per_point: float | list[float] | None
     checks: dict[str, Any]
 
     def __repr__(self) -> str:
-        figures = {"likelihood": self.likelihood, "log_marginal_likelihood": f"{self.log_marginal_likelihood:.2f}"}
+        figures = {}
+        if self.likelihood is not None:
+            figures = {"likelihood": self.likelihood, "log_marginal_likelihood": f"{self.log_marginal_likelihood:.2f}"}
         if self.chi2_per_point is not None:
             figures["chi2_per_point"] = ", ".join(f"{own:.3g}" for own in np.ravel(self.chi2_per_point))
         figures |= {name: f"{own:.3g}" if isinstance(own, float) else own for name, own in self.checks.items()}
