@@ -1,68 +1,70 @@
-"""`TableModel` with only a target, as `widekern fit` runs it, beside scikit-learn's defaults on the same folds."""
+"""`TableModel` with no settings, beside default CatBoost, LightGBM and xRFM on the same rows.
+
+Each fit has a process of its own, which gives its peak memory. Times cover encoding, fitting and predicting, but not
+imports or reading the file. Run one small table first, so that widekern's loops are compiled.
+"""
 
 import argparse
-import time
-import warnings
+import csv
+import os
+import sys
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-from scipy.stats import rankdata
-from sklearn import ensemble, svm
-from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.model_selection import KFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from scipy.stats import gmean
 
-import widekern as wk
-from common import header, row
+from common import header, peer, row
 
-TARGETS = {
-    "penguins": "species",
-    "sonar": "label",
-    "ionosphere": "label",
-    "concrete": "strength",
-    "energy": "heating_load",
-    "kin8nm": "y",
-}
-NAMES = "widekern", "Gradient boosting", "Random forest", "SVM"
+PEERS = "catboost", "lightgbm", "xrfm"
+ALL_ROWS = 10**9
 
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument(
+    "folder", type=Path, help="holds index.csv (name, task) and each NAME.csv.gz, shuffled, target last"
+)
+parser.add_argument("--python", default=sys.executable, help="an interpreter that has the peers and pandas")
+parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="ratios are to the first of them")
+parser.add_argument("--tables", nargs="+", metavar="NAME", help="by default, all in the index")
+parser.add_argument("--all-rows", action="store_true", help="train on all other rows, rather than at most 12,000")
+parser.add_argument("--effort", choices=("quick", "default", "best"), default="default")
+parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for every learner")
+parser.add_argument("--clock", choices=("seconds", "processor_seconds"), default="seconds")
+options = parser.parse_args()
 
-def peers(classify):
-    if classify:
-        models = ensemble.HistGradientBoostingClassifier(), ensemble.RandomForestClassifier(random_state=0), svm.SVC()
-    else:
-        machine = TransformedTargetRegressor(svm.SVR(), transformer=StandardScaler())
-        models = ensemble.HistGradientBoostingRegressor(), ensemble.RandomForestRegressor(random_state=0), machine
-    numbers = (
-        make_pipeline(SimpleImputer(strategy="median"), StandardScaler()),
-        make_column_selector(dtype_include="number"),
-    )
-    text = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    return [make_pipeline(make_column_transformer(numbers, remainder=text), model) for model in models]
+with (options.folder / "index.csv").open(encoding="utf-8") as index:
+    tasks = {entry["name"]: entry["task"] for entry in csv.DictReader(index)}
+if unknown := set(options.tables or ()) - tasks.keys():
+    parser.error(f"the index has no table {min(unknown)}")
+for library in "OMP", "OPENBLAS", "MKL", "NUMBA":
+    os.environ[f"{library}_NUM_THREADS"] = str(options.threads)
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", type=Path, help=f"holds, at any depth, {', '.join(TARGETS)} as .csv files")
-folder, ranks = parser.parse_args().folder, []
-warnings.simplefilter("ignore")
+def run_all(name):
+    """Return the figures of widekern and then of each peer."""
+    path = (options.folder / f"{name}.csv.gz").resolve()
+    job = path, tasks[name], ALL_ROWS if options.all_rows else 12_000, options.threads
+    ours = peer(sys.executable, "table_widekern", options.effort, *job)
+    return [ours, *(peer(options.python, "table_learners", own, *job) for own in options.peers)]
 
-header("Data", "Score", *NAMES)
-for data, target in TARGETS.items():
-    table = pd.read_csv(next(folder.rglob(f"{data}.csv")))
-    X, y = table.drop(columns=target), table[target].to_numpy()
-    classify, predicted, seconds = y.dtype.kind == "O", np.empty((len(NAMES), len(y)), y.dtype), np.zeros(len(NAMES))
-    for train, test in KFold(5, shuffle=True, random_state=0).split(X):
-        for k, peer in enumerate([None, *peers(classify)]):
-            start = time.perf_counter()
-            model = wk.TableModel(target).fit(table.iloc[train]) if peer is None else peer.fit(X.iloc[train], y[train])
-            predicted[k, test] = model.predict(X.iloc[test])
-            seconds[k] += (time.perf_counter() - start) / 5
-    scores = np.mean(predicted != y, axis=1) if classify else np.sqrt(np.mean((predicted - y) ** 2, axis=1))
-    ranks.append(rankdata(scores))
-    cells = (
-        f"{score:{'.1%' if classify else '.3g'}} ({taken:.2f} s)" for score, taken in zip(scores, seconds, strict=True)
-    )
-    row(data, "error" if classify else "RMSE", *cells)
-row("Mean rank", "", *map(float, np.mean(ranks, axis=0)))
+
+def coverage_text(ours):
+    if "coverage" not in ours:
+        return ""
+    error = (0.95 * 0.05 / ours["test_rows"]) ** 0.5
+    return f"{ours['coverage']:.1%} +- {error:.1%} ({ours['interval_seconds']:.1f} s)"
+
+
+header("Table", "Rows", "Loss", "widekern", *options.peers, "Ratio", "Inside 95%", "Peak GB")
+results, ratios = [], []
+for name in options.tables or tasks:
+    results.append(found := run_all(name))
+    ours, reference = found[0], found[min(1, len(options.peers))]
+    ratios.append([own["loss"] / reference["loss"] for own in found])
+    cells = (f"{own['loss']:.4g} ({own[options.clock]:.1f} s)" for own in found)
+    measure = "log loss" if tasks[name] == "classification" else "RMSE"
+    row(name, f"{ours['rows']:,}", measure, *cells, f"{ratios[-1][0]:.3f}", coverage_text(ours), ours["gigabytes"])
+
+blanks = "", "", ""
+row("Geometric mean of the ratios", "", "", *(f"{mean:.3f}" for mean in gmean(ratios, axis=0)), *blanks)
+row("Worst ratio", "", "", *(f"{max(own):.3f}" for own in zip(*ratios, strict=True)), *blanks)
+totals = (sum(one[options.clock] for one in own) for own in zip(*results, strict=True))
+row("Total time", "", "", *(f"{total:.1f} s" for total in totals), *blanks)
