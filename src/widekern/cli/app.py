@@ -20,7 +20,10 @@ _KERNELS = (
     "inputs' own units, as in 'rbf + periodic(period=1, name=season) * matern', which may also hold periodic, "
     "rational_quadratic, sho, spectral_mixture, gibbs and linear. Or a TOML file."
 )
-_SOLVERS = f"cholesky, iterative, or low-rank, which is approximate. For logistic: {' or '.join(LOGISTIC_SOLVERS)}."
+_SOLVERS = (
+    "cholesky, iterative, or low-rank, which is approximate. For gp, also state-space, for one input, or vecchia, "
+    f"which is approximate. For logistic: {' or '.join(LOGISTIC_SOLVERS)}."
+)
 
 app = typer.Typer(
     help="Fit infinitely wide neural networks, as kernels, to data.",
@@ -62,19 +65,23 @@ def fit(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
     plot: arguments.Plot = None,
     plot_kind: Annotated[
-        Literal["auto", "fit", "predicted", "calibration", "relevance", "confusion"],
+        Literal["auto", "fit", "predicted", "calibration", "relevance", "confusion", "effects"],
         arguments.choice("What to draw, for a table."),
     ] = "auto",
     as_json: arguments.Json = False,
     kernel: Annotated[str | None, typer.Option(metavar="NAME_OR_FILE", help=_KERNELS)] = None,
     model: Annotated[
-        Literal["auto", "gp", "ridge", "logistic", "passive-aggressive"],
-        arguments.choice("The learner. By default, the image model, ridge for other arrays, or gp for a table."),
+        Literal["auto", "committee", "gp", "ridge", "logistic", "passive-aggressive"],
+        arguments.choice(
+            "The learner. By default, the committee for a table, or gp for a small one, a curve or a map; the image "
+            "model for images; and ridge for other arrays."
+        ),
     ] = "auto",
     likelihood: arguments.Likelihood = "gaussian",
     mean: arguments.Mean = None,
     effort: Annotated[
-        Literal["quick", "default", "best"] | None, arguments.choice("How much time the image model may take.")
+        Literal["quick", "default", "best"] | None,
+        arguments.choice("How much time the committee or the image model may take."),
     ] = None,
     task: arguments.Task = "auto",
     ignore: arguments.Ignore = None,
@@ -248,6 +255,23 @@ def compare(
         console.show(describe_comparison(comparison), as_json=True)
     else:
         print(comparison)
+
+
+@app.command()
+def explain(
+    model: arguments.Model,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="The inputs whose effects to give. By default, the five that matter most."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the effects here, as CSV.")] = None,
+    plot: arguments.Plot = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """Say which inputs matter to a table's model, and give each one's effect with its band."""
+    from widekern.cli.explain import run_explain
+
+    run_explain(model, column or [], out, plot, as_json=as_json)
 
 
 @app.command()

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from widekern._progress import Update
@@ -17,6 +18,11 @@ from widekern.cli.flags import with_flags
 
 _SECONDS_BETWEEN_LINES = 10
 _MOST_ESTIMATES = 40  # --json lists any number
+_MOST_BLOCK_ROWS = 10
+_BLOCKS = {
+    "weights": "Weight of each member",
+    "importances": "Inputs that matter most: the standard deviation of the prediction as each one varies",
+}
 _PERCENTAGES = ("test_error", "baseline_error", "coverage_95", "std_error", "loo_error", "loo_coverage")
 
 
@@ -106,9 +112,9 @@ def show(result: dict[str, Any], *, as_json: bool) -> None:
     for name, value in result.items():
         rows |= value if name == "report" else {name: value}
     estimates = rows.pop("hyperparameters", {})
+    blocks = {name: rows.pop(name) for name in _BLOCKS if name in rows}
     width = max(map(len, rows))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal's encoding lacks
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _allow_any_letter()
     for name, value in rows.items():
         print(f"{name.replace('_', ' '):<{width}}  {_format(name, value)}")
     if 0 < len(estimates) <= _MOST_ESTIMATES:
@@ -116,3 +122,20 @@ def show(result: dict[str, Any], *, as_json: bool) -> None:
         print()
         for name, estimate in estimates.items():
             print(f"{_format(name, name):<{width}}  {_format(name, str(estimate))}")
+    for name, block in blocks.items():
+        print()
+        show_rows(_BLOCKS[name], dict(islice(block.items(), _MOST_BLOCK_ROWS)))
+
+
+def show_rows(title: str, rows: dict[str, Any]) -> None:
+    """Print a title, and below it each name beside its value."""
+    _allow_any_letter()
+    print(_format("", title))
+    width = max(len(_format("", name)) for name in rows)
+    for name, value in rows.items():
+        print(f"  {_format('', name):<{width}}  {_format('', value)}")
+
+
+def _allow_any_letter() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -12,13 +12,13 @@ from widekern.cli import arrays, console, images, resources
 from widekern.cli.options import LOGISTIC_SOLVERS, FitOptions, Request, is_table
 from widekern.cli.outputs import check_outputs
 from widekern.io.datasets import Split
-from widekern.solvers import solver_names
+from widekern.models.gp.inference.selection import gp_solver_names
 from widekern.solvers.low_rank import LowRankSolver
 
 
 def _with_solver_checked(options: FitOptions) -> FitOptions:
     """Return the options with the solver's name as the registry spells it."""
-    known = {name.lower(): name for name in ("auto", *solver_names(), *LOGISTIC_SOLVERS)}
+    known = {name.lower(): name for name in ("auto", *gp_solver_names(), *LOGISTIC_SOLVERS)}
     solver = known.get(options.solver.lower())
     if solver is None:
         raise InputError(f"there is no solver named {options.solver!r}; choose from {', '.join(known.values())}")
@@ -38,8 +38,6 @@ def run_fit(request: Request) -> dict[str, Any]:
         if is_table(request.data):
             from widekern.cli.tables import fit_table
 
-            if request.options.effort is not None:
-                raise InputError("--effort is for images, not for a table")
             return fit_table(request, place)
         arrays.check_no_table_options(request.table._replace(plot=None, seed=0))
         train, test = arrays.read_splits(request)

@@ -16,6 +16,7 @@ from widekern.cli import console
 from widekern.cli.flags import with_flags
 from widekern.io.model_file import load
 from widekern.models.base import KernelModel, example_shape, n_training_rows
+from widekern.models.choice import is_committee
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.images.base import ImageModel
 from widekern.models.scaling import InputScaler
@@ -24,6 +25,7 @@ from widekern.models.tables.model import TableModel
 
 _FITTED_NUMBERS = ("ridge", "noise_variance", "log_marginal_likelihood", "mistakes", "mistake_bound")
 _MOST_ERRORS, _MOST_ROWS_FOR_ERRORS = 16, 2500
+_MOST_INPUTS_WEIGHED = 100  # beyond these, importances are left to `widekern explain`
 
 
 def steps(model: Any) -> list[Any]:
@@ -80,14 +82,30 @@ def _describe_image_model(model: ImageModel) -> dict[str, Any]:
 
 
 def _describe_table_model(model: TableModel) -> dict[str, Any]:
+    table = describe_table(model)
+    for sentence in table.keys() & {"task_reason", "model_reason", "dropped"}:
+        table[sentence] = with_flags(table[sentence])
+    if is_committee(model.model_):
+        found = {"importances": model.importances()} if len(model.columns_) <= _MOST_INPUTS_WEIGHED else {}
+        return {"target": model.target} | _describe_committee(model.model_) | table | found
     learner = _describe_learner(model.model_)
     del learner["scaling"], learner["input_shape"]
-    table = describe_table(model)
-    for sentence in table.keys() & {"task_reason", "dropped"}:
-        table[sentence] = with_flags(table[sentence])
     if model.layout_.own_units:
         learner["kernel"] = " ".join(str(model.kernel).split())
     return {"target": model.target} | learner | table | _hyperparameters(model, model.model_)
+
+
+def _describe_committee(committee: Any) -> dict[str, Any]:
+    summary = {
+        "model": type(committee).__name__,
+        "task": "classification" if is_classifier(committee) else "regression",
+        "kernel": f"a committee of {', '.join(committee.weights_)}",
+        "effort": committee.effort,
+        "n_train": len(committee.X_train_),
+    }
+    classes = {"classes": committee.classes_.tolist()} if is_classifier(committee) else {}
+    weights = {name: float(weight) for name, weight in committee.weights_.items()}
+    return summary | classes | {"weights": weights, "report": dict(committee.report_)}
 
 
 def _hyperparameters(model: Any, learner: Any) -> dict[str, Any]:

@@ -103,6 +103,7 @@ def fit_table(request: Request, place: dict[str, Any]) -> dict[str, Any]:
         settings=options.learner_settings() or None,
         likelihood=options.likelihood,
         mean=options.mean,
+        effort=options.effort or "default",
         **place,
     )
     start = time.perf_counter()
@@ -126,7 +127,7 @@ def _score_and_draw(model: TableModel, table: Table, test: Table | None, options
         from widekern.plots import tables as plots
 
         kind = plots.suitable_kind(model, options.plot_kind)
-        if kind == "fit" or unseen is None:
+        if kind in ("fit", "effects") or unseen is None:
             figure = plots.table(model, table, kind, test=test)
         else:
             figure = plots.table(scored, unseen, kind)

@@ -17,9 +17,10 @@ from widekern.models.tables.measurements import in_quadrature
 from widekern.models.tables.model import TableModel
 from widekern.models.tables.predictions import predict_bounds, predict_probabilities, predict_values
 from widekern.plots.canvas import band_between, literal, one_panel
+from widekern.plots.inputs import effects
 from widekern.plots.predictions import draw_confidence, draw_coverage
 
-KINDS = ("auto", "fit", "predicted", "calibration", "relevance", "confusion")
+KINDS = ("auto", "fit", "predicted", "calibration", "relevance", "confusion", "effects")
 
 _CURVE_POINTS = 1200
 _MARGIN = 0.1  # of the data's range, on each side
@@ -33,9 +34,14 @@ def suitable_kind(model: TableModel, kind: str) -> str:
     """Return the kind of picture that "auto" stands for, and refuse a kind that does not suit the model."""
     check_choice("kind", kind, KINDS)
     if model.classes_ is not None:
-        kinds = ["confusion", "relevance", *(["calibration"] if hasattr(model.model_, "predict_proba") else [])]
+        kinds = [
+            "confusion",
+            "relevance",
+            "effects",
+            *(["calibration"] if hasattr(model.model_, "predict_proba") else []),
+        ]
     else:
-        kinds = ["predicted", "calibration", "relevance"]
+        kinds = ["predicted", "calibration", "relevance", "effects"]
         if any(column.kind != "category" for column in model.columns_):
             kinds.insert(0 if len(model.columns_) <= 2 else 1, "fit")
     if kind not in ("auto", *kinds):
@@ -52,10 +58,11 @@ def table(model: TableModel, data: Any, kind: str = "auto", ax: Any = None, *, t
         A fitted model.
     data : data frame or dict
         The rows to draw.
-    kind : {"auto", "fit", "predicted", "calibration", "relevance", "confusion"}, default "auto"
+    kind : {"auto", "fit", "predicted", "calibration", "relevance", "confusion", "effects"}, default "auto"
         "fit" is the prediction and its band along the first number or date, with the rows and their error bars.
         "predicted" sets predictions against actual values, and "confusion" does so for classes. "calibration" compares
-        stated and actual confidence. "relevance" is the rise in the loss when a column is shuffled.
+        stated and actual confidence. "relevance" is the rise in the loss when a column is shuffled. "effects" is the
+        figure of `plots.effects`, which has several panels and takes no `ax`.
     ax : matplotlib.axes.Axes, optional
         The panel to draw on. By default, that of a new figure.
     test : data frame or dict, optional
@@ -67,6 +74,10 @@ def table(model: TableModel, data: Any, kind: str = "auto", ax: Any = None, *, t
         The figure.
     """
     kind = suitable_kind(model, kind)
+    if kind == "effects":
+        if ax is not None:
+            raise InputError("a plot of effects has several panels, so it takes no `ax`")
+        return effects(model)
     ax = one_panel(ax, height=4.4)
     if kind == "fit":
         tables = {"data": data} if test is None else {"training data": data, "test data": test}

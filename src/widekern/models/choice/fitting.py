@@ -16,6 +16,8 @@ from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import hyperparameter_values, is_network, with_hyperparameters
 from widekern.models.choice.formulas import is_complete
 from widekern.models.choice.learners import automatic_model, make_learner, relative_c
+from widekern.models.gp.designs.design import GAUSSIAN
+from widekern.models.gp.inference.selection import STATE_SPACE, VECCHIA, is_series_or_map
 from widekern.models.gp.search.pooling import pooling_penalty
 from widekern.models.gp.search.sampling import sample_rows
 from widekern.models.gp.search.space import POOLED
@@ -27,6 +29,7 @@ _SCALES = "kernel__k2__length_scale"
 _RANKING_SHARE = 2 / 3  # of SEARCH_ROWS. Ranking kernels takes fewer rows than fitting the best of them.
 _AUTOMATIC_KERNELS = ("matern", "stochastic")
 _SOLVER_SETTINGS = {"solver", "n_landmarks", "search_rows"}
+_NAMING_SETTINGS = {"n_landmarks", "fixed", "priors"}  # which imply a solver, or name the parts of the usual kernels
 _AMPLE_ROWS_PER_SCALE = 20
 _CHARGE_PER_LOG_SCALES = 0.6
 _SURCHARGE_FOR_CLASSES = 1.4  # a Gaussian likelihood of labels overstates what a closer fit is worth
@@ -171,8 +174,18 @@ def _fit_gaussian_process(candidates: list[_Candidate], examples: Examples, sett
             for warning in warned:
                 warnings.warn(warning.message, stacklevel=2)
             return process
-    process = _gaussian_process(best, examples, {"search_rows": SEARCH_ROWS} | settings)
+    sampling = {} if settings.get("solver") in (STATE_SPACE, VECCHIA) else {"search_rows": SEARCH_ROWS}
+    process = _gaussian_process(best, examples, sampling | settings)
     return process.fit(examples.X, examples.y, **examples.errors)
+
+
+def _is_for_linear_time(examples: Examples, kernel: Kernel | None, settings: Mapping[str, Any]) -> bool:
+    """Tell whether to leave all choices to the process's own default, which fits a series or a map on every row."""
+    solver = settings.get("solver", "auto")
+    has_plain_noise = examples.errors.keys() <= {"y_std"} and settings.get("likelihood", GAUSSIAN) == GAUSSIAN
+    if kernel is not None or examples.classify or not has_plain_noise or settings.keys() & _NAMING_SETTINGS:
+        return False
+    return solver in (STATE_SPACE, VECCHIA) or (solver == "auto" and is_series_or_map(*examples.X.shape))
 
 
 def fit_chosen(
@@ -192,6 +205,8 @@ def fit_chosen(
         raise InputError(f'error columns need `model="gp"`, not `model="{model}"`')
     learner = make_learner(model, kernel, settings, classify=classify)  # which refuses settings that do not apply
     if model == "gp":
+        if _is_for_linear_time(examples, kernel, settings):
+            return learner.set_params(**{"random_state": random_state} | settings).fit(X, y, **errors), None
         candidates = _candidates(kernel, examples, settings)
         return _fit_gaussian_process(candidates, examples, {"random_state": random_state} | settings), None
     if classify:

@@ -11,6 +11,7 @@ from widekern.gram import memory
 from widekern.kernels import Kernel
 from widekern.kernels.algebra import mean_diagonal
 from widekern.models.gp.classifier import GPClassifier
+from widekern.models.gp.inference.selection import STATE_SPACE, VECCHIA
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.logistic import KernelLogisticClassifier
 from widekern.models.passive_aggressive import PassiveAggressiveClassifier
@@ -24,10 +25,11 @@ _CLASSIFIERS = {
     "passive-aggressive": PassiveAggressiveClassifier,
     "gp": GPClassifier,
 }
-MODELS = ("auto", *_CLASSIFIERS)
+COMMITTEE = "committee"
+MODELS = ("auto", *_CLASSIFIERS, COMMITTEE)
+MOST_GP_CLASSES = 10
 
 _ROWS_FOR_ONE_FACTORISATION = 12_000
-_MOST_GP_CLASSES = 10
 _RELATIVE_C = 1000.0
 
 
@@ -38,7 +40,9 @@ def automatic_model(n_rows: int, n_classes: int, settings: Mapping[str, Any]) ->
     """
     if not n_classes:
         return "gp" if settings.keys() <= GPRegressor().get_params().keys() else "ridge"
-    few_classes = n_classes <= _MOST_GP_CLASSES
+    if settings.get("solver") in (STATE_SPACE, VECCHIA):  # which only a Gaussian process has
+        return "gp"
+    few_classes = n_classes <= MOST_GP_CLASSES
     quick = n_classes * n_rows**3 <= _ROWS_FOR_ONE_FACTORISATION**3
     fits = 8 * (n_classes + 3) * n_rows**2 <= memory.budget(settings["memory_limit"])
     if few_classes and ((quick and fits) or settings.get("solver") == LowRankSolver.name):
@@ -53,6 +57,8 @@ def relative_c(kernel: Kernel | None, X: Array) -> float:
 
 def make_learner(model: str, kernel: Kernel | None, settings: Mapping[str, Any], *, classify: bool) -> Any:
     """Return an unfitted learner, by its name in `MODELS`."""
+    if model == COMMITTEE:
+        raise InputError(f'`model="{COMMITTEE}"` is for tables')
     if classify:
         learner = _CLASSIFIERS[model](kernel)
     elif model == "gp":

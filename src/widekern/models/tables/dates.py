@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from widekern._types import Array
+
 ISO = "iso"
 STRPTIME_FIRST_YEAR = 1969
 """`strptime` reads a two-digit year as one of the hundred years from this one."""
@@ -50,6 +52,15 @@ def read_year(text: str, form: str, first_year: int = STRPTIME_FIRST_YEAR) -> fl
         moment = moment.astimezone(UTC).replace(tzinfo=None)
     seconds = (moment - datetime(moment.year, 1, 1)).total_seconds()
     return moment.year + shift + seconds / (86400 * (365 + calendar.isleap(moment.year)))
+
+
+def days_of(years: Array) -> Array:
+    """Return years with a fraction as days since the start of 1970, to the second. NaN stays NaN."""
+    whole = np.floor(np.nan_to_num(years)).astype(int)
+    start, end = (
+        (whole + later - 1970).astype("datetime64[Y]").astype("datetime64[D]").astype(int) for later in (0, 1)
+    )
+    return np.round((start + (years - whole) * (end - start)) * 86400) / 86400
 
 
 def is_compact_date(text: str) -> bool:

@@ -17,10 +17,11 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
 from widekern.models import choice
 from widekern.models.base import KernelModel
+from widekern.models.committee import EFFORTS, CommitteeClassifier, CommitteeRegressor
 from widekern.models.gp.evidence import Comparison, compare
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.resources import ResourceMixin
-from widekern.models.tables import predictions, saving, training
+from widekern.models.tables import advice, predictions, saving, training
 from widekern.models.tables.columns import Column, features
 from widekern.models.tables.frames import as_table, length
 from widekern.models.tables.layout import Layout, Notation, Reader, Rows
@@ -31,6 +32,7 @@ from widekern.models.tables.survey import Roles, survey_table
 
 _STATE_VERSION = 2
 _EVIDENCE_SAMPLES = 100
+_EARLIER_FILE = "it was saved by an earlier release"
 
 
 class TableModel(PosteriorMethods, ResourceMixin):
@@ -60,8 +62,10 @@ class TableModel(PosteriorMethods, ResourceMixin):
         The columns of systematic errors, each of which shifts all rows together.
     multiplicative : list of str, default ()
         The columns of systematic errors that scale with the target. They too are given in the target's units.
-    model : {"auto", "gp", "ridge", "logistic", "passive-aggressive"}, default "auto"
-        The learner. With "auto", it is a Gaussian process wherever that is affordable.
+    model : {"auto", "committee", "gp", "ridge", "logistic", "passive-aggressive"}, default "auto"
+        The learner. With "auto", it is a committee of kernels with learned scales. But small tables, curves and maps
+        get one Gaussian process, as does a call with errors, a kernel, a mean, a likelihood, a solver or a place for
+        the tiles (`cache`, `client` or `device`).
     kernel : Kernel or str, optional
         A kernel for standardised features. In regression and under "gp", it gains a fitted amplitude and fitted input
         scales. By default, the marginal likelihood chooses between a Matern and a stochastic network's kernel. Text
@@ -94,6 +98,8 @@ class TableModel(PosteriorMethods, ResourceMixin):
         The prior mean: "zero" or a number in the target's units; or, to be fitted, "constant", "linear", "quadratic" or
         "polynomial:degree=N" in the numbers and dates. It implies a regression by a Gaussian process. By default, the
         mean of the target.
+    effort : {"quick", "default", "best"}, default "default"
+        How much time the committee may take.
 
     Attributes
     ----------
@@ -114,7 +120,9 @@ class TableModel(PosteriorMethods, ResourceMixin):
     n_copies_ : int
         The number of rows that repeat an earlier one in every input and the target.
     model_ : estimator
-        The fitted learner, which takes the features of `transform`.
+        The fitted learner, which takes the features of `transform`. A committee has its members' `weights_`.
+    model_reason_ : str or None
+        Why the learner is not the committee, or None if it is.
     spread_model_ : GPRegressor or None
         Where the learner has no error bars, the Gaussian process on a sample of the rows that supplies them.
     file_format_ : dict
@@ -133,6 +141,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
     """
 
     _warns_of_novelties = True
+    _smooth: TableModel | None = None
 
     def __init__(
         self,
@@ -159,6 +168,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
         likelihood: str = "gaussian",
         exposure: str | None = None,
         mean: Any = None,
+        effort: str = "default",
     ) -> None:
         self.target = target
         self.task = task
@@ -182,6 +192,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
         self.likelihood = likelihood
         self.exposure = exposure
         self.mean = mean
+        self.effort = effort
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -201,10 +212,24 @@ class TableModel(PosteriorMethods, ResourceMixin):
         """Whether the learner models the target's logarithm."""
         return self.layout_.target.log
 
-    def _parse(self, table: Any) -> tuple[Layout, Rows, bool]:
+    def _argument_for_one_kernel(self) -> str | None:
+        """Return the name of an argument that the committee has no use for, if one was given."""
+        errors = ErrorNames.of(self.error, self.additive, self.multiplicative)
+        given = {
+            "kernel": self.kernel is not None,
+            **errors._asdict(),
+            **dict.fromkeys(choice.regression_settings(self.likelihood, self.mean, log_target=False), True),
+            "cache": self.cache is not None,
+            "client": self.client is not None,
+            "device": self.device != "cpu",
+        }
+        return choice.argument_for_one_kernel(self.model, [name for name in given if given[name]], self.settings or {})
+
+    def _parse(self, table: Any, *, coded: bool = False) -> tuple[Layout, Rows, bool]:
         """Return the table's layout, its typed rows, and whether the target holds classes."""
         check_choice("task", self.task, choice.TASKS)
         check_choice("model", self.model, choice.MODELS)
+        check_choice("effort", self.effort, EFFORTS)
         if self.target is None:
             raise InputError("name the column to predict with `target`")
         errors = ErrorNames.of(self.error, self.additive, self.multiplicative)
@@ -217,7 +242,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
         task = choice.task_for(self.task, choice.regression_settings(self.likelihood, self.mean, log_target=False))
         roles = Roles(self.target, self.ignore, self.log, self.categorical, errors, self.exposure)
         notation = Notation.of(self.decimal, self.date_format, self.missing)
-        layout, rows = survey_table(table, roles, notation, task)
+        layout, rows = survey_table(table, roles, notation, task, coded=coded)
         return layout, rows, training.has_classes(layout, rows, task)
 
     def _regression_settings(self, layout: Layout) -> dict[str, Any]:
@@ -241,19 +266,42 @@ class TableModel(PosteriorMethods, ResourceMixin):
             delattr(self, name)
         self._resources()  # a wrong device or cache is refused before any work
         table = as_table(table)
-        return self._learn(*self._parse(table), n_rows_in_table=length(table))
+        argument = self._argument_for_one_kernel()
+        layout, rows, classify = self._parse(table, coded=argument is None)
+        reason = None if argument is None else f"`{argument}` is given"
+        if reason is None and self.model == "auto":
+            reason = choice.reason_for_one_kernel(training.shape_of(layout, rows, classify=classify))
+        if reason is not None and self.effort != "default":
+            advice.warn(f"`effort` has no effect: it is for the committee, which is not used since {reason}")
+        return self._learn(layout, rows, classify, length(table), reason)
 
-    def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int) -> Self:
+    def _fit_committee(self, layout: Layout, rows: Rows, classify: bool) -> tuple[Layout, Any, None]:
+        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify, coded=True)
+        settings = {name: getattr(self, name) for name in ("effort", "memory_limit", "random_state")}
+        settings |= dict(self.settings or {}) | {"categorical": training.code_features(layout)}
+        return layout, choice.fit_committee(examples, settings), None
+
+    def _fit_one_kernel(self, layout: Layout, rows: Rows, classify: bool) -> tuple[Layout, Any, GPRegressor | None]:
         kernel, formulas = (None, [self.kernel]) if isinstance(self.kernel, str) else (self.kernel, [])
-        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify, formulas=formulas)
+        solver = (self.settings or {}).get("solver", "auto")
+        layout, examples = training.encode(
+            layout, rows, self.memory_limit, classify=classify, formulas=formulas, solver=solver
+        )
         of_regression = self._regression_settings(layout)
         name = choice.model_for(self.model, of_regression, has_formula=bool(formulas))
         settings = predictions.resource_settings(self) | of_regression | dict(self.settings or {})
         if formulas:
             settings = training.with_formula(formulas[0], layout, examples, settings)
+        return layout, *choice.fit_chosen(examples, name, kernel, settings, self.random_state)
+
+    def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int, reason: str | None) -> Self:
+        """Fit the committee or, if there is a reason for that, a learner with one kernel."""
+        fit = self._fit_committee if reason is None else self._fit_one_kernel
         with warnings.catch_warnings(record=True, action="always") as caught:
-            learner, spread_model = choice.fit_chosen(examples, name, kernel, settings, self.random_state)
+            layout, learner, spread_model = fit(layout, rows, classify)
+        self._smooth = None
         self.layout_ = layout
+        self.model_reason_ = reason
         self.classes_: Array | None = learner.classes_ if classify else None
         self.n_rows_ = len(rows.y)
         self.n_dropped_ = n_rows_in_table - len(rows.y)
@@ -312,7 +360,8 @@ class TableModel(PosteriorMethods, ResourceMixin):
         Returns
         -------
         ndarray of shape (n_rows, n_features)
-            The features of each row. A category that is new matches none of the known ones.
+            The features of each row. A category that is new matches none of the known ones. For a committee, numbers
+            keep their units, a category is its position among its column's `categories`, and a blank is NaN.
         """
         check_is_fitted(self)
         return features(self.columns_, Reader(self.layout_).inputs(table))
@@ -359,7 +408,8 @@ class TableModel(PosteriorMethods, ResourceMixin):
     def __save_state__(self) -> State:
         check_is_fitted(self)
         names = "classes_", "n_rows_", "n_dropped_", "n_copies_", "file_format_", "model_", "spread_model_"
-        return State(_STATE_VERSION, saving.layout_entries(self.layout_) | {name: vars(self)[name] for name in names})
+        entries = {name: vars(self)[name] for name in (*names, "model_reason_")}
+        return State(_STATE_VERSION, saving.layout_entries(self.layout_) | entries)
 
     def __load_state__(self, state: State) -> None:
         state.check_version(_STATE_VERSION)
@@ -374,16 +424,19 @@ class TableModel(PosteriorMethods, ResourceMixin):
         self.n_copies_ = state.take("n_copies_", int, 0)
         self.file_format_ = state.take("file_format_", dict, {})
         self.spread_model_ = state.take("spread_model_", GPRegressor | None)
-        self.model_ = state.take("model_", KernelModel)
+        self.model_ = state.take("model_", KernelModel | CommitteeRegressor | CommitteeClassifier)
+        self.model_reason_ = state.take("model_reason_", str | None, _EARLIER_FILE)
         if not all(isinstance(value, str | int) for value in (*self.file_format_, *self.file_format_.values())):
             raise ValueError("its file_format_ is of the wrong type")
         if self.classes_ is None:
-            suits_task = isinstance(self.spread_model_ or self.model_, GPRegressor) and not hasattr(
-                self.model_, "classes_"
-            )
+            suits_task = isinstance(self.spread_model_ or self.model_, GPRegressor | CommitteeRegressor)
+            suits_task &= not hasattr(self.model_, "classes_")
         else:
             suits_task = np.array_equal(self.classes_, getattr(self.model_, "classes_", ())) and not self.log_target_
-        if not suits_task or self.model_.n_features_in_ != sum(column.width for column in self.columns_):
+        suits_coding = {column.coded for column in self.columns_} == {choice.is_committee(self.model_)}
+        if not (suits_task and suits_coding) or self.model_.n_features_in_ != sum(
+            column.width for column in self.columns_
+        ):
             raise ValueError("the columns do not match the model")
 
 
@@ -396,12 +449,12 @@ def warn_of_novelties(model: TableModel, inputs: Sequence[Array]) -> None:
 def refit(model: TableModel, table: Any) -> TableModel:
     """Fit a copy of a fitted model to some of its rows, for scoring on the others.
 
-    The copy reads cells as the whole table showed them to be, but learns its encodings, kernel and hyperparameters
-    afresh. It gives no warnings, since the model has given them.
+    The copy reads cells as the whole table showed them to be, and is a committee if the model is. It learns its
+    encodings, kernels and hyperparameters afresh. It gives no warnings, since the model has given them.
     """
     copy = clone(model)
     copy._warns_of_novelties = False
     table = as_table(table)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         rows = Reader(model.layout_).examples(table)
-        return copy._learn(model.layout_, rows, model.classes_ is not None, length(table))
+        return copy._learn(model.layout_, rows, model.classes_ is not None, length(table), model.model_reason_)

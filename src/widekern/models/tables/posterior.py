@@ -10,13 +10,15 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import tiles
+from widekern.models.choice import is_committee
 from widekern.models.gp import parts
 from widekern.models.gp.intervals import has_counts
 from widekern.models.gp.quantities import Feature
 from widekern.models.gp.regressor import GPRegressor
-from widekern.models.gp.summary import Summary, summarise
+from widekern.models.gp.summary import Estimate, Summary, summarise
 from widekern.models.tables.columns import Column, feature_slices, features
 from widekern.models.tables.predictions import in_bands, predict_values
+from widekern.models.tables.smooth import with_one_process
 
 if TYPE_CHECKING:
     from widekern.models.tables.model import TableModel
@@ -50,11 +52,20 @@ def _slopes_with_seasons(process: GPRegressor, X: Array, column: Column, place: 
 
 def derivatives(model: TableModel, inputs: Sequence[Array], exposure: Array | None) -> dict[str, tuple[Array, Array]]:
     """Return the prediction's derivative by each number and date, with its standard deviation."""
+    names = [column.name for column in model.columns_ if column.kind != "category"]
+    if not names:
+        raise InputError("derivatives need an input that is a number or a date")
+    found = _process_derivatives(*with_one_process(model, inputs), exposure)
+    unknown = np.full(len(inputs[0]), np.nan)  # for a column that does not vary in a sample of the rows
+    return {name: found.get(name, (unknown, unknown)) for name in names}
+
+
+def _process_derivatives(
+    model: TableModel, inputs: Sequence[Array], exposure: Array | None
+) -> dict[str, tuple[Array, Array]]:
     process = _process(model, "derivatives")
     places = feature_slices(model.columns_)
     numeric = [k for k, column in enumerate(model.columns_) if column.kind != "category"]
-    if not numeric:
-        raise InputError("derivatives need an input that is a number or a date")
 
     def predict(X: Array, values: list[Array], _: slice) -> Array:
         by_feature, by_column = np.array(process.predict_gradient(X, return_std=True)), []
@@ -77,6 +88,10 @@ def derivatives(model: TableModel, inputs: Sequence[Array], exposure: Array | No
 
 def components(model: TableModel, inputs: Sequence[Array]) -> dict[str, tuple[Array, Array]]:
     """Return the prior mean and each named term of the kernel, with their standard deviations."""
+    if is_committee(model.model_):
+        raise InputError(
+            'a committee has no components. They are the terms of a formula such as `kernel="rbf + periodic"`.'
+        )
     process = _process(model, "components")
 
     def component(name: str) -> tuple[Array, Array]:
@@ -88,7 +103,11 @@ def components(model: TableModel, inputs: Sequence[Array]) -> dict[str, tuple[Ar
 
 def replicas(model: TableModel, inputs: Sequence[Array], exposure: Array | None, count: int, seed: Any) -> Array:
     """Draw whole functions, each with hyperparameters of its own, indexed [row, replica]."""
-    draws = parts.replicas(_process(model, "replicas"), features(model.columns_, inputs), count, seed)
+    smooth, own_inputs = with_one_process(model, inputs)
+    process, X = _process(smooth, "replicas"), features(smooth.columns_, own_inputs)
+    draws = parts.replicas(process, X, count, seed)
+    if smooth is not model:  # the draws then scatter about the committee's own prediction
+        draws += (model.model_.predict(features(model.columns_, inputs)) - process.predict(X))[:, None]
     if model.log_target_:
         return np.exp(draws)
     return draws if exposure is None else draws * exposure[:, None]
@@ -108,6 +127,10 @@ def _features_of(column: Column) -> list[Feature]:
 def table_summary(model: TableModel, *, errors: bool) -> Summary:
     """Return the summary of the model's Gaussian process, in the names and units of the columns."""
     process = model.spread_model_ or model.model_
+    if is_committee(process):
+        weights = {f"{name}.weight": Estimate(float(weight)) for name, weight in process.weights_.items()}
+        checks = {name: value for name, value in process.report_.items() if name.startswith(("loo_", "approximate"))}
+        return Summary(weights, likelihood=None, log_marginal_likelihood=None, chi2_per_point=None, checks=checks)
     if not hasattr(process, "hyperparameters_"):
         raise InputError(f'a {type(process).__name__} fits no hyperparameters; those need `model="gp"`')
     own_features = [feature for column in model.columns_ for feature in _features_of(column)]

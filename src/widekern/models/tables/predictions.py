@@ -11,6 +11,7 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import memory, tiles
+from widekern.models.choice import is_committee
 from widekern.models.gp.intervals import widened
 from widekern.models.resources import MACHINE_SETTINGS
 from widekern.models.tables import advice
@@ -29,14 +30,20 @@ def resource_settings(model: TableModel) -> dict[str, Any]:
     return {name: getattr(model, name) for name in ("memory_limit", *MACHINE_SETTINGS)}
 
 
+def share_resources(model: TableModel) -> None:
+    """Give the model's learners those of its present resources that they can use."""
+    for learner in filter(None, (model.model_, model.spread_model_)):
+        known = learner.get_params(deep=False)
+        learner.set_params(**{name: value for name, value in resource_settings(model).items() if name in known})
+
+
 def in_bands(
     model: TableModel,
     inputs: Sequence[Array],
     predict: Callable[[Array, list[Array], slice], Array],
 ) -> Array:
     """Call `predict` with the features, the typed values and the place of one band of rows after another."""
-    for learner in filter(None, (model.model_, model.spread_model_)):
-        learner.set_params(**resource_settings(model))
+    share_resources(model)
     room = min(_BYTES_IN_BAND, memory.budget(model.memory_limit) // _BANDS_IN_BUDGET)
     results = []
     for band in tiles.split(len(inputs[0]), max(room // (8 * model.model_.n_features_in_), 1)):
@@ -67,6 +74,8 @@ def predict_with_std(model: TableModel, inputs: Sequence[Array], exposure: Array
     process = model.spread_model_ or model.model_
 
     def predict(X: Array, values: list[Array], band: slice) -> Array:
+        if is_committee(process):
+            return np.column_stack(process.predict(X, return_std=True))
         own = None if exposure is None else exposure[band]
         mean, std = process.predict(X, return_std=True, include_noise=True, exposure=own)
         if model.spread_model_ is not None:
@@ -86,6 +95,8 @@ def predict_bounds(
     process = model.spread_model_ or model.model_
 
     def predict(X: Array, values: list[Array], band: slice) -> Array:
+        if is_committee(process):
+            return np.column_stack(process.predict_interval(X, level))
         own = None if exposure is None else exposure[band]
         low, high = process.predict_interval(X, level, exposure=own)
         if model.spread_model_ is not None:
@@ -143,7 +154,7 @@ class Novelties:
         """Add these typed values to the counts."""
         in_row = np.zeros(len(inputs[0]), bool)
         for column, values in zip(self._model.columns_, inputs, strict=True):
-            if column.n_blank:
+            if column.expects_unknowns:
                 continue
             is_new = column.unknown(values)
             in_row |= is_new

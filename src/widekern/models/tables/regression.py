@@ -1,4 +1,4 @@
-"""The methods of `TableModel` that ask its Gaussian process for more than predictions."""
+"""The methods of `TableModel` that ask its learner for more than predictions."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from widekern._types import Array
 from widekern.models.gp.summary import Summary
-from widekern.models.tables import posterior, predictions
+from widekern.models.tables import effects, posterior, predictions
 
 if TYPE_CHECKING:
     from widekern.models.tables.model import TableModel
 
 
 class PosteriorMethods(ABC):
-    """Intervals, derivatives, components, replicas and the summary, all in the units of the table."""
+    """Intervals, effects, derivatives, components, replicas and the summary, all in the units of the table."""
 
     @abstractmethod
     def _new_rows(self, table: Any) -> tuple[list[Array], Array | None]:
@@ -45,10 +45,50 @@ class PosteriorMethods(ABC):
         inputs, exposure = self._new_rows(table)
         return predictions.predict_bounds(self._whole, inputs, level, exposure)
 
+    def importances(self) -> dict[str, float]:
+        """Measure how much each input matters: the standard deviation of the prediction as that input alone varies.
+
+        The input ranges over its training values, with the others held at those of a training row. The result counts
+        interactions, and is estimated from a few thousand predictions. Inputs that stand in for each other share their
+        importance.
+
+        Returns
+        -------
+        dict
+            For each input, the most important first, a number in the target's units or in probability.
+        """
+        check_is_fitted(self)
+        return effects.importances(self._whole)
+
+    def effect(self, column: str, values: Any = None, level: float = 0.95) -> effects.Effect:
+        """Predict the target's average over typical training rows, as one input is set to each of several values.
+
+        This is the partial dependence. The band is the model's doubt about that average, without the noise. On a log
+        scale the average is geometric, and for counts it is of the rate.
+
+        Parameters
+        ----------
+        column : str
+            The input.
+        values : list, optional
+            Its values, written as in the table. By default, up to 24 that span the middle 98% of the training rows, or
+            the 24 commonest categories. A model's only input gets 200, over its whole range.
+        level : float, default 0.95
+            The probability inside the band.
+
+        Returns
+        -------
+        Effect
+            The `values`, and at each the `mean` with its band from `low` to `high`.
+        """
+        check_is_fitted(self)
+        return effects.effect(self._whole, column, values, level)
+
     def predict_gradient(self, table: Any, return_std: bool = False) -> dict[str, Any]:
         """Predict the derivative of the target by each input that is a number or a date. Dates are in years.
 
-        For counts, and on a log scale, it is the prediction times the derivative of the logarithm.
+        For counts, and on a log scale, it is the prediction times the derivative of the logarithm. A committee is not
+        smooth, so its derivatives are those of one Gaussian process, which is fitted at first use to up to 4,000 rows.
 
         Parameters
         ----------
@@ -89,6 +129,8 @@ class PosteriorMethods(ABC):
     def sample_y(self, table: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Draw replicas of the fitted function, without noise. Each has hyperparameters from their own posterior.
 
+        A committee's replicas scatter about its prediction as those of the process behind `predict_gradient` do.
+
         Parameters
         ----------
         table : data frame or dict
@@ -109,7 +151,8 @@ class PosteriorMethods(ABC):
     def summary(self, errors: bool = True) -> Summary:
         """Summarise the hyperparameters and the checks as `GPRegressor.summary` does, in the columns' names and units.
 
-        A polynomial mean's coefficients are those of each input less the `centre` of its entry in `columns_`.
+        A polynomial mean's coefficients are those of each input less the `centre` of its entry in `columns_`. For a
+        committee, the parameters are its members' weights.
 
         Parameters
         ----------

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from widekern.kernels import RBF, Matern, Scaled
+from widekern.models.choice import is_committee
 from widekern.models.tables.advice import counted
 from widekern.models.tables.columns import Column, feature_slices
 from widekern.models.tables.model import TableModel
@@ -28,16 +29,16 @@ def describe_table(model: TableModel) -> dict[str, Any]:
     -------
     dict
         Always "target", "inputs", "kernel_units", "n_rows" and "n_dropped". Where they apply, there are also
-        "dropped" and "task_reason" (sentences), "left_out" (the reason for each column), "n_copies", "errors" (their
-        columns), "exposure" (its column), "mean_origin" (the point about which a polynomial mean is written),
-        "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
+        "dropped", "task_reason" and "model_reason" (sentences), "left_out" (the reason for each column), "n_copies",
+        "errors" (their columns), "exposure" (its column), "mean_origin" (the point about which a polynomial mean is
+        written), "length_scales" (for each number and date, in its own units), "noise_std" and "chi2_per_point".
     """
     check_is_fitted(model)
     layout = model.layout_
     always = {
         "target": layout.target.name,
         "inputs": [_input_text(column) for column in layout.inputs],
-        "kernel_units": "the columns' own" if layout.own_units else "standardised inputs",
+        "kernel_units": _kernel_units(model),
         "n_rows": model.n_rows_,
         "n_dropped": model.n_dropped_,
     }
@@ -47,12 +48,26 @@ def describe_table(model: TableModel) -> dict[str, Any]:
         "left_out": dict(layout.left_out),
         "n_copies": model.n_copies_,
         "task_reason": _task_reason(model),
+        "model_reason": _model_reason(model),
         "errors": list(layout.errors.columns),
         "exposure": layout.exposure and layout.exposure.name,
         "mean_origin": _mean_origin(model),
         **_findings(model),
     }
     return always | {name: value for name, value in occasional.items() if value}
+
+
+def _kernel_units(model: TableModel) -> str:
+    if is_committee(model.model_):
+        return "ranked and warped inputs"
+    return "the columns' own" if model.layout_.own_units else "standardised inputs"
+
+
+def _model_reason(model: TableModel) -> str | None:
+    """Say why the committee was passed over, if the user named no other model."""
+    if model.model_reason_ is None or model.model != "auto" or model.kernel is not None:
+        return None
+    return f"One kernel is used rather than the committee, since {model.model_reason_}."
 
 
 def _input_text(column: Column) -> str:
@@ -82,6 +97,8 @@ def _findings(model: TableModel) -> dict[str, Any]:
     """Return the Gaussian process's hyperparameters that have a meaning in the table's units."""
     process = model.spread_model_ or model.model_
     found: dict[str, Any] = {}
+    if is_committee(process):
+        return found
     scaled: Any = getattr(process.kernel_, "k2", None) if hasattr(process, "hyperparameters_") else None
     has_scales = isinstance(scaled, RBF | Matern | Scaled) and not model.layout_.own_units
     if has_scales and np.size(scaled.length_scale) in (1, process.n_features_in_):

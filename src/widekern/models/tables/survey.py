@@ -16,7 +16,14 @@ from widekern.models.choice import are_few
 from widekern.models.tables import advice, dates
 from widekern.models.tables.categories import category_key, spelling_matters
 from widekern.models.tables.cells import ColumnCells
-from widekern.models.tables.columns import MAX_FEATURES, Column, features, fit_encoding
+from widekern.models.tables.columns import (
+    FEWEST_ROWS_OUTSIDE_POOL,
+    MAX_CATEGORIES,
+    MAX_FEATURES,
+    Column,
+    features,
+    fit_encoding,
+)
 from widekern.models.tables.frames import Table, as_table, find, find_all, key
 from widekern.models.tables.layout import Layout, Notation, Rows, read_exposure, read_targets
 from widekern.models.tables.measurements import ErrorNames, pairs_among, read_errors
@@ -44,8 +51,9 @@ class Roles(NamedTuple):
 class _Survey:
     """The columns of one training table, with what has been decided about them so far."""
 
-    def __init__(self, table: Table, roles: Roles, notation: Notation) -> None:
+    def __init__(self, table: Table, roles: Roles, notation: Notation, *, coded: bool = False) -> None:
         self.notation = notation
+        self.coded = coded
         self.cells = {name: ColumnCells(name, cells, notation.missing) for name, cells in table.items()}
         self.target = "" if roles.target is None else find(table, roles.target)
         self.errors = roles.errors.found_in(table, self.target)
@@ -104,8 +112,9 @@ class _Survey:
         values = column.read(cells)
         values = values[values != ""]
         counts = Counter(values)
-        encoded = fit_encoding(column, values)
-        outside_pool = sum(counts[category] for category in encoded.categories) if encoded else 0
+        encoded = fit_encoding(column, values, coded=self.coded)
+        sizes = [counts[category] for category in encoded.categories] if encoded else []
+        outside_pool = sum(size for size in sizes if size >= FEWEST_ROWS_OUTSIDE_POOL or len(counts) <= MAX_CATEGORIES)
         if len(values) >= advice.FEWEST_FOR_IDENTIFIER and len(counts) > 0.9 * len(values):
             reason = "other text in nearly every row, like an identifier"
         elif len(counts) > 1 and outside_pool < _LEAST_SHARE_OUTSIDE_POOL * len(values):
@@ -195,9 +204,14 @@ def _all_categories(cells: ColumnCells) -> Column:
     return Column(cells.name, "category", categories=tuple(dict.fromkeys(map(category_key, texts))))
 
 
-def survey_table(frame: Any, roles: Roles, notation: Notation, task: str) -> tuple[Layout, Rows]:
-    """Parse a training table. Returns its layout, with inputs that are yet to be encoded, and its typed rows."""
-    survey = _Survey(as_table(frame), roles, notation)
+def survey_table(
+    frame: Any, roles: Roles, notation: Notation, task: str, *, coded: bool = False
+) -> tuple[Layout, Rows]:
+    """Parse a training table. Returns its layout, with inputs that are yet to be encoded, and its typed rows.
+
+    `coded` says that the learner can take any number of categories, so fewer columns are left out for having many.
+    """
+    survey = _Survey(as_table(frame), roles, notation, coded=coded)
     name, cells = survey.target, survey.cells[survey.target]
     has_labels = survey.target_has_labels(task)
     marks = survey.settle_marks([*([] if has_labels else [name]), *survey.errors.columns, *survey.exposure])
@@ -220,9 +234,11 @@ def survey_table(frame: Any, roles: Roles, notation: Notation, task: str) -> tup
     return layout, rows
 
 
-def encode_inputs(columns: Sequence[Column], values: Sequence[Array]) -> tuple[list[Column], list[Array]]:
+def encode_inputs(
+    columns: Sequence[Column], values: Sequence[Array], *, coded: bool = False
+) -> tuple[list[Column], list[Array]]:
     """Fit an encoding to each column's values. Returns those columns that vary, and their values."""
-    encoded = [(fit_encoding(column, own), own) for column, own in zip(columns, values, strict=True)]
+    encoded = [(fit_encoding(column, own, coded=coded), own) for column, own in zip(columns, values, strict=True)]
     kept = [column for column, _ in encoded if column]
     if not kept:
         raise InputError("no input column is left that varies from row to row")

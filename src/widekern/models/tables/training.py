@@ -11,10 +11,11 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
-from widekern.models.choice import Examples, is_classification
+from widekern.models.choice import Examples, TableShape, is_classification
 from widekern.models.choice.formulas import Input, formula_settings, needs_centring, variance_of
 from widekern.models.gp.designs.fitted_mean import Polynomial
-from widekern.models.tables.columns import feature_slices, features
+from widekern.models.gp.inference.selection import CHOLESKY_ROWS, STATE_SPACE, is_series_or_map
+from widekern.models.tables.columns import Column, feature_slices, features, is_seldom_blank
 from widekern.models.tables.frames import as_list
 from widekern.models.tables.layout import Layout, Rows
 from widekern.models.tables.measurements import in_quadrature
@@ -39,13 +40,23 @@ def has_classes(layout: Layout, rows: Rows, task: str) -> bool:
 
 
 def encode(
-    layout: Layout, rows: Rows, limit: MemoryLimit, *, classify: bool, formulas: Sequence[str] = ()
+    layout: Layout,
+    rows: Rows,
+    limit: MemoryLimit,
+    *,
+    classify: bool,
+    formulas: Sequence[str] = (),
+    coded: bool = False,
+    solver: str = "auto",
 ) -> tuple[Layout, Examples]:
     """Fit the inputs' encodings to these rows. Returns the layout with those encodings, and the examples.
 
-    For kernels that are given as `formulas`, each number and date is one feature in its own units.
+    For kernels that are given as `formulas`, each number and date is one feature in its own units. The features are
+    `coded` for a committee.
     """
-    columns, values = encode_inputs(layout.inputs, rows.inputs)
+    columns, values = encode_inputs(layout.inputs, rows.inputs, coded=coded)
+    if not (coded or classify) and _has_no_room_for_seasons(columns, len(rows.y), solver):
+        columns = [replace(own, seasonal=False) for own in columns]
     if formulas:
         is_centred = any(map(needs_centring, formulas))
         columns = [replace(own, centre=own.centre * is_centred, scale=1.0, seasonal=False) for own in columns]
@@ -60,6 +71,27 @@ def encode(
     examples = Examples(features(columns, values), np.log(y) if layout.target.log else y, errors, classify)
     left_out = {**layout.left_out, **constant}
     return replace(layout, inputs=tuple(columns), left_out=left_out, own_units=bool(formulas)), examples
+
+
+def _has_no_room_for_seasons(columns: Sequence[Column], n_rows: int, solver: str) -> bool:
+    """Tell whether only the features for the time of year keep a table from the solver that it needs."""
+    width = sum(column.width for column in columns)
+    bare = width - 2 * sum(column.seasonal for column in columns)
+    is_too_wide = n_rows > CHOLESKY_ROWS and is_series_or_map(n_rows, bare) and not is_series_or_map(n_rows, width)
+    return solver == STATE_SPACE or (solver == "auto" and is_too_wide)
+
+
+def shape_of(layout: Layout, rows: Rows, *, classify: bool) -> TableShape:
+    """Return what the choice of a model needs to know."""
+    pairs = zip(layout.inputs, rows.inputs, strict=True)
+    are_measurements = all(column.kind != "category" and is_seldom_blank(values) for column, values in pairs)
+    return TableShape(len(rows.y), len(layout.inputs), len(np.unique(rows.y)) if classify else 0, are_measurements)
+
+
+def code_features(layout: Layout) -> tuple[int, ...]:
+    """Return the positions of the features that are codes of categories."""
+    places = zip(layout.inputs, feature_slices(layout.inputs), strict=True)
+    return tuple(place.start + position for column, place in places for position in column.code_features)
 
 
 def with_mean_of_numbers(settings: dict[str, Any], layout: Layout) -> dict[str, Any]:

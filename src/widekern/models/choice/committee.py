@@ -1,0 +1,70 @@
+"""Choosing between the committee of kernels and a model with one kernel, and fitting the committee."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from widekern._errors import InputError
+from widekern.models.choice.fitting import Examples
+from widekern.models.choice.learners import COMMITTEE, MOST_GP_CLASSES
+from widekern.models.committee import CommitteeClassifier, CommitteeRegressor
+
+_FEWEST_ROWS = 200
+_FEWEST_ROWS_OF_MEASUREMENTS = 500
+_MOST_INPUTS_OF_A_SURFACE = 3
+
+
+class TableShape(NamedTuple):
+    """What the choice of a model needs to know of a table."""
+
+    n_rows: int
+    n_inputs: int
+    n_classes: int
+    """It is 0 in regression."""
+    are_measurements: bool
+    """Whether every input is a number or a date that is seldom blank."""
+
+
+def argument_for_one_kernel(model: str, given: Sequence[str], settings: Mapping[str, Any]) -> str | None:
+    """Return the first argument that asks for something other than the committee, or None if none does.
+
+    `given` names those of the caller's arguments that describe a single kernel's model, and `settings` are the
+    learner's parameters. Beside `model="committee"`, such an argument is refused.
+    """
+    if model not in ("auto", COMMITTEE):
+        return "model"
+    names = [*given, *sorted(settings.keys() - CommitteeRegressor().get_params().keys())]
+    if names and model == COMMITTEE:
+        raise InputError(f'`{names[0]}` does not apply to `model="{COMMITTEE}"`')
+    return names[0] if names else None
+
+
+def reason_for_one_kernel(shape: TableShape) -> str | None:
+    """Say why a table is better served by one Gaussian process, or return None if it is for the committee.
+
+    A committee needs rows from which to learn its scales and weights. One process needs fewer, is as accurate on smooth
+    functions of a few inputs, finds their periods, and has hyperparameters that mean something.
+    """
+    if shape.n_classes > MOST_GP_CLASSES:
+        return None
+    if shape.n_rows < _FEWEST_ROWS:
+        return f"the table has under {_FEWEST_ROWS} rows"
+    if shape.n_classes or not shape.are_measurements:
+        return None
+    if shape.n_inputs <= _MOST_INPUTS_OF_A_SURFACE:
+        return f"the target depends on at most {_MOST_INPUTS_OF_A_SURFACE} numbers or dates, as a curve or a map does"
+    if shape.n_rows < _FEWEST_ROWS_OF_MEASUREMENTS:
+        return f"the table has only numbers and dates, in under {_FEWEST_ROWS_OF_MEASUREMENTS} rows"
+    return None
+
+
+def is_committee(learner: Any) -> bool:
+    """Tell a committee from the learners that have one kernel."""
+    return isinstance(learner, CommitteeRegressor | CommitteeClassifier)
+
+
+def fit_committee(examples: Examples, settings: Mapping[str, Any]) -> CommitteeRegressor | CommitteeClassifier:
+    """Fit the committee that suits the examples, whose features are raw numbers and the codes of categories."""
+    committee = CommitteeClassifier if examples.classify else CommitteeRegressor
+    return committee(**settings).fit(examples.X, examples.y)
