@@ -3,6 +3,7 @@
 from widekern.plots.curves import components, derivative, fit
 from widekern.plots.images import hardest_images
 from widekern.plots.inference import corner, hyperparameter_posterior, model_evidence
+from widekern.plots.inputs import effects
 from widekern.plots.learning import learned_activation, stability
 from widekern.plots.networks import correlation_map, ensemble_comparison, phase_diagram
 from widekern.plots.predictions import calibration, prior_samples
@@ -15,6 +16,7 @@ __all__ = [
     "corner",
     "correlation_map",
     "derivative",
+    "effects",
     "ensemble_comparison",
     "fit",
     "hardest_images",
