@@ -157,7 +157,7 @@ def test_importances_and_effects_are_those_of_the_formula(regression):
     assert np.diff(size.mean) == pytest.approx(120, abs=6)
     assert np.all((size.low < size.mean) & (size.mean < size.high) & (size.high - size.low < 30))
     town = regression.effect("town")
-    assert town.values.tolist() == ["lyon", "oslo", "porto"]
+    assert town.values.tolist() == list(TOWNS)
     assert town.mean - town.mean[0] == pytest.approx(list(TOWNS.values()), abs=4)
 
 

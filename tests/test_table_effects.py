@@ -35,6 +35,10 @@ def test_an_effect_and_its_band_are_the_posterior_of_the_average(fitted):
 def test_categories_and_dates_are_given_as_the_table_writes_them(fitted):
     assert np.diff(fitted.effect("town", ["Köln", "OSLO"]).mean) == pytest.approx(200, abs=15)
     assert np.diff(fitted.effect("sold", ["2020-04-01", "2021-04-01"]).mean) == pytest.approx(73, abs=15)
+    assert set(fitted.effect("town").values) == set(FEW.town)
+    usual = fitted.effect("sold")
+    assert set(usual.values.tolist()) < set(FEW.sold)
+    assert_near(fitted.effect("sold", usual.values).mean, usual.mean, 1e-9)
 
 
 def test_on_a_log_scale_the_average_is_geometric():
@@ -77,7 +81,8 @@ def test_the_picture_shows_the_numbers(fitted):
 
 def test_explain(run, fitted):
     wk.save(fitted, "m.wk")
-    found = run("explain", "m.wk", "--column", "town", "--json")
+    found = run("explain", "m.wk", "--column", "town,sold", "--json", "--plot", "effects.svg")
+    assert found["effects"]["sold"]["values"][0] == str(min(FEW.sold))
     assert found["importances"] == pytest.approx(fitted.importances())
     assert found["effects"]["town"]["high"] == pytest.approx(fitted.effect("town").high.tolist())
     assert "Average price by size" in run("explain", "m.wk")

@@ -133,7 +133,8 @@ def show_rows(title: str, rows: dict[str, Any]) -> None:
     print(_format("", title))
     width = max(len(_format("", name)) for name in rows)
     for name, value in rows.items():
-        print(f"  {_format('', name):<{width}}  {_format('', value)}")
+        text = f"{float(_format('', value)):.10g}" if isinstance(value, float) else _format("", value)
+        print(f"  {_format('', name):<{width}}  {text}")
 
 
 def _allow_any_letter() -> None:

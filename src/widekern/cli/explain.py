@@ -29,12 +29,15 @@ def run_explain(model_file: Path, columns: list[str], out: Path | None, plot: Pa
     with console.interruptible():
         importances = model.importances()
         effects = {name: model.effect(name) for name in names or list(importances)[:LEADING_INPUTS]}
-    if out is not None:
-        write_predictions(_as_columns(model, effects), out)
     if plot is not None:
         from widekern.plots.inputs import draw_effects
 
         outputs.draw(draw_effects(model, importances, effects), plot)
+    for name, effect in effects.items():
+        if effect.values.dtype.kind == "M":
+            effects[name] = effect._replace(values=effect.values.astype(str))
+    if out is not None:
+        write_predictions(_as_columns(model, effects), out)
     if as_json:
         listed = {name: {part: own.tolist() for part, own in effects[name]._asdict().items()} for name in effects}
         classes = {} if model.classes_ is None else {"classes": model.classes_.tolist()}

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from widekern.models.tables.columns import Column
@@ -59,7 +60,7 @@ def draw_effects(model: TableModel, importances: Mapping[str, float], found: Map
         ax.sharey(axes[0])
         for position, (label, index) in enumerate(curves.items()):
             own = Effect(effect.values, *(part[:, *index] for part in effect[1:]))
-            _draw_effect(ax, columns[name], own, f"C{position}", label)
+            _draw_effect(ax, columns[name], own, f"C{position}", label, 0.12 * (position - (len(curves) - 1) / 2))
         ax.set(xlabel=literal(name), ylabel=f"average {next(iter(curves)) if len(curves) == 1 else 'probability'}")
     if len(curves) > 1:
         axes[0].legend(fontsize="x-small", title=target, title_fontsize="x-small")
@@ -75,15 +76,21 @@ def _curves(model: TableModel, found: Sequence[Effect]) -> dict[str, tuple[int, 
     return {literal(model.classes_[k]): (k,) for k in sorted(most_moved_classes(found)[:_MOST_CLASSES])}
 
 
-def _draw_effect(ax: Any, column: Column, effect: Effect, colour: str, label: str) -> None:
+def _draw_effect(ax: Any, column: Column, effect: Effect, colour: str, label: str, shift: float) -> None:
+    """Draw one curve, or a point for each category. `shift` moves those points aside from other classes'."""
     if column.kind != "category":
         band_between(ax, *effect, colour, label)
-        ax.set(xscale="log" if column.log else "linear")
-        ax.locator_params(axis="x", **({} if column.log else {"nbins": 5}))
+        if column.kind == "date":
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        elif column.log:
+            ax.set(xscale="log")
+        else:
+            ax.locator_params(axis="x", nbins=5)
         return
     values, mean, low, high = (part[:_MOST_CATEGORIES] for part in effect)
     places = np.arange(len(values))
-    ax.errorbar(places, mean, [mean - low, high - mean], fmt="o", markersize=4, color=colour, label=label)
+    ax.errorbar(places + shift, mean, [mean - low, high - mean], fmt="o", markersize=4, color=colour, label=label)
     ax.set_xticks(places, [_short(value or "(blank)") for value in values], rotation=40, ha="right", fontsize="small")
     ax.set(xlim=(-0.5, len(values) - 0.5))
 

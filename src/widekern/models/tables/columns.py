@@ -12,9 +12,9 @@ import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.models.tables.categories import match_categories
+from widekern.models.tables.categories import category_key, match_categories
 from widekern.models.tables.cells import ColumnCells
-from widekern.models.tables.dates import STRPTIME_FIRST_YEAR, days_of
+from widekern.models.tables.dates import STRPTIME_FIRST_YEAR, days_of, moments_of
 from widekern.models.tables.numbers import MARKS
 
 MAX_CATEGORIES = 200
@@ -58,6 +58,8 @@ class Column:
     """Whether a feature gives a coded date's day of the week."""
     daily: bool = False
     """Whether a feature gives a coded date's hour."""
+    labels: tuple[str, ...] = ()
+    """Those categories that the training table writes otherwise, as with a capital letter, in its first spelling."""
 
     @property
     def width(self) -> int:
@@ -73,7 +75,7 @@ class Column:
 
     def is_usable(self) -> bool:
         """Tell whether the fields, as read from a file, are of the right types and make sense."""
-        texts = (self.name, self.kind, self.spelling, *self.categories)
+        texts = (self.name, self.kind, self.spelling, *self.categories, *self.labels)
         flags = (self.log, self.flags_missing, self.seasonal, self.pooled, self.coded, self.weekly, self.daily)
         return (
             all(isinstance(text, str) for text in texts)
@@ -127,6 +129,13 @@ class Column:
             return np.array([*self.categories, ""], dtype=object)[np.nan_to_num(features[:, 0], nan=-1).astype(int)]
         values = features[:, 0] * self.scale + self.centre
         return np.exp(values) if self.log else values
+
+    def shown(self, values: Array) -> Array:
+        """Return typed values as a reader knows them: dates as dates, and categories as the table spells them."""
+        if self.kind != "category":
+            return moments_of(values) if self.kind == "date" else values
+        labels = {category_key(label): label for label in self.labels}
+        return np.array([labels.get(value, value) for value in values], dtype=object)
 
     def unknown(self, values: Array) -> Array:
         """Mark the values that the features cannot express: new categories, and blanks that no feature flags."""

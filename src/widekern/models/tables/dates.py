@@ -63,6 +63,13 @@ def days_of(years: Array) -> Array:
     return np.round((start + (years - whole) * (end - start)) * 86400) / 86400
 
 
+def moments_of(years: Array) -> Array:
+    """Return years with a fraction as NumPy dates, which have a time of day only if some of them need one."""
+    moments = np.round(days_of(years) * 86400).astype("datetime64[s]")
+    days = moments.astype("datetime64[D]")
+    return days if np.array_equal(days, moments, equal_nan=True) else moments
+
+
 def is_compact_date(text: str) -> bool:
     """Tell whether a number is a date such as 20240131."""
     return bool(_COMPACT_DATE.fullmatch(text) and _moment(text, ISO))

@@ -38,7 +38,7 @@ class Effect(NamedTuple):
     Attributes
     ----------
     values : ndarray of shape (n_values,)
-        The input's numbers in its own units, its dates in years, or its categories.
+        The input's numbers in its own units, its dates as `datetime64`, or its categories.
     mean : ndarray of shape (n_values,) or (n_values, n_classes)
         The average prediction in the target's units, or the average probability of each class.
     low, high : ndarray, shaped like `mean`
@@ -104,7 +104,7 @@ def _background(model: TableModel) -> Array:
 
 
 def _usual_values(column: Column, trained: Array, *, is_only_input: bool) -> Array:
-    """Return the commonest categories, or numbers that cover both the range and the bulk of the training values."""
+    """Return the commonest categories, or training values that cover both the range and the bulk of them all."""
     if column.kind == "category":
         return np.array(column.categories[:_POINTS], dtype=object)
     values = column.values_of(trained)
@@ -115,7 +115,7 @@ def _usual_values(column: Column, trained: Array, *, is_only_input: bool) -> Arr
         return distinct
     quantiles = np.quantile(values, np.linspace(_LEFT_OFF, 1 - _LEFT_OFF, _POINTS // 2), method="nearest")
     low, high = quantiles[[0, -1]] if np.ptp(quantiles) else distinct[[0, -1]]
-    return np.union1d(quantiles, np.linspace(low, high, _POINTS // 2))
+    return np.union1d(quantiles, distinct[np.searchsorted(distinct, np.linspace(low, high, _POINTS // 2))])
 
 
 def _averages(model: TableModel, positions: list[int], settings: Array) -> tuple[Array, Array]:
@@ -154,4 +154,4 @@ def effect(model: TableModel, name: Any, values: Any, level: float) -> Effect:
     ends = np.array([mean, mean - margin, mean + margin])
     if model.classes_ is not None:
         ends = ends.clip(0, 1)
-    return Effect(values, *(np.exp(ends) if model.log_target_ else ends))
+    return Effect(column.shown(values), *(np.exp(ends) if model.log_target_ else ends))

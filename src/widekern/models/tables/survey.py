@@ -200,8 +200,11 @@ def _are_opposed(upper: ColumnCells, lower: ColumnCells) -> bool:
 
 
 def _all_categories(cells: ColumnCells) -> Column:
-    texts = dict.fromkeys(cells.texts(cells.words_that_are_values()))
-    return Column(cells.name, "category", categories=tuple(dict.fromkeys(map(category_key, texts))))
+    spellings: dict[str, str] = {}
+    for text in dict.fromkeys(cells.texts(cells.words_that_are_values())):
+        spellings.setdefault(category_key(text), text)
+    labels = tuple(text for category, text in spellings.items() if text != category)
+    return Column(cells.name, "category", categories=tuple(spellings), labels=labels)
 
 
 def survey_table(
