@@ -273,7 +273,7 @@ def test_classes(model):
 def test_large_tables_fit_hyperparameters_on_a_sample(monkeypatch, settings, learner):
     monkeypatch.setattr(fitting, "SEARCH_ROWS", 90)
     frame = make_sales(300)
-    model = wk.TableModel("price", settings=settings).fit(frame[:200])
+    model = wk.TableModel("price", model="auto" if settings else "gp", settings=settings).fit(frame[:200])
     assert (type(model.model_), len(model.model_.X_train_), model.model_.report_.search_rows) == (learner, 200, 90)
     scores = analysis.score_table(model, frame[:200], frame[200:])
     assert scores["test_rmse"] < 14
