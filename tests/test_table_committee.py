@@ -27,7 +27,7 @@ def make_flats(n, seed=0):
     return pd.DataFrame({"size": size, "floor": floor, "town": town, "door": rng.uniform(0, 1, n), "rent": rent})
 
 
-FLATS, NEW_FLATS = make_flats(260), make_flats(400, seed=1)
+FLATS, NEW_FLATS = make_flats(260), make_flats(2000, seed=1)
 
 
 def with_bands(flats):

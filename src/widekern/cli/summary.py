@@ -36,6 +36,8 @@ def steps(model: Any) -> list[Any]:
 def load_model(path: Path) -> Any:
     """Load a file that must hold a fitted model, rather than a kernel or a scaler."""
     model = load(path)
+    if is_committee(steps(model)[-1]):
+        raise InputError(f"{path} holds a committee without the names of its columns; save a TableModel instead")
     if not isinstance(steps(model)[-1], KernelModel | TableModel | ImageModel):
         raise InputError(f"{path} holds a {type(steps(model)[-1]).__name__}, not a fitted model")
     return model

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from widekern._types import Array
+from widekern.kernels import Matern
 from widekern.models.choice import is_committee
 from widekern.models.tables import advice
 from widekern.models.tables.columns import feature_slices
@@ -44,6 +45,6 @@ def _fit_process(model: TableModel) -> TableModel:
     places = zip(model.columns_, feature_slices(model.columns_), strict=True)
     inputs = [column.values_of(X[chosen, place]) for column, place in places]
     rows = Rows(chosen, inputs, np.exp(y[chosen]) if model.log_target_ else y[chosen], {})
-    process = type(model)(model.layout_.target.name, model="gp", memory_limit=model.memory_limit)
+    process = type(model)(model.layout_.target.name, model="gp", kernel=Matern(), memory_limit=model.memory_limit)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they would advise on a model nobody chose
         return process._learn(model.layout_, rows, False, len(chosen), reason="it is to be smooth")
