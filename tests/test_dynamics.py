@@ -134,6 +134,20 @@ def test_an_ntk_starts_from_its_nngp_and_matrices_do_as_well_as_kernels(kernel, 
     assert_near(given.predict(cross[1]), computed.predict(X_test), 1e-10)
 
 
+@pytest.mark.parametrize("graphs", [False, True], ids=["sequences", "graphs"])
+def test_examples_of_unequal_size(graphs, rng, tmp_path):
+    examples = [rng.standard_normal((length, 2)) for length in (3, 5, 2, 4, 9, 3)]
+    examples = [wk.Graph(features, [(0, 1)]) for features in examples] if graphs else examples
+    mixing = layers.Aggregate() if graphs else layers.Attention()
+    ntk = kernels.Network([layers.Dense(), mixing, layers.Relu(), layers.GlobalAvgPool(), layers.Dense()], "ntk")
+    X, y = examples[:4], rng.standard_normal(4)
+    wk.save(TrainingDynamics(ntk).fit(X, y), tmp_path / "dynamics.wk")
+    given = TrainingDynamics("precomputed").fit(ntk.nngp_and_ntk(X), y)
+    for new in examples[4:], examples[5:]:
+        expected = given.predict(ntk.nngp_and_ntk(new, X), 7, return_std=True, prior=ntk.nngp_and_ntk(new)[0])
+        assert_near(wk.load(tmp_path / "dynamics.wk").predict(new, 7, return_std=True), expected, 1e-10)
+
+
 def test_repeated_inputs_end_at_the_mean_of_their_targets(dtype, rng):
     X = np.repeat(rng.standard_normal((20, 3)), 2, axis=0)
     gram, y = Laplace()(X), rng.standard_normal(40)

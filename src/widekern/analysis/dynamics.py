@@ -18,6 +18,7 @@ from widekern.analysis.kernel_pairs import ComputedRows, GivenRows, KernelPair, 
 from widekern.gram import memory, tiles
 from widekern.kernels import Kernel
 from widekern.kernels.base import check_kernel
+from widekern.kernels.ragged import examples_for, packed_like
 from widekern.kernels.rows import as_rows
 from widekern.models.base import PRECOMPUTED, check_example_shape, encode_labels
 
@@ -93,6 +94,7 @@ class TrainingDynamics(BaseEstimator):
     @property
     def eigenvalues_(self) -> Array:
         """The eigenvalues of the Gram matrix."""
+        check_is_fitted(self)
         return self._flow.eigenvalues
 
     def fit(self, X: ArrayLike | tuple[ArrayLike, ArrayLike], y: ArrayLike) -> Self:
@@ -125,7 +127,7 @@ class TrainingDynamics(BaseEstimator):
             gram, initial = given.driving.astype(np.float64), given.initial
             precision = np.finfo(given.driving.dtype).eps
         else:
-            self.X_train_ = as_rows("X", X).astype(np.float64)
+            self.X_train_ = examples_for(self.kernel_, "X", X).astype(np.float64)
             self._check_size(len(self.X_train_), (n_examples,), self._pair.is_single, budget)
             gram, initial = self._pair.matrices(self.X_train_, None, budget)
             precision = np.finfo(np.float64).eps
@@ -262,9 +264,11 @@ class TrainingDynamics(BaseEstimator):
 
     def _new_rows(self, X: Any, prior: ArrayLike | None, *, both: bool) -> ComputedRows | GivenRows:
         if self._pair is not None:
-            rows = as_rows("X", X).astype(np.float64, copy=False)
-            check_example_shape(self.X_train_.shape[1:], rows)
-            return ComputedRows(self._pair, rows, self.X_train_, both=both)
+            rows = packed_like(self.kernel_, X, self.X_train_)
+            if rows is None:
+                rows = as_rows("X", X)
+                check_example_shape(self.X_train_.shape[1:], rows)
+            return ComputedRows(self._pair, rows.astype(np.float64, copy=False), self.X_train_, both=both)
         given = Matrices.checked(X, len(self.eigenvalues_))
         if both and (given.initial is None) != (self._flow.initial_covariance is None):
             raise InputError("for the spread, fit and predict must both be given the pair (nngp, ntk), or neither")
