@@ -114,7 +114,7 @@ class TrainingDynamics(BaseEstimator):
         TrainingDynamics
             This predictor.
         """
-        vars(self).pop("_flow", None)
+        self.__dict__.pop("_flow", None)
         check_choice("loss", self.loss, _LOSSES)
         check_positive("ridge", self.ridge, zero=True)
         self._loss = self.loss
@@ -241,7 +241,7 @@ class TrainingDynamics(BaseEstimator):
         if isinstance(kernel, str) and kernel == PRECOMPUTED:
             if initial is not None:
                 raise InputError("a precomputed kernel takes no initial_kernel; pass the pair (nngp, ntk) as X")
-            vars(self).pop("X_train_", None)
+            self.__dict__.pop("X_train_", None)
             return
         check_kernel("kernel", kernel)
         if initial is not None:

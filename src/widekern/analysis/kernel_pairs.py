@@ -47,7 +47,7 @@ class KernelPair:
         if self.is_single or not both:
             return self.kernel(X, Y, memory_limit=limit), None
         if self._shares_a_pass:
-            nngp, ntk = self.kernel.nngp_and_ntk(X, Y, memory_limit=limit)  # type: ignore[attr-defined]
+            nngp, ntk = self.kernel.nngp_and_ntk(X, Y, memory_limit=limit)
             return ntk, nngp
         driving = self.kernel(X, Y, memory_limit=limit)
         return driving, self.initial(X, Y, memory_limit=limit - driving.nbytes)
