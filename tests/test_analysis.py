@@ -50,7 +50,9 @@ def test_erf_critical_line_in_closed_form():
     assert analysis.critical_line(0.05, "tanh") == pytest.approx(1.76, abs=0.005)
 
 
-@pytest.mark.parametrize("activation", [layers.Erf(), layers.Tanh(), layers.Step()], ids=str)
+@pytest.mark.parametrize(
+    "activation", [layers.Erf(), pytest.param(layers.Tanh(), marks=pytest.mark.slow), layers.Step()], ids=str
+)
 def test_a_deep_kernel_approaches_the_fixed_point_at_the_depth_scale(activation):
     state = analysis.signal_propagation(activation, 5.0, 0.1)
 

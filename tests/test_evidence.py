@@ -78,12 +78,12 @@ def test_comparison_and_model_averaging():
     models = {
         name: wk.GPRegressor(kernel, 0.04, fixed=["noise_variance"]).fit(X, Y) for name, kernel in candidates.items()
     }
-    result = wk.compare(models)
+    result = wk.compare(models, n_samples=64)
     assert list(result.probabilities) == ["smooth", "rough", "line"]
     odds = np.exp(float(result.evidences["smooth"]) - float(result.evidences["rough"]))
     assert result.probabilities["smooth"] / result.probabilities["rough"] == pytest.approx(odds)
     assert "kernel__length_scale: log-normal(median 1.8, sigma 2)" in str(result)
-    even = wk.compare(models, model_priors={"line": 1, "rough": odds, "smooth": 1})
+    even = wk.compare(models, n_samples=64, model_priors={"line": 1, "rough": odds, "smooth": 1})
     (m1, s1), (m2, s2) = (even.evidences[name].predict(X_TEST, return_std=True) for name in ("smooth", "rough"))
     assert_near(
         even.predict(X_TEST, return_std=True), [(m1 + m2) / 2, np.sqrt((s1**2 + s2**2) / 2 + (m1 - m2) ** 2 / 4)], 1e-6

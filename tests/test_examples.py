@@ -43,6 +43,7 @@ def test_structure_function(run_example):
     assert inside < beyond < far
 
 
+@pytest.mark.slow
 def test_wiggles(run_example):
     spreads = run_example("wiggles.py", "--replicas", 3)["spreads"]
     assert spreads["width 100, penalty 1"][0] < spreads["Gaussian process"][0]
@@ -53,6 +54,7 @@ def test_wide_limit(run_example):
     assert errors[2048] < 0.1 < errors[16]
 
 
+@pytest.mark.slow
 def test_digits(run_example):
     errors = run_example("digits.py")["errors"]
     linear = errors.pop("linear")
@@ -78,6 +80,7 @@ def test_next_measurement(run_example):
     assert result["experiment"](result["best"]) > 0.99 * result["experiment"](result["candidates"]).max()
 
 
+@pytest.mark.slow
 def test_co2(run_example):
     result = run_example("co2.py")
     season, _ = result["curves"]["season"]
@@ -85,6 +88,7 @@ def test_co2(run_example):
     assert result["model"].noise_variance_ == pytest.approx(0.2**2, rel=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*ended on its")
 def test_parton(run_example):
     result = run_example("parton.py")
@@ -95,6 +99,7 @@ def test_parton(run_example):
     assert np.abs(result["replicas"][-1]).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_hubble(run_example):
     result = run_example("hubble.py")
     z = result["redshifts"]

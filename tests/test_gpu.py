@@ -115,7 +115,7 @@ def test_the_card_is_not_charged_for_the_hosts_result(device, monkeypatch, rng):
         Laplace()(X, device="cuda", memory_limit="1MB")
 
 
-@pytest.mark.parametrize("name", ["rbf", "stochastic", "combined", "signal"])
+@pytest.mark.parametrize("name", slow_except(["rbf", "stochastic", "combined", "signal"], "rbf", "signal"))
 def test_the_card_is_charged_for_the_inputs_and_their_factors(name, dtype, device, monkeypatch, rng):
     def bytes_sent(rows):
         sent, put = [], type(device).put

@@ -51,7 +51,9 @@ def test_a_small_problem_has_the_same_answers(n, rng):
     assert model.report_.std_error < 1e-3
 
 
-@pytest.mark.parametrize(("noise", "landmarks", "near"), [(0.01, 100, 64), (1.0, 100, 64), (0.01, 5, 4)])
+@pytest.mark.parametrize(
+    ("noise", "landmarks", "near"), [(0.01, 100, 64), pytest.param(1.0, 100, 64, marks=pytest.mark.slow), (0.01, 5, 4)]
+)
 def test_the_stated_errors_hold(noise, landmarks, near, rng, monkeypatch):
     monkeypatch.setattr(neighbours, "LANDMARKS", landmarks)
     monkeypatch.setattr(neighbours, "NEIGHBOURS", near)

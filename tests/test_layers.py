@@ -10,6 +10,7 @@ from scipy import integrate, special
 
 import widekern as wk
 from helpers import Unchanged, assert_near, built, reference, write_idx
+from quick import slow_except
 from widekern import InputError, MemoryLimitError, kernels, layers
 from widekern.kernels.engines import NumpyEngine
 from widekern.layers import Conv, Coupled, Dense, Exp, Flatten, GaussianPool, GlobalAvgPool, Relu, Residual
@@ -53,7 +54,12 @@ def numpy_limit(architecture, X, Y):
     return nngp, ntk
 
 
-@pytest.mark.parametrize("layer", BUILT_IN, ids=lambda layer: type(layer).__name__)
+QUICK = [
+    layer for layer in BUILT_IN if isinstance(layer, Conv | Dense | Relu | Residual | GaussianPool | layers.Dropout)
+]
+
+
+@pytest.mark.parametrize("layer", slow_except(BUILT_IN, *QUICK), ids=lambda layer: type(layer).__name__)
 def test_built_in_layers_conform(layer):
     check_layer(layer, width=96, n_networks=60)
 

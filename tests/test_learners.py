@@ -93,7 +93,7 @@ def test_partial_fit_is_the_textbook_learner(C, rng):
     assert model.mistakes_ == mistakes
 
 
-@pytest.mark.parametrize("limit", [None, "6MB"])
+@pytest.mark.parametrize("limit", [None, pytest.param("6MB", marks=pytest.mark.slow)])
 def test_the_mistake_bound_holds_on_separable_data(limit):
     model = wk.PassiveAggressiveClassifier(kernels.Stochastic(), average=False, memory_limit=limit).fit(DIGITS, LABELS)
     assert model.score(DIGITS, LABELS) == 1

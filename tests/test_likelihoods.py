@@ -103,6 +103,7 @@ def test_student_t_withstands_gross_outliers(rng):
     assert robust < 1.3 * best
 
 
+@pytest.mark.slow
 def test_student_t_follows_a_steep_curve_with_little_noise(rng):
     X = rng.uniform(0, 6, (50, 1))
     gp = wk.GPRegressor(likelihood="student-t").fit(X, np.exp(1.5 * X[:, 0]) + rng.standard_normal(50))

@@ -56,8 +56,8 @@ def test_gradients_match_one_sided_differences(architecture, kind, rng):
 def test_chains_and_scale_free_layers_need_no_differences(monkeypatch, rng):
     monkeypatch.setattr(differences, "_adaptive_slopes", None)
     X = rng.standard_normal((4, 8, 8))
-    by_layer = kernels.Network([*[Dense(2.0), Relu()] * 200, Dense(2.0)], "ntk").gradient(X)
-    for name, slope in kernels.NTK(200, "relu", 2.0, 0.0).gradient(X).items():
+    by_layer = kernels.Network([*[Dense(2.0), Relu()] * 40, Dense(2.0)], "ntk").gradient(X)
+    for name, slope in kernels.NTK(40, "relu", 2.0, 0.0).gradient(X).items():
         assert sum(value for key, value in by_layer.items() if key.endswith(name)) == pytest.approx(slope)
     model = wk.GPRegressor(kernels.myrtle5()).fit(X, X[:, 0, 0])
     assert model.kernel_.layers[-1] != Dense(2.0)

@@ -156,7 +156,8 @@ def test_finite_networks_confirm_every_layer(rng):
         layers.Abs(),
         layers.Tanh(),
         special.expit,
-        *(Coupled(f, 0.5) for f in ("relu", "step", "gelu", "sin", "tanh")),
+        *(Coupled(f, 0.5) for f in ("relu", "step")),
+        *(pytest.param(Coupled(f, 0.5), marks=pytest.mark.slow) for f in ("gelu", "sin", "tanh")),
     ],
     ids=str,
 )
