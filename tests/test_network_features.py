@@ -42,6 +42,10 @@ CASES = {
         ],
         IMAGE,
     ),
+    "branches": (
+        [L.Dense(), L.Parallel([[L.Relu(), L.ConvTranspose(2)], [], [np.tanh, L.Dense()]]), L.Relu(), *READ_OUT],
+        IMAGE,
+    ),
     "dense head": ([CONV, L.Relu(), *READ_OUT, L.Tanh(), L.Dense()], IMAGE),
     "signal": ([CONV, L.Relu(), L.AvgPool(2), CONV, L.Erf(), L.GlobalAvgPool(), L.Dense()], SIGNAL),
     **{f"dense {k}": ([L.Dense(1.5, 0.3), activation, L.Dense()], VECTOR) for k, activation in enumerate(ACTIVATIONS)},
@@ -130,6 +134,8 @@ def test_a_saved_transformer_gives_the_same_features(tmp_path):
     [
         ((kernels.RBF(),), "must be a kernels.Network"),
         ((kernels.myrtle5("ntk"),), "NNGP only"),
+        ((kernels.Network([L.Parallel([[L.Dense()], [L.Dense()]], "concat"), L.Dense()]),), 'not for combine="concat"'),
+        ((kernels.Network([L.Dense(), L.Relu(), L.Dropout(), L.Dense()]),), "holds Dropout"),
         ((kernels.myrtle5(), 0), "n_landmarks must be a whole number"),
         ((kernels.myrtle5(), [8, 8]), "has 2 entries, but the network has 4 activations"),
         ((kernels.Network([L.Conv((9, 9), padding="valid"), *READ_OUT]),), r"layers\[0\], Conv: its window"),

@@ -37,11 +37,9 @@ _POOR_ERROR = 0.2
 _STATE_VERSION = 1
 
 
-def _count_activations(layers: Sequence[Any]) -> int:
-    """Count the activations that need landmarks, including those in residual blocks."""
-    nested = (branch for layer in layers if hasattr(layer, "branches") for branch in layer.branches())
-    own = sum(isinstance(layer, Activation) and not isinstance(layer, LayerNorm) for layer in layers)
-    return own + sum(map(_count_activations, nested))
+def _count_activations(architecture: Architecture) -> int:
+    """Count the activations that need landmarks, including those in branches."""
+    return sum(isinstance(part, Activation) and not isinstance(part, LayerNorm) for part in architecture.parts)
 
 
 def _for_each_activation(name: str, value: Any, count: int) -> list[int]:
@@ -146,7 +144,7 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Resourc
         self.network_ = clone(network)
         architecture = Architecture(self.network_.layers)
         architecture.cost(self._shape)  # refuses a shape that the layers do not suit
-        count = _count_activations(architecture.layers)
+        count = _count_activations(architecture)
         self._landmarks = _for_each_activation("n_landmarks", landmarks, count)
         self._channels = self._landmarks if channels is None else _for_each_activation("n_channels", channels, count)
         widths = [Width(*pair) for pair in zip(self._landmarks, self._channels, strict=True)]

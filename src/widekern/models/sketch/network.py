@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram import memory, threads, tiles
-from widekern.layers import Activation, Conv, ConvTranspose, Dense, Exp, Flatten, LayerNorm, Residual
+from widekern.layers import Activation, Conv, ConvTranspose, Dense, Exp, Flatten, LayerNorm, Parallel, Residual
+from widekern.layers.activations import as_layers
 from widekern.layers.pooling import Pooling
 from widekern.models.sketch.mirror import Mirror
 from widekern.models.sketch.nystrom import LANDMARKS_AT_A_TIME, Nystrom, PooledMaximum
@@ -122,10 +123,14 @@ class Sketch:
             return _Shape(len(pool.rows), len(pool.columns), shape.channels)
         if isinstance(layer, Residual):
             return self._add_projection(steps, self._add_branches(layer.branches(), steps, shape))
+        if isinstance(layer, Parallel):
+            if layer.combine != "sum":
+                raise InputError(f'there are features for a sum of branches, but not for combine="{layer.combine}"')
+            return self._add_projection(steps, self._add_branches([*map(as_layers, layer.branches)], steps, shape))
         if isinstance(layer, Branches):
             return self._add_branches(layer.branches, steps, shape)
         if not isinstance(layer, LayerNorm | Whitening):
-            raise InputError(f"there are features for widekern's own layers, but not for {type(layer).__name__}")
+            raise InputError(f"there are no features for a network that holds {type(layer).__name__}")
         steps.append(Whiten(*layer) if isinstance(layer, Whitening) else Normalise())
         return shape
 
