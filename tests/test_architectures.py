@@ -310,3 +310,10 @@ def test_a_width_in_the_place_of_the_variance_is_warned_of(number):
     with warnings.catch_warnings(action="error"):
         Dense(2), Dense(512.0), Dense(weight_variance=512), Dense(width=512), pickle.loads(pickle.dumps(layer))
         clone(kernels.Network([layer])).set_params(layers__0__bias_variance=1.0)
+
+
+def test_a_named_variance_of_a_ready_made_network_is_not_warned_of():
+    ready_made = kernels.NNGP, kernels.NTK, kernels.Stochastic, kernels.conv_stochastic
+    with warnings.catch_warnings(action="error"):
+        for make in (*ready_made, kernels.myrtle5, kernels.resnet32):
+            make(weight_variance=20).diag(np.ones((1, 8, 8, 1)))
