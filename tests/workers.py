@@ -5,11 +5,12 @@ import hashlib
 from pathlib import Path
 
 from filelock import FileLock
-from numba.core.registry import CPUDispatcher
 
 
 def take_turns_to_compile():
     """Make a worker wait for a loop that another is compiling, so that it then finds the loop in the cache."""
+    from numba.core.registry import CPUDispatcher  # Numba must load after conftest has chosen the GPU simulator.
+
     compile_now = CPUDispatcher.compile
 
     def compile_in_turn(dispatcher, signature):
