@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widekern._checks import check_choice
+from widekern._checks import check_choice, check_integer
 from widekern._errors import InputError
 from widekern._progress import track
 from widekern._state import State
@@ -109,8 +109,9 @@ class Committee(BaseEstimator, ABC):
     def _fit_panel(self, targets: Array, *, classify: bool) -> tuple[LeftOut, Report]:
         """Fit the members, and start the report."""
         X = self.X_train_
-        listed = np.size(self.categorical) > 0
-        categorical = set((column_positions(self.categorical, X) % X.shape[1]).tolist()) if listed else set()
+        categorical = np.asarray(self.categorical).ravel().tolist()
+        for column in categorical:
+            check_integer("each position in categorical", column, 0, X.shape[1] - 1)
         effort = self._affordable_effort(targets.shape[1])
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         with track("Fitting the committee") as update:
@@ -182,7 +183,7 @@ class Committee(BaseEstimator, ABC):
         self.__dict__.update(take_feature_names(state, self.n_features_in_))
         try:
             sound = bool(np.isfinite(self._responses(self.X_train_[:1])).all())
-        except (AttributeError, LookupError, TypeError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             sound = False
         if not sound:
             raise InputError("the committee's members do not match its training rows")

@@ -47,7 +47,7 @@ class Levels:
     column: int
     marks_blanks: bool
     values: Array
-    """The categories in rising order, in which a blank is infinite."""
+    """The categories in rising order, in which a blank is the largest floating-point number."""
     codes: Array
 
     @classmethod
@@ -147,6 +147,8 @@ class Features(NamedTuple):
         columns, codes = indicator_layout(coded.n_levels, most)
         heights = np.where(coded.n_levels[columns] > 2, *((0.25, 0.5) if by_rank else (1.2, 2.0))).astype(np.float32)
         numbers = coded.ranks if by_rank else coded.scores
+        if not numbers.shape[1] + len(columns):  # no column varies, but a kernel needs a feature
+            numbers = np.zeros((len(numbers), 1), np.float32)
         values = np.hstack([numbers, (coded.codes[:, columns] == codes) * heights])
         groups = np.r_[np.arange(numbers.shape[1]), numbers.shape[1] + columns]
         return cls(values, numbers.shape[1], groups, *((0.0, 1.0) if by_rank else (-LARGEST_SCORE, LARGEST_SCORE)))

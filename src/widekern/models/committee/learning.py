@@ -61,7 +61,7 @@ class Objective:
         return np.asarray(rooted @ rooted.T - np.hstack([spread, duals]) @ np.hstack([duals, spread]).T)
 
 
-def by_rows(kernel: Kernel, rows: Array, values: Array, weights: Array) -> Array:
+def _by_rows(kernel: Kernel, rows: Array, values: Array, weights: Array) -> Array:
     """Differentiate sum(weights * values) by the rows whose Gram matrix that is. The weights are symmetric."""
     if isinstance(kernel, Laplacian):
         return 2 * manhattan.pulls(rows, rows, weights * values)
@@ -69,6 +69,15 @@ def by_rows(kernel: Kernel, rows: Array, values: Array, weights: Array) -> Array
     centred = rows - rows.mean(axis=0)
     slopes = slopes_by_square(kernel, centred, centred) * weights
     return np.asarray(4 * (slopes.sum(axis=1)[:, None] * centred - slopes @ centred))
+
+
+def batch_gradient(own: FeatureMap, objective: Objective, values: Array, places: Places, targets: Array) -> Array:
+    """Differentiate the objective on one batch by the map's parameters."""
+    warped, mapped = own.apply(values, places)
+    matrix = gram(own.inner, mapped, mapped)
+    root = inverse_factor_of(matrix, own.noise)
+    weights = objective.by_matrix(root.T @ root, targets)
+    return own.pull_back(places, warped, _by_rows(own.inner, mapped, matrix, weights), np.trace(weights))
 
 
 def _batch(mapped: Array, size: int, near: bool, random: np.random.Generator) -> Array:
@@ -98,12 +107,7 @@ def learn(own: FeatureMap, values: Array, targets: Array, effort: Effort, random
             everywhere = own.apply(values, places)[1]
             everywhere -= everywhere.mean(axis=0)
         rows = _batch(everywhere, size, step % 2 == 1, random)
-        located = Places(places.slots[rows], places.fractions[rows])
-        warped, mapped = own.apply(values[rows], located)
-        matrix = gram(own.inner, mapped, mapped)
-        root = inverse_factor_of(matrix, own.noise)
-        weights = objective.by_matrix(root.T @ root, targets[rows])
-        gradient = own.pull_back(located, warped, by_rows(own.inner, mapped, matrix, weights), np.trace(weights))
+        gradient = batch_gradient(own, objective, values[rows], Places(*(part[rows] for part in places)), targets[rows])
         gradient += own.vector / own.spreads**2 * (size / len(values))
         mean += (1 - _MOMENTUM) * (gradient - mean)
         square += (1 - _MEMORY) * (gradient**2 - square)

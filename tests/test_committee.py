@@ -1,0 +1,152 @@
+"""The committees as a user meets them, on tables whose truth is known."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import special
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import widekern as wk
+from widekern import InputError, MemoryLimitError
+from widekern.models.committee import EFFORTS, panel
+
+
+@pytest.fixture(scope="module", autouse=True)
+def brief():
+    """Give every member of the default committee a short lesson, and cells of a few hundred rows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(
+            EFFORTS, "brief", EFFORTS["default"]._replace(steps=30, batch_rows=96, cell_rows=400, checked_rows=1)
+        )
+        yield
+
+
+def table(n, seed):
+    """Return a threshold, a skewed number, an idle number and a category, with the mean and the noise's std."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.uniform(size=n), rng.lognormal(0, 2, n), rng.normal(size=n), rng.integers(30, size=n)])
+    mean = 2 * (X[:, 0] > 0.6) + np.log(X[:, 1]) / 2 + X[:, 3] % 2
+    return X, mean, np.where(X[:, 0] > 0.3, 0.15, 0.6), rng
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    X, mean, std, rng = table(1200, 0)
+    return wk.CommitteeRegressor("brief", [3]).fit(X, mean + std * rng.normal(size=1200))
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    X, mean, _, rng = table(650, 0)
+    return wk.CommitteeClassifier("brief", [3]).fit(X, np.where(rng.logistic(size=650) < 2 * mean - 3, "yes", "no"))
+
+
+def test_intervals_cover_where_the_noise_is_large_and_where_it_is_small(regressor):
+    X, mean, std, rng = table(2000, 1)
+    y, (low, high), noisy = mean + std * rng.normal(size=2000), regressor.predict_interval(X), std > 0.5
+    inside = (low < y) & (y < high)
+    assert np.std(regressor.predict(X) - mean) < 0.25
+    assert 0.92 < inside.mean() < 0.98
+    assert min(inside[noisy].mean(), inside[~noisy].mean()) > 0.9
+    assert np.median((high - low)[noisy]) > 2 * np.median((high - low)[~noisy])
+    assert regressor.report_.loo_rmse == pytest.approx(np.std(regressor.predict(X) - y), rel=0.2)
+
+
+def test_what_is_unknown_widens_the_interval_by_how_much_it_matters(regressor):
+    rows = np.tile([0.8, 1.0, 0.0, 4.0], (5, 1))
+    rows[1, 1], rows[2, 2], rows[3, 3], rows[4, 1] = np.nan, np.nan, 99, 1e30
+    known, blank, idle_blank, new_category, far = regressor.predict(rows, return_std=True)[1]
+    assert min(blank, new_category) > 2 * known
+    assert idle_blank < 1.3 * known
+    assert far > 1.3 * known
+
+
+def test_an_average_follows_the_threshold_within_its_band(regressor):
+    X = table(40, 2)[0]
+    mean, std = regressor.predict_average(X, 0, [0.45, 0.8])
+    truth = np.mean(np.log(X[:, 1]) / 2 + X[:, 3] % 2) + np.array([0, 2])
+    assert np.all(np.abs(mean - truth) < 3 * std)
+    assert std.max() < 0.25
+
+
+def test_members_and_report(regressor, classifier):
+    assert sum(regressor.weights_.values()) == pytest.approx(1)
+    network = {member.name: member.kernel for member in regressor.members_}["network"]
+    assert network.kernel.kernel.is_network_limit
+    assert (regressor.report_.solver, regressor.report_.exact, regressor.report_.cell_rows) == ("local", False, 400)
+    assert (classifier.report_.solver, classifier.report_.exact) == ("cholesky", True)
+
+
+def test_probabilities_are_near_the_true_ones(classifier):
+    X, mean, _, _ = table(1000, 1)
+    assert classifier.classes_.tolist() == ["no", "yes"]
+    assert np.abs(classifier.predict_proba(X)[:, 1] - special.expit(2 * mean - 3)).mean() < 0.08
+
+
+def test_models_survive_files_and_pickles(regressor, classifier, tmp_path):
+    X = table(20, 3)[0]
+    for model, answer in (regressor, "predict_interval"), (classifier, "predict_proba"):
+        wk.save(model, tmp_path / "model.wk")
+        for copy in wk.load(tmp_path / "model.wk"), pickle.loads(pickle.dumps(model)):
+            np.testing.assert_array_equal(getattr(copy, answer)(X), getattr(model, answer)(X))
+
+
+def test_a_state_whose_parts_do_not_belong_together_is_refused(regressor):
+    state = regressor.__save_state__()
+    state.entries["weights"] = state.entries["weights"][:2]
+    with pytest.raises(InputError, match="do not match"):
+        wk.CommitteeRegressor().__load_state__(state)
+
+
+def test_units_do_not_matter_and_a_skewed_target_keeps_its_mean():
+    X, mean, _, rng = table(300, 4)
+    y = np.exp(mean + 0.1 * rng.normal(size=300))
+    first = wk.CommitteeRegressor("brief", [3]).fit(X, y)
+    second = wk.CommitteeRegressor("brief", [3]).fit(X * 2.0**600, y * 2.0**-600)
+    assert second.predict(X * 2.0**600) * 2.0**600 == pytest.approx(first.predict(X))
+    assert first.leave_one_out_.mean() == pytest.approx(y.mean(), rel=0.1)
+
+
+def test_columns_chosen_from_pure_noise_do_not_look_predictive(rng, monkeypatch):
+    monkeypatch.setattr(panel, "MOST_COLUMNS", 10)
+    model = wk.CommitteeClassifier("brief").fit(rng.normal(size=(150, 300)), rng.integers(3, size=150))
+    assert model.report_.loo_log_loss > 1.0
+    assert model.predict_proba(rng.normal(size=(100, 300))).max(axis=1).mean() < 0.55
+
+
+@pytest.mark.parametrize("case", ["constant target", "constant inputs", "blank column", "only categories", "row names"])
+def test_degenerate_tables_get_finite_answers(case, rng):
+    X, y = rng.integers(3, size=(30, 2)).astype(float), rng.normal(size=30)
+    X = {
+        "constant inputs": 0 * X,
+        "blank column": X + np.array([0, np.nan]),
+        "row names": X + np.arange(30)[:, None] * 3,
+    }.get(case, X)
+    y = np.full(30, 7.0) if case == "constant target" else y
+    model = wk.CommitteeRegressor("brief", [0, 1] if case in ("only categories", "row names") else []).fit(X, y)
+    low, high = model.predict_interval(X + 1)
+    assert np.all((low <= y.mean()) & (y.mean() <= high) & (high - low < 30))
+
+
+def test_bad_calls_are_refused(regressor):
+    X, y = regressor.X_train_, regressor.y_train_
+    with pytest.raises(InputError, match="effort"):
+        wk.CommitteeRegressor("hard").fit(X, y)
+    with pytest.raises(InputError, match="categorical"):
+        wk.CommitteeRegressor(categorical=[4]).fit(X, y)
+    with pytest.raises(MemoryLimitError, match="a committee on 1,200 rows"):
+        wk.CommitteeRegressor(memory_limit="1MB").fit(X, y)
+    with pytest.raises(InputError, match="below 1"):
+        regressor.predict_interval(X, 95)
+    with pytest.raises(InputError, match="values needs"):
+        regressor.predict_average(X, [0, 1], [1.0, 2.0])
+    with pytest.raises(NotFittedError):
+        wk.CommitteeClassifier().predict(X)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([wk.CommitteeRegressor("quick"), wk.CommitteeClassifier("quick")])
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
