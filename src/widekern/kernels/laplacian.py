@@ -1,5 +1,7 @@
 """The kernel of the Manhattan distance."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """Kernels that learn their features: a warp of each input, and a metric."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ class Places(NamedTuple):
     """How far into its interval each number lies. Beyond the first and the last, this is below 0 or above 1."""
 
     @classmethod
-    def of(cls, X: Array, low: ArrayLike, high: ArrayLike, n_intervals: int) -> "Places":
+    def of(cls, X: Array, low: ArrayLike, high: ArrayLike, n_intervals: int) -> Places:
         """Locate rows, given the range that the intervals divide."""
         steps = (X - np.asarray(low)) * (n_intervals / np.subtract(high, low))
         intervals = np.floor(steps).clip(0, n_intervals - 1)
