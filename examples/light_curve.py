@@ -1,8 +1,8 @@
 """A star's rotation from its light curve
 
 Spots turn with a star, and they grow and fade, so its brightness repeats only roughly. A damped oscillator describes
-that, and a Matern kernel the irregular flicker. The state-space solver fits their sum exactly, in time proportional to the
-number of measurements. The evidence says whether there is a rotation at all, and its samples give the period.
+that, and a Matern kernel the irregular flicker. The state-space solver fits their sum exactly, in time proportional to
+the number of measurements. The evidence says whether there is a rotation at all, and its samples give the period.
 
 The picture is of KIC 1430163, thinned from the light curve of NASA's Kepler mission. Give the script such a file, or
 let it simulate one at Julian dates.

@@ -115,3 +115,62 @@ def test_a_map_is_a_slice_of_more_inputs_and_needs_two():
         plots.surface(gp, columns=(2, -1))
     with pytest.raises(wk.InputError, match="needs two inputs"):
         plots.surface(gp.fit(X[:, :1], X[:, 0]))
+
+
+def sea_table(n=60):
+    X, y = pacific(n)
+    return {"lat": X[:, 1], "lon": X[:, 0], "warmth": y}
+
+
+def write(table, path="sea.csv"):
+    np.savetxt(path, np.column_stack(list(table.values())), delimiter=",", header=",".join(table), comments="")
+
+
+@pytest.mark.parametrize("kernel", [[], ["--kernel", "matern:nu=2.5"]], ids=["default", "named"])
+def test_the_command_gives_the_librarys_model_of_the_globe(run, kernel):
+    write(sea_table())
+    flags = "--target", "warmth", "--lonlat", "LON,lat", "--holdout", 0, "--out", "sea.wk", "--json"
+    fitted = run("fit", "sea.csv", *flags, *kernel)["hyperparameters"]
+    assert fitted["matern." * bool(kernel) + "length_scale"]["unit"] == "km"
+    model, new = wk.load("sea.wk"), {"lon": [180.0, -180.0], "lat": [50.0, 50.0]}
+    expected = wk.GPRegressor(lonlat=True).fit(*pacific(60)).predict([[180, 50]] * 2)
+    assert_allclose(model.predict(new), expected, atol=2e-3)
+
+
+def test_a_tables_map_is_of_its_places_with_the_other_inputs_typical():
+    table = sea_table() | {"depth": np.random.default_rng(1).uniform(0, 9, 60)}
+    model = wk.TableModel("warmth", lonlat=("lon", "lat"), kernel="matern").fit(table)
+    left, right, *_ = plots.table(model, table).axes
+    assert (left.get_xlabel(), left.get_ylabel(), left.get_title()) == ("lon", "lat", "warmth")
+    west, east, south, north = left.images[0].get_extent()
+    corner = {"lon": [east - (east - west) / 400], "lat": [south + (north - south) / 400]}
+    expected = model.predict(corner | {"depth": [np.median(table["depth"])]}, return_std=True)
+    assert_allclose([[ax.images[0].get_array()[0, -1]] for ax in (left, right)], expected)
+
+
+@pytest.mark.slow
+def test_classes_and_comparisons_on_the_globe(run):
+    table = sea_table(120)
+    write(table)
+    flags = "sea.csv", "--target", "warmth", "--lonlat", "lon,lat", "--json"
+    assert run("compare", *flags)["models"][0]["kernel"] == "matern"
+    write(table | {"warmth": table["warmth"] > 0})
+    fitted = run("fit", *flags, "--plot", "classes.png")
+    assert fitted["model"] == "GPClassifier"
+    assert fitted["hyperparameters"]["matern.length_scale"]["unit"] == "km"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--lonlat", "lat,lon"], "--lonlat takes the longitude first"),
+        (["--lonlat", "lon"], "--lonlat takes two columns"),
+        (["--lonlat", "lon,warmth"], "which 'warmth' is not"),
+        (["--lonlat", "lon,lat", "--model", "ridge"], "--lonlat needs --model gp"),
+        (["--lonlat", "lon,lat", "--model", "committee"], "--lonlat does not apply"),
+        (["--ignore", "lon", "--kernel", "rbf", "--plot", "map.png", "--plot-kind", "map"], "does not suit this model"),
+    ],
+)
+def test_the_command_refuses_what_are_not_places(run, flags, message):
+    write(sea_table(12))
+    assert message in run("fit", "sea.csv", "--target", "warmth", *flags, status=2)

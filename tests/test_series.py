@@ -51,3 +51,35 @@ def test_the_default_finds_the_smoothness_the_scales_and_the_trend(kernel, slope
 def test_auto_takes_the_filter_for_a_long_series_of_a_kernel_that_has_one(n, settings, solver):
     t = np.arange(n)[:, None] / 10
     assert wk.GPRegressor(optimize=False, **settings).fit(t, np.sin(t[:, 0])).report_.solver == solver
+
+
+def test_the_commands_fit_and_compare_a_long_series_on_all_rows(run):
+    t, y = long_series(1300, Matern(3.0, nu=0.5))
+    np.savetxt("series.csv", np.column_stack([2_459_000 + t, y]), delimiter=",", header="jd,y", comments="")
+    fitted = run("fit", "series.csv", "--target", "y", "--kernel", "1 * matern(nu=0.5)", "--holdout", 0, "--json")
+    assert fitted["report"]["solver"] == "state-space"
+    assert "search_rows" not in fitted["report"]
+    length = fitted["hyperparameters"]["matern.length_scale"]
+    assert abs(length["value"] - 3) < 3 * length["error"] < 4
+    said = run("compare", "series.csv", "--target", "y", "--kernel", "matern:nu=0.5", messages=True)
+    assert "all 1,300 rows, by the state-space solver" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["state-space", "vecchia"])
+def test_a_named_solver_compares_three_smoothnesses_on_all_rows(solver):
+    t, y = long_series(1300, Matern(3.0, nu=1.5))
+    comparison = wk.TableModel("y", settings={"solver": solver}).compare({"t": t[:, 0], "y": y})
+    assert comparison.best == "matern:nu=1.5"
+    models = [evidence.model for evidence in comparison.evidences.values()]
+    assert [(model.report_.solver, len(model.X_train_)) for model in models] == [(solver, 1300)] * 3
+
+
+@pytest.mark.slow
+def test_arrays_that_are_a_long_series_get_the_filter_unless_ridge_is_implied(run):
+    t, y = long_series(1300, Matern(3.0, nu=1.5))
+    np.savez("series.npz", x_train=t, y_train=y)
+    assert run("fit", "series.npz", "--json")["report"]["solver"] == "state-space"
+    assert run("fit", "series.npz", "--solver", "vecchia", "--json")["report"]["solver"] == "vecchia"
+    for flags in ("--ridge", 0.1), ("--kernel", "matern:nu=0.5"):
+        assert run("fit", "series.npz", *flags, "--json")["model"] == "KernelRidgeRegressor"

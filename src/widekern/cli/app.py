@@ -65,7 +65,7 @@ def fit(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
     plot: arguments.Plot = None,
     plot_kind: Annotated[
-        Literal["auto", "fit", "predicted", "calibration", "relevance", "confusion", "effects"],
+        Literal["auto", "fit", "map", "predicted", "calibration", "relevance", "confusion", "effects"],
         arguments.choice("What to draw, for a table."),
     ] = "auto",
     as_json: arguments.Json = False,
@@ -91,6 +91,7 @@ def fit(
     additive: arguments.Additive = None,
     multiplicative: arguments.Multiplicative = None,
     exposure: arguments.Exposure = None,
+    lonlat: arguments.LonLat = None,
     holdout: Annotated[
         float, typer.Option(help="The share of a table's rows to score on, without --test. 0 skips it.")
     ] = 0.2,
@@ -235,6 +236,11 @@ def compare(
     likelihood: arguments.Likelihood = "gaussian",
     mean: arguments.Mean = None,
     exposure: arguments.Exposure = None,
+    lonlat: arguments.LonLat = None,
+    solver: Annotated[
+        Literal["auto", "state-space", "vecchia"],
+        arguments.choice("The last two use every row of a series or a map. Otherwise that may be a sample."),
+    ] = "auto",
     seed: arguments.Seed = 0,
     delimiter: arguments.Delimiter = None,
     skip_rows: arguments.SkipRows = None,

@@ -57,6 +57,10 @@ Multiplicative = Annotated[list[str] | None, _columns("Correlated systematic err
 Exposure = Annotated[
     str | None, typer.Option(metavar="COL", help="For counts, the time, area or population behind each of them.")
 ]
+LonLat = Annotated[
+    str | None,
+    typer.Option(metavar="LON,LAT", help="A longitude and a latitude in degrees, to measure distances on the globe."),
+]
 Likelihood = Annotated[
     Literal["gaussian", "student-t", "poisson", "heteroscedastic"],
     choice("The scatter: student-t withstands outliers, poisson is for counts, and heteroscedastic noise varies."),

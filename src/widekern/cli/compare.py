@@ -13,6 +13,7 @@ from widekern.cli.tables import table_model
 from widekern.io.datasets import Dataset
 from widekern.models.choice import SEARCH_ROWS
 from widekern.models.gp.evidence import Comparison
+from widekern.models.gp.inference.selection import LINEAR_TIME
 from widekern.models.tables.frames import length
 
 
@@ -30,14 +31,19 @@ def run_compare(request: Request, kernels: list[str]) -> Comparison:
         categories = []
     memory_limit = resources.room(request.resources.memory_limit)
     chosen = {name: getattr(request.options, name) for name in ("task", "likelihood", "mean")}
-    model = table_model(table, options, categories, memory_limit=memory_limit, **chosen)
+    settings = request.options.learner_settings() or None
+    model = table_model(table, options, categories, memory_limit=memory_limit, settings=settings, **chosen)
     rivals = {kernel: kernel_from(kernel) for kernel in kernels}
-    if any(isinstance(rival, str) for rival in rivals.values()):  # all must see the inputs in the same units
+    # All must see the inputs in the same units.
+    if options.lonlat or any(isinstance(rival, str) for rival in rivals.values()):
         rivals = {kernel: spec_text(kernel) for kernel in kernels}
-    if length(table) > SEARCH_ROWS:
-        console.say(f"Comparing on a sample of {SEARCH_ROWS:,} rows.")
     with console.interruptible():
         comparison = model.compare(table, rivals)
+    fitted = comparison.evidences[comparison.best].model
+    if fitted.report_.solver in LINEAR_TIME and (settings or len(fitted.X_train_) > SEARCH_ROWS):
+        console.say(f"Compared on all {len(fitted.X_train_):,} rows, by the {fitted.report_.solver} solver.")
+    elif length(table) > SEARCH_ROWS:
+        console.say(f"Compared on a sample of {SEARCH_ROWS:,} rows. For all rows of a series or a map, see --solver.")
     if options.plot is not None:
         from widekern.plots import model_evidence
 

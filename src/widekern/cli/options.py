@@ -57,6 +57,7 @@ class TableOptions(NamedTuple):
     additive: Sequence[str] = ()
     multiplicative: Sequence[str] = ()
     exposure: str | None = None
+    lonlat: str | None = None
     keep: Sequence[str] = ()
     delimiter: str | None = None
     skip_rows: int | None = None

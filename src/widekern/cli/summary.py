@@ -18,13 +18,14 @@ from widekern.io.model_file import load
 from widekern.models.base import KernelModel, example_shape, n_training_rows
 from widekern.models.choice import is_committee
 from widekern.models.gp.base import GaussianProcess
+from widekern.models.gp.inference.selection import STATE_SPACE
 from widekern.models.images.base import ImageModel
 from widekern.models.scaling import InputScaler
 from widekern.models.tables import describe_table
 from widekern.models.tables.model import TableModel
 
 _FITTED_NUMBERS = ("ridge", "noise_variance", "log_marginal_likelihood", "mistakes", "mistake_bound")
-_MOST_ERRORS, _MOST_ROWS_FOR_ERRORS = 16, 2500
+_MOST_ERRORS, _MOST_ROWS_FOR_ERRORS, _MOST_FILTERED_ROWS_FOR_ERRORS = 16, 2500, 200_000
 _MOST_INPUTS_WEIGHED = 100  # beyond these, importances are left to `widekern explain`
 
 
@@ -92,7 +93,7 @@ def _describe_table_model(model: TableModel) -> dict[str, Any]:
         return {"target": model.target} | _describe_committee(model.model_) | table | found
     learner = _describe_learner(model.model_)
     del learner["scaling"], learner["input_shape"]
-    if model.layout_.own_units:
+    if isinstance(model.kernel, str):
         learner["kernel"] = " ".join(str(model.kernel).split())
     return {"target": model.target} | learner | table | _hyperparameters(model, model.model_)
 
@@ -115,7 +116,8 @@ def _hyperparameters(model: Any, learner: Any) -> dict[str, Any]:
     if not isinstance(learner, GaussianProcess):
         return {}
     summary = model.summary(errors=False)
-    is_small = learner.report_.get("search_rows", n_training_rows(learner)) <= _MOST_ROWS_FOR_ERRORS
+    most_rows = _MOST_FILTERED_ROWS_FOR_ERRORS if learner.report_.solver == STATE_SPACE else _MOST_ROWS_FOR_ERRORS
+    is_small = learner.report_.get("search_rows", n_training_rows(learner)) <= most_rows
     n_hyperparameters = sum(not name.startswith("mean.") for name in summary.parameters)
     if is_small and n_hyperparameters <= _MOST_ERRORS and learner.X_train_.ndim == 2:
         with contextlib.suppress(MemoryLimitError):  # the model may have been fitted on a larger machine

@@ -12,7 +12,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import hold_out, score_table
 from widekern.cli import console, outputs, reading, resources
-from widekern.cli.kernel_spec import FORMULA_NEEDS_FIT, kernel_from
+from widekern.cli.kernel_spec import FORMULA_NEEDS_FIT, kernel_from, spec_text
 from widekern.cli.options import FitOptions, Request, TableOptions
 from widekern.cli.summary import describe
 from widekern.io.tables.remembered import saved_format
@@ -48,6 +48,7 @@ def table_model(
         missing=options.missing,
         random_state=options.seed,
         exposure=options.exposure,
+        lonlat=options.lonlat,
         **more,
     )
 
@@ -98,7 +99,7 @@ def fit_table(request: Request, place: dict[str, Any]) -> dict[str, Any]:
         file.categorical,
         task=options.task,
         model=options.model,
-        kernel=kernel_from(options.kernel) if options.kernel else None,
+        kernel=(spec_text if request.table.lonlat else kernel_from)(options.kernel) if options.kernel else None,
         memory_limit=resources.room(request.resources.memory_limit),
         settings=options.learner_settings() or None,
         likelihood=options.likelihood,
@@ -127,7 +128,7 @@ def _score_and_draw(model: TableModel, table: Table, test: Table | None, options
         from widekern.plots import tables as plots
 
         kind = plots.suitable_kind(model, options.plot_kind)
-        if kind in ("fit", "effects") or unseen is None:
+        if kind in ("fit", "map", "effects") or unseen is None:
             figure = plots.table(model, table, kind, test=test)
         else:
             figure = plots.table(scored, unseen, kind)

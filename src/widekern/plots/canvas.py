@@ -2,10 +2,22 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from widekern._types import Array
 from widekern.analysis.scoring import NORMAL_95
+
+FEW_ROWS = 1000
+"""More rows than this would hide a curve or a map, if they were drawn boldly on top of it."""
+_MOST_ROWS = 20_000
+
+
+def thinned(rows: Array, label: str) -> tuple[Array, str]:
+    """Return these positions or, if they are too many to draw, a sample of them and a label that says so."""
+    if len(rows) <= _MOST_ROWS:
+        return rows, label
+    return np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False), f"{_MOST_ROWS:,} of the {label}"
 
 
 def panels(rows: int, columns: int, width: float = 3.4, height: float = 2.6, **options: Any) -> tuple[Figure, Any]:

@@ -17,11 +17,10 @@ from widekern.models.gp.evidence import Comparison, Evidence
 from widekern.models.gp.intervals import has_counts
 from widekern.models.gp.parts import component_names
 from widekern.models.gp.regressor import GPRegressor
-from widekern.plots.canvas import band, band_between, literal, one_panel, panels
+from widekern.plots.canvas import FEW_ROWS, band, band_between, literal, one_panel, panels, thinned
 from widekern.plots.shown import Shown
 
 _POINTS, _POINTS_OF_A_SERIES = 300, 3000
-_FEW_ROWS, _MOST_ROWS = 1000, 20_000  # of data, which are drawn faintly beyond the first and thinned beyond the second
 _BEYOND = 0.25  # of the data's range, on each side
 
 
@@ -40,7 +39,7 @@ def _points_beyond_the_data(model: GPRegressor, at: Array, column: int) -> Array
         else:
             reach = 0.0
         ends.append(end + outwards * reach)
-    is_series = len(at) == 1 and len(model.X_train_) > _FEW_ROWS
+    is_series = len(at) == 1 and len(model.X_train_) > FEW_ROWS
     return np.linspace(ends[0], ends[1], _POINTS_OF_A_SERIES if is_series else _POINTS)
 
 
@@ -93,13 +92,8 @@ def _draw_data(ax: Any, along: _Slice) -> None:
     if len(X) != len(data.y):  # a low-rank model has not kept its rows
         return
     y = along.of_output(data.y)
-    drawn = np.flatnonzero(~np.isnan(y))
     label = "data" if X.shape[1] == 1 else "data, moved to this slice"
-    if len(drawn) > _MOST_ROWS:
-        drawn, label = (
-            np.random.default_rng(0).choice(drawn, _MOST_ROWS, replace=False),
-            f"{_MOST_ROWS:,} of the {label}",
-        )
+    drawn, label = thinned(np.flatnonzero(~np.isnan(y)), label)
     x, y = X[drawn, along.column], y[drawn]
     sliced, fitted = (
         along.of_output(model.predict(rows)) for rows in (_rows_along(along.at, along.column, x), X[drawn])
@@ -112,7 +106,7 @@ def _draw_data(ax: Any, along: _Slice) -> None:
     elif data.covariance is not None:
         errors = np.sqrt(np.diag(data.covariance))[drawn]
     style = {"color": "black", "markersize": 4, "elinewidth": 0.6}
-    if len(drawn) > _FEW_ROWS:  # so many would hide the curve
+    if len(drawn) > FEW_ROWS:  # so many would hide the curve
         style = {"color": "0.6", "markersize": 1, "elinewidth": 0.2, "zorder": 0.5}
     moved = y * sliced / fitted if has_counts(model) else y + sliced - fitted
     ax.errorbar(x, moved, errors, fmt=".", label=label, **style)

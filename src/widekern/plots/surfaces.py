@@ -18,11 +18,10 @@ from widekern.kernels.rows import column_positions
 from widekern.models.gp.evidence import Comparison, Evidence
 from widekern.models.gp.intervals import has_counts
 from widekern.models.gp.regressor import GPRegressor
-from widekern.plots.canvas import panels
+from widekern.plots.canvas import FEW_ROWS, panels
 from widekern.plots.shown import Shown
 
 RESOLUTION = 200
-_MOST_MARKED = 1000  # more places than this would hide the map
 _MOST_ELONGATED = 4.0  # beyond this ratio of their ranges, two inputs are taken to have different units
 
 
@@ -64,7 +63,7 @@ def draw_maps(
         figure.colorbar(ax.imshow(values.reshape(resolution, -1), colours, origin="lower", **style), ax=ax)
         ax.set(title=title, xlabel=names[0])
     axes[0, 0].set(ylabel=names[1])
-    if len(places) <= _MOST_MARKED:
+    if len(places) <= FEW_ROWS:
         axes[0, 1].plot(*places.T, ".", color="white", markersize=2, scalex=False, scaley=False)
     return figure
 

@@ -11,16 +11,18 @@ from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.analysis.scoring import Outcomes, are_inside, intervals, outcomes, rmse
+from widekern.kernels.globe import POLE
 from widekern.models.gp.intervals import has_counts
 from widekern.models.tables.layout import Reader, Rows
 from widekern.models.tables.measurements import in_quadrature
 from widekern.models.tables.model import TableModel
-from widekern.models.tables.predictions import predict_bounds, predict_probabilities, predict_values
-from widekern.plots.canvas import band_between, literal, one_panel
+from widekern.models.tables.predictions import predict_bounds, predict_probabilities, predict_values, predict_with_std
+from widekern.plots.canvas import FEW_ROWS, band_between, literal, one_panel, thinned
 from widekern.plots.inputs import effects
 from widekern.plots.predictions import draw_confidence, draw_coverage
+from widekern.plots.surfaces import draw_maps
 
-KINDS = ("auto", "fit", "predicted", "calibration", "relevance", "confusion", "effects")
+KINDS = ("auto", "fit", "map", "predicted", "calibration", "relevance", "confusion", "effects")
 
 _CURVE_POINTS = 1200
 _MARGIN = 0.1  # of the data's range, on each side
@@ -28,6 +30,13 @@ _MANY_POINTS = 500
 _MOST_BARS = 25
 _MOST_ROWS = 1000
 _MOST_CLASSES = 40
+
+
+def _map_inputs(model: TableModel) -> list[int]:
+    """Return the positions of the longitude and the latitude, or else of the first two numbers or dates, or none."""
+    names = [column.name for column in model.columns_]
+    numeric = [k for k, column in enumerate(model.columns_) if column.kind != "category"]
+    return list(map(names.index, model.layout_.lonlat)) or (numeric[:2] if len(numeric) > 1 else [])
 
 
 def suitable_kind(model: TableModel, kind: str) -> str:
@@ -44,6 +53,10 @@ def suitable_kind(model: TableModel, kind: str) -> str:
         kinds = ["predicted", "calibration", "relevance", "effects"]
         if any(column.kind != "category" for column in model.columns_):
             kinds.insert(0 if len(model.columns_) <= 2 else 1, "fit")
+        if _map_inputs(model):
+            has_two_numbers = [column.kind for column in model.columns_] == ["number"] * 2
+            is_map = model.layout_.lonlat or (has_two_numbers and model.n_rows_ > FEW_ROWS)
+            kinds.insert(0 if is_map else len(kinds), "map")
     if kind not in ("auto", *kinds):
         raise InputError(f"a {kind} plot does not suit this model; choose from {', '.join(kinds)}")
     return kinds[0] if kind == "auto" else kind
@@ -58,11 +71,12 @@ def table(model: TableModel, data: Any, kind: str = "auto", ax: Any = None, *, t
         A fitted model.
     data : data frame or dict
         The rows to draw.
-    kind : {"auto", "fit", "predicted", "calibration", "relevance", "confusion", "effects"}, default "auto"
+    kind : {"auto", "fit", "map", "predicted", "calibration", "relevance", "confusion", "effects"}, default "auto"
         "fit" is the prediction and its band along the first number or date, with the rows and their error bars.
         "predicted" sets predictions against actual values, and "confusion" does so for classes. "calibration" compares
         stated and actual confidence. "relevance" is the rise in the loss when a column is shuffled. "effects" is the
-        figure of `plots.effects`, which has several panels and takes no `ax`.
+        figure of `plots.effects`, and "map" is the prediction and a new observation's standard deviation over the
+        `lonlat` columns, or else the first two numbers or dates. These two have several panels, and take no `ax`.
     ax : matplotlib.axes.Axes, optional
         The panel to draw on. By default, that of a new figure.
     test : data frame or dict, optional
@@ -74,10 +88,12 @@ def table(model: TableModel, data: Any, kind: str = "auto", ax: Any = None, *, t
         The figure.
     """
     kind = suitable_kind(model, kind)
-    if kind == "effects":
+    if kind in ("effects", "map"):
         if ax is not None:
-            raise InputError("a plot of effects has several panels, so it takes no `ax`")
-        return effects(model)
+            raise InputError(
+                f"a plot of {kind if kind == 'effects' else 'a map'} has several panels, so it takes no `ax`"
+            )
+        return effects(model) if kind == "effects" else _maps(model, Reader(model.layout_).inputs(data))
     ax = one_panel(ax, height=4.4)
     if kind == "fit":
         tables = {"data": data} if test is None else {"training data": data, "test data": test}
@@ -103,6 +119,25 @@ def _on_slice(model: TableModel, along: int, points: Array) -> list[Array]:
     return [points if k == along else column.typical_values(len(points)) for k, column in enumerate(model.columns_)]
 
 
+def _maps(model: TableModel, inputs: list[Array]) -> Figure:
+    """Draw the maps over the places of these typed values, with the other inputs typical."""
+    chosen = {k: model.columns_[k] for k in _map_inputs(model)}
+    places = np.column_stack([np.log(inputs[k]) if column.log else inputs[k] for k, column in chosen.items()])
+    places = places[~np.isnan(places).any(axis=1)]
+    names = ["ln " * column.log + literal(column.name) for column in chosen.values()]
+    if not len(places):
+        raise InputError(f"no row has values in both {' and '.join(repr(own.name) for own in chosen.values())}")
+
+    def predict(*coordinates: Array) -> tuple[Array, Array]:
+        values = [column.typical_values(len(coordinates[0])) for column in model.columns_]
+        for (k, column), own in zip(chosen.items(), coordinates, strict=True):
+            values[k] = np.exp(own) if column.log else own
+        return predict_with_std(model, values)
+
+    titles = literal(model.layout_.target.name), "standard deviation of a new observation"
+    return draw_maps(predict, places, names, titles, is_lonlat=bool(model.layout_.lonlat))
+
+
 def _draw_fit(ax: Any, model: TableModel, tables: dict[str, Rows]) -> None:
     along = next(k for k, column in enumerate(model.columns_) if column.kind != "category")
     column = model.columns_[along]
@@ -113,6 +148,8 @@ def _draw_fit(ax: Any, model: TableModel, tables: dict[str, Rows]) -> None:
     low, high = forward(np.nanmin(places)), forward(np.nanmax(places))
     margin = _MARGIN * ((high - low) or column.scale)
     x = back(np.linspace(low - margin, high + margin, _CURVE_POINTS))
+    if column.name in model.layout_.lonlat[1:]:
+        x = x[np.abs(x) <= POLE]
     on_slice, target = _on_slice(model, along, x), literal(model.layout_.target.name)
     if (exposure := model.layout_.exposure) is None:
         low, high = predict_bounds(model, on_slice, 0.95)
@@ -143,7 +180,10 @@ def _draw_rows(ax: Any, model: TableModel, along: int, rows: Rows, name: str, co
         y = y * sliced / fitted if model.log_target_ or has_counts(model.model_) else y + sliced - fitted
         name += ", moved to typical values of the other columns"
     size = 4 if len(y) < _MANY_POINTS else 1.5
-    ax.errorbar(x, y, bars, fmt=".", color=colour, markersize=size, elinewidth=size / 5, label=name)
+    drawn, name = thinned(np.arange(len(y)), name)
+    style = {"color": colour, "markersize": size, "elinewidth": size / 5}
+    faint = {"alpha": 0.3, "zorder": 0.5} if len(y) > FEW_ROWS else {}
+    ax.errorbar(x[drawn], y[drawn], None if bars is None else bars[drawn], fmt=".", label=name, **style, **faint)
 
 
 def _draw_predicted(ax: Any, model: TableModel, result: Outcomes) -> None:

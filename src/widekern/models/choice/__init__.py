@@ -11,7 +11,15 @@ from widekern.models.choice.committee import (
     is_committee,
     reason_for_one_kernel,
 )
-from widekern.models.choice.fitting import SEARCH_ROWS, Examples, fit_chosen, fit_for_evidence, usual_kernels
+from widekern.models.choice.fitting import (
+    SEARCH_ROWS,
+    USUAL_FORMULAS,
+    Examples,
+    can_compare_all_rows,
+    fit_chosen,
+    fit_for_evidence,
+    usual_kernels,
+)
 from widekern.models.choice.learners import COMMITTEE, MODELS
 from widekern.models.choice.regression import model_for, regression_settings, task_for
 from widekern.models.choice.tasks import TASKS, are_few, are_whole, is_classification
@@ -21,6 +29,7 @@ __all__ = [
     "MODELS",
     "SEARCH_ROWS",
     "TASKS",
+    "USUAL_FORMULAS",
     "ArrayKind",
     "Examples",
     "Recipe",
@@ -30,6 +39,7 @@ __all__ = [
     "argument_for_one_kernel",
     "array_model",
     "array_recipe",
+    "can_compare_all_rows",
     "fit_chosen",
     "fit_committee",
     "fit_for_evidence",

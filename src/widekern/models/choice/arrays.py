@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from widekern._types import Array
 from widekern.kernels import NNGP, NTK, Brownian, Constant, Kernel, Network, Stochastic
 from widekern.kernels.rows import as_rows
-from widekern.models.choice.learners import make_learner, relative_c
+from widekern.models.choice.learners import automatic_model, make_learner, relative_c, wants_linear_time
 from widekern.models.choice.tasks import is_classification
 from widekern.models.scaling import ZCA, InputScaler, looks_like_images
 
@@ -88,6 +88,9 @@ def array_model(X: Array, recipe: Recipe, model: str = "auto", settings: Mapping
         rows = X[:: max(len(X) // _ROWS_FOR_KERNEL_SIZE, 1)]
         scaled = rows if scaler is None else clone(scaler).fit_transform(rows)
         settings["C"] = relative_c(kernel, as_rows("X", scaled))
+    is_open = kernel is None and not classify and "n_landmarks" not in settings
+    if model == "auto" and wants_linear_time(X, settings) and (is_open or "solver" in settings):
+        model = "gp" if classify else automatic_model(len(X), 0, settings)
     if model == "gp" and kernel is not None:
         kernel = Constant() * kernel
     learner = make_learner("ridge" if model == "auto" else model, kernel, settings, classify=classify)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,9 @@ from widekern.kernels import NNGP, RBF, Constant, Kernel, Matern, Scaled, Stocha
 from widekern.kernels.base import check_kernel
 from widekern.kernels.operations import hyperparameter_values, is_network, with_hyperparameters
 from widekern.models.choice.formulas import is_complete
-from widekern.models.choice.learners import automatic_model, make_learner, relative_c
-from widekern.models.gp.designs.design import GAUSSIAN
-from widekern.models.gp.inference.selection import STATE_SPACE, VECCHIA, is_series_or_map
+from widekern.models.choice.learners import automatic_model, make_learner, relative_c, wants_linear_time
+from widekern.models.gp.designs.design import POINTWISE
+from widekern.models.gp.inference.selection import LINEAR_TIME, STATE_SPACE, linear_time_choice
 from widekern.models.gp.search.pooling import pooling_penalty
 from widekern.models.gp.search.sampling import sample_rows
 from widekern.models.gp.search.space import POOLED
@@ -67,6 +67,10 @@ def usual_kernels() -> dict[str, Kernel]:
         "nngp": NNGP(),
         "nngp:activation=erf": NNGP(activation="erf"),
     }
+
+
+USUAL_FORMULAS = "matern", "matern:nu=1.5", "matern:nu=0.5"
+"""What a comparison ranks instead under a linear-time solver, or on the globe."""
 
 
 class _Candidate(NamedTuple):
@@ -125,11 +129,11 @@ def _gaussian_process(candidate: _Candidate, examples: Examples, settings: Mappi
     )
 
 
-def _try(candidate: _Candidate, examples: Examples, settings: Mapping[str, Any]) -> _Trial:
-    """Fit a candidate to a few rows, which need neither a cache, a cluster nor an approximate solver."""
+def _try(candidate: _Candidate, examples: Examples, settings: Mapping[str, Any], solver: str = "auto") -> _Trial:
+    """Fit a candidate without the cache, the cluster and the solver of the settings, which a few rows do not need."""
     unneeded = _SOLVER_SETTINGS | {"cache", "client", "device"}
     needed = {name: value for name, value in settings.items() if name not in unneeded}
-    process = _gaussian_process(candidate, examples, needed)
+    process = _gaussian_process(candidate, examples, needed | {"solver": solver})
     with warnings.catch_warnings(record=True, action="always") as warned:
         return _Trial(candidate, process.fit(examples.X, examples.y, **examples.errors), warned or [])
 
@@ -157,10 +161,31 @@ def _best_trial(candidates: list[_Candidate], examples: Examples, settings: Mapp
     return max(trials, key=lambda trial: _merit(trial, examples))
 
 
-def fit_for_evidence(kernel: Kernel, sample: Examples, settings: Mapping[str, Any]) -> Any:
-    """Fit a Gaussian process to a sample of the rows, with few enough hyperparameters to integrate over."""
-    each = sample.X.shape[1] <= _MOST_INTEGRATED_SCALES
-    return _try(_Candidate(kernel, each), sample, settings).process
+def _has_independent_noise(examples: Examples, settings: Mapping[str, Any]) -> bool:
+    """Tell whether this is a regression with the noise that the linear-time solvers need."""
+    is_gaussian = settings.get("likelihood") not in POINTWISE
+    return is_gaussian and not examples.classify and examples.errors.keys() <= {"y_std"}
+
+
+def _linear_time_solver(kernel: Kernel, examples: Examples, settings: Mapping[str, Any]) -> str | None:
+    """Name the linear-time solver that a process with this kernel will take, if it will take one."""
+    solver = settings.get("solver", "auto")
+    if solver == "auto" and "n_landmarks" not in settings and _has_independent_noise(examples, settings):
+        return linear_time_choice(kernel, examples.X)
+    return solver if solver in LINEAR_TIME else None
+
+
+def can_compare_all_rows(kernels: Iterable[Kernel], examples: Examples, settings: Mapping[str, Any]) -> bool:
+    """Tell whether evidences are to use every row. Vecchia's take long enough that they have to be asked for."""
+    is_named = settings.get("solver") in LINEAR_TIME
+    return is_named or all(_linear_time_solver(kernel, examples, settings) == STATE_SPACE for kernel in kernels)
+
+
+def fit_for_evidence(kernel: Kernel, examples: Examples, settings: Mapping[str, Any]) -> Any:
+    """Fit a Gaussian process with few enough hyperparameters to integrate over. Only a linear-time solver is kept."""
+    each = examples.X.shape[1] <= _MOST_INTEGRATED_SCALES
+    solver = settings["solver"] if settings.get("solver") in LINEAR_TIME else "auto"
+    return _try(_Candidate(kernel, each), examples, settings, solver).process
 
 
 def _fit_gaussian_process(candidates: list[_Candidate], examples: Examples, settings: dict[str, Any]) -> Any:
@@ -174,18 +199,18 @@ def _fit_gaussian_process(candidates: list[_Candidate], examples: Examples, sett
             for warning in warned:
                 warnings.warn(warning.message, stacklevel=2)
             return process
-    sampling = {} if settings.get("solver") in (STATE_SPACE, VECCHIA) else {"search_rows": SEARCH_ROWS}
+    sampling = {} if _linear_time_solver(best.kernel, examples, settings) else {"search_rows": SEARCH_ROWS}
     process = _gaussian_process(best, examples, sampling | settings)
     return process.fit(examples.X, examples.y, **examples.errors)
 
 
-def _is_for_linear_time(examples: Examples, kernel: Kernel | None, settings: Mapping[str, Any]) -> bool:
+def _is_for_the_default(examples: Examples, kernel: Kernel | None, settings: Mapping[str, Any]) -> bool:
     """Tell whether to leave all choices to the process's own default, which fits a series or a map on every row."""
-    solver = settings.get("solver", "auto")
-    has_plain_noise = examples.errors.keys() <= {"y_std"} and settings.get("likelihood", GAUSSIAN) == GAUSSIAN
-    if kernel is not None or examples.classify or not has_plain_noise or settings.keys() & _NAMING_SETTINGS:
+    if kernel is None and settings.get("lonlat"):
+        return True
+    if kernel is not None or not _has_independent_noise(examples, settings) or settings.keys() & _NAMING_SETTINGS:
         return False
-    return solver in (STATE_SPACE, VECCHIA) or (solver == "auto" and is_series_or_map(*examples.X.shape))
+    return wants_linear_time(examples.X, settings)
 
 
 def fit_chosen(
@@ -205,7 +230,7 @@ def fit_chosen(
         raise InputError(f'error columns need `model="gp"`, not `model="{model}"`')
     learner = make_learner(model, kernel, settings, classify=classify)  # which refuses settings that do not apply
     if model == "gp":
-        if _is_for_linear_time(examples, kernel, settings):
+        if _is_for_the_default(examples, kernel, settings):
             return learner.set_params(**{"random_state": random_state} | settings).fit(X, y, **errors), None
         candidates = _candidates(kernel, examples, settings)
         return _fit_gaussian_process(candidates, examples, {"random_state": random_state} | settings), None

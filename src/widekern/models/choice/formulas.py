@@ -14,8 +14,9 @@ import numpy as np
 
 from widekern._errors import InputError
 from widekern._types import Array
-from widekern.kernels import Columns, Constant, Kernel, Linear, Scaled, SpectralMixture, named
+from widekern.kernels import Columns, Constant, Kernel, Linear, LonLat, Scaled, SpectralMixture, named
 from widekern.kernels.classic import Radial, spreads
+from widekern.kernels.globe import on_globe
 from widekern.kernels.named import Named, walk
 from widekern.kernels.operations import hyperparameter_values, is_network, suggested_priors, with_hyperparameters
 from widekern.kernels.spelling import Call, Term, calls_in, own_kernel, parse
@@ -56,7 +57,8 @@ def _listed(value: Any) -> list[str]:
 class _Builder:
     """Turns terms into kernels on the features X, and notes which hyperparameters are fixed or pooled."""
 
-    def __init__(self, inputs: Sequence[Input], X: Array, y_variance: float) -> None:
+    def __init__(self, inputs: Sequence[Input], X: Array, y_variance: float, lonlat: Sequence[int]) -> None:
+        self._lonlat = list(lonlat)
         self._inputs = inputs
         self._X = X
         self._y_variance = y_variance
@@ -111,11 +113,20 @@ class _Builder:
         return [own.features[0] for own in numeric]
 
     def _kernel(self, call: Call) -> Kernel:
-        """Return one kernel on its columns. What was not typed starts at a value that suits their units."""
+        """Return one kernel on its columns. A kernel of distance gets a factor of its own for the globe."""
         features = self._features(call)
+        if not (self._lonlat and set(self._lonlat) <= set(features) and isinstance(own_kernel(call), Radial)):
+            return self._on_features(call, features)
+        places, others = self._on_features(call, self._lonlat, is_lonlat=True), sorted({*features} - {*self._lonlat})
+        return places * self._on_features(call, others) if others else places
+
+    def _on_features(self, call: Call, features: list[int], *, is_lonlat: bool = False) -> Kernel:
+        """Return one kernel on these features. What was not typed starts at a value that suits their units."""
         takes_all = features == list(range(self._X[0].size))
         X = self._X if takes_all else self._X.reshape(len(self._X), -1)[:, features]
         each = np.ones(len(features)) if X.ndim == 2 and 1 < len(features) <= _MOST_SCALES else 1.0
+        if is_lonlat:
+            X, each = on_globe(X), 1.0
         kernel = own_kernel(call)
         if isinstance(kernel, Radial) and np.ndim(kernel.length_scale) == 0:
             kernel = with_hyperparameters(kernel, {"length_scale": each * np.asarray(kernel.length_scale)})
@@ -132,6 +143,7 @@ class _Builder:
             kernel = Scaled(kernel, spreads(X, each))
         if isinstance(kernel, Radial | Scaled) and np.ndim(each) and "length_scale" not in call.settings:
             self.pooled.append(kernel)
+        kernel = LonLat(kernel) if is_lonlat else kernel
         return kernel if takes_all else Columns(kernel, features)
 
 
@@ -155,12 +167,15 @@ def _term_names(terms: list[Term]) -> list[str]:
     return names
 
 
-def formula_settings(formula: str, inputs: Sequence[Input], X: Array, y_variance: float) -> dict[str, Any]:
+def formula_settings(
+    formula: str, inputs: Sequence[Input], X: Array, y_variance: float, lonlat: Sequence[int] = ()
+) -> dict[str, Any]:
     """Return the `kernel`, `fixed` and `priors` of the Gaussian process that a formula describes.
 
     The formula's numbers are variances of the target, and the kernel has them as shares of `y_variance`.
+    `lonlat` are the positions of the features that are a longitude and a latitude.
     """
-    terms, builder = parse(formula), _Builder(inputs, X, y_variance)
+    terms, builder = parse(formula), _Builder(inputs, X, y_variance, lonlat)
     kernel = builder.sum(terms, _term_names(terms))
     paths = {id(part): "__".join(filter(None, ["kernel", prefix])) for prefix, part in walk(kernel)}
     return {

@@ -11,7 +11,7 @@ from widekern.gram import memory
 from widekern.kernels import Kernel
 from widekern.kernels.algebra import mean_diagonal
 from widekern.models.gp.classifier import GPClassifier
-from widekern.models.gp.inference.selection import STATE_SPACE, VECCHIA
+from widekern.models.gp.inference.selection import STATE_SPACE, VECCHIA, is_series_or_map
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.logistic import KernelLogisticClassifier
 from widekern.models.passive_aggressive import PassiveAggressiveClassifier
@@ -48,6 +48,12 @@ def automatic_model(n_rows: int, n_classes: int, settings: Mapping[str, Any]) ->
     if few_classes and ((quick and fits) or settings.get("solver") == LowRankSolver.name):
         return "gp"
     return "ridge" if settings.get("solver") in solver_names() else "logistic"  # which has none of these solvers
+
+
+def wants_linear_time(X: Array, settings: Mapping[str, Any]) -> bool:
+    """Tell whether a linear-time solver is named or, if no solver is, whether these rows are a large series or map."""
+    solver = settings.get("solver", "auto")
+    return solver in (STATE_SPACE, VECCHIA) or (solver == "auto" and X.ndim == 2 and is_series_or_map(*X.shape))
 
 
 def relative_c(kernel: Kernel | None, X: Array) -> float:

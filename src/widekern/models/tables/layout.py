@@ -51,6 +51,8 @@ class Layout:
     exposure: Column | None = None
     own_units: bool = False
     """Whether numbers and dates keep their units, for a kernel's formula, rather than being standardised."""
+    lonlat: tuple[str, ...] = ()
+    """The names of the inputs that are a longitude and a latitude, which stay in degrees."""
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,12 @@ from widekern.models import choice
 from widekern.models.base import KernelModel
 from widekern.models.committee import EFFORTS, CommitteeClassifier, CommitteeRegressor
 from widekern.models.gp.evidence import Comparison, compare
+from widekern.models.gp.inference.selection import LINEAR_TIME
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.resources import ResourceMixin
-from widekern.models.tables import advice, predictions, saving, training
+from widekern.models.tables import advice, places, predictions, saving, training
 from widekern.models.tables.columns import Column, features
-from widekern.models.tables.frames import as_table, length
+from widekern.models.tables.frames import as_list, as_table, length
 from widekern.models.tables.layout import Layout, Notation, Reader, Rows
 from widekern.models.tables.measurements import ErrorNames
 from widekern.models.tables.regression import PosteriorMethods
@@ -100,6 +101,9 @@ class TableModel(PosteriorMethods, ResourceMixin):
         mean of the target.
     effort : {"quick", "default", "best"}, default "default"
         How much time the committee may take.
+    lonlat : pair of str, optional
+        The columns that are a longitude and a latitude in degrees. One Gaussian process then measures distance on the
+        globe, in kilometres. A `kernel` must be a formula, and its `rbf`, `matern` and `rational_quadratic` do so.
 
     Attributes
     ----------
@@ -169,6 +173,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
         exposure: str | None = None,
         mean: Any = None,
         effort: str = "default",
+        lonlat: Sequence[str] | None = None,
     ) -> None:
         self.target = target
         self.task = task
@@ -193,6 +198,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
         self.exposure = exposure
         self.mean = mean
         self.effort = effort
+        self.lonlat = lonlat
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -219,6 +225,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
             "kernel": self.kernel is not None,
             **errors._asdict(),
             **dict.fromkeys(choice.regression_settings(self.likelihood, self.mean, log_target=False), True),
+            "lonlat": bool(as_list(self.lonlat)),
             "cache": self.cache is not None,
             "client": self.client is not None,
             "device": self.device != "cpu",
@@ -243,6 +250,7 @@ class TableModel(PosteriorMethods, ResourceMixin):
         roles = Roles(self.target, self.ignore, self.log, self.categorical, errors, self.exposure)
         notation = Notation.of(self.decimal, self.date_format, self.missing)
         layout, rows = survey_table(table, roles, notation, task, coded=coded)
+        layout = places.with_lonlat(layout, rows, as_table(table), self.lonlat)
         return layout, rows, training.has_classes(layout, rows, task)
 
     def _regression_settings(self, layout: Layout) -> dict[str, Any]:
@@ -281,13 +289,22 @@ class TableModel(PosteriorMethods, ResourceMixin):
         settings |= dict(self.settings or {}) | {"categorical": training.code_features(layout)}
         return layout, choice.fit_committee(examples, settings), None
 
+    def _encode(self, layout: Layout, rows: Rows, classify: bool, kernels: Any) -> tuple[Layout, choice.Examples]:
+        """Encode the rows for these kernels, each of which is a `Kernel`, a formula or None."""
+        formulas = [kernel for kernel in kernels if isinstance(kernel, str)]
+        if layout.lonlat and any(isinstance(kernel, Kernel) for kernel in kernels):
+            raise InputError('with `lonlat`, write the kernel as a formula, such as "matern(nu=0.5)"')
+        solver = (self.settings or {}).get("solver", "auto")
+        return training.encode(layout, rows, self.memory_limit, classify=classify, formulas=formulas, solver=solver)
+
     def _fit_one_kernel(self, layout: Layout, rows: Rows, classify: bool) -> tuple[Layout, Any, GPRegressor | None]:
         kernel, formulas = (None, [self.kernel]) if isinstance(self.kernel, str) else (self.kernel, [])
-        solver = (self.settings or {}).get("solver", "auto")
-        layout, examples = training.encode(
-            layout, rows, self.memory_limit, classify=classify, formulas=formulas, solver=solver
-        )
+        if layout.lonlat and classify and self.kernel is None:
+            formulas = ["matern"]
+        layout, examples = self._encode(layout, rows, classify, formulas or [kernel])
         of_regression = self._regression_settings(layout)
+        if layout.lonlat and not formulas:
+            of_regression["lonlat"] = places.lonlat_features(layout)
         name = choice.model_for(self.model, of_regression, has_formula=bool(formulas))
         settings = predictions.resource_settings(self) | of_regression | dict(self.settings or {})
         if formulas:
@@ -314,14 +331,18 @@ class TableModel(PosteriorMethods, ResourceMixin):
         return self
 
     def compare(self, table: Any, kernels: Mapping[str, Kernel | str] | None = None) -> Comparison:
-        """Rank kernels by their evidence, on a sample of at most 1,200 rows. The model itself is not fitted.
+        """Rank kernels by their evidence. The model itself is not fitted.
+
+        This takes a sample of at most 1,200 rows. But it takes every row if all the kernels have a state-space form, or
+        if `settings` name that solver or Vecchia's.
 
         Parameters
         ----------
         table : data frame or dict
             The target and the inputs.
         kernels : dict of Kernel or dict of str, optional
-            The kernels or formulas, by name. By default, three stationary kernels and three of networks.
+            The kernels or formulas, by name. By default, three stationary kernels and three of networks; with `lonlat`
+            or one of those solvers, three Materns.
 
         Returns
         -------
@@ -329,18 +350,15 @@ class TableModel(PosteriorMethods, ResourceMixin):
             The evidence and the probability of each kernel.
         """
         layout, rows, classify = self._parse(table)
-        rivals = kernels or choice.usual_kernels()
-        formulas = [rival for rival in rivals.values() if isinstance(rival, str)]
-        if 0 < len(formulas) < len(rivals):
+        given = dict(self.settings or {})
+        needs_materns = layout.lonlat or given.get("solver") in LINEAR_TIME
+        rivals = kernels or ({own: own for own in choice.USUAL_FORMULAS} if needs_materns else choice.usual_kernels())
+        if len({isinstance(rival, str) for rival in rivals.values()}) > 1:
             raise InputError("compare takes either kernels or formulas, which see the inputs in different units")
-        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify, formulas=formulas)
-        sample = examples.sample(choice.SEARCH_ROWS, self.random_state)
+        layout, examples = self._encode(layout, rows, classify, rivals.values())
         settings = {"memory_limit": self.memory_limit, "random_state": self.random_state}
-        settings |= self._regression_settings(layout) | dict(self.settings or {})
-        fitted = {}
-        for name, rival in rivals.items():
-            own = training.with_formula(rival, layout, sample, settings) if isinstance(rival, str) else dict(settings)
-            fitted[name] = choice.fit_for_evidence(own.pop("kernel", rival), sample, own)
+        settings |= self._regression_settings(layout) | given
+        fitted = training.fit_rivals(rivals, layout, examples, settings)
         return compare(fitted, n_samples=_EVIDENCE_SAMPLES, random_state=self.random_state)
 
     def _new_rows(self, table: Any) -> tuple[list[Array], Array | None]:

@@ -25,6 +25,7 @@ def layout_entries(layout: Layout) -> dict[str, Any]:
         "left_out": dict(layout.left_out),
         "exposure": layout.exposure,
         "own_units": layout.own_units,
+        "lonlat": list(layout.lonlat),
     }
 
 
@@ -37,7 +38,10 @@ def take_layout(state: State) -> Layout:
         raise ValueError("its names and words are not all text")
     layout = Layout(state.take("target", Column), _take_inputs(state), errors, missing, left_out)
     exposure, own_units = state.take("exposure", Column | None, None), state.take("own_units", bool, False)
-    return _checked(replace(layout, exposure=exposure, own_units=own_units))
+    lonlat, names = tuple(state.take("lonlat", list, [])), [column.name for column in layout.inputs]
+    if len(lonlat) not in (0, 2) or not all(name in names for name in lonlat):
+        raise ValueError("its longitude and latitude are not among its columns")
+    return _checked(replace(layout, exposure=exposure, own_units=own_units, lonlat=lonlat))
 
 
 def take_first_layout(state: State, model: TableModel, classes: Array | None) -> Layout:

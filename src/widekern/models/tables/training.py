@@ -11,7 +11,15 @@ import numpy as np
 from widekern._errors import InputError
 from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
-from widekern.models.choice import Examples, TableShape, is_classification
+from widekern.kernels import Kernel
+from widekern.models.choice import (
+    SEARCH_ROWS,
+    Examples,
+    TableShape,
+    can_compare_all_rows,
+    fit_for_evidence,
+    is_classification,
+)
 from widekern.models.choice.formulas import Input, formula_settings, needs_centring, variance_of
 from widekern.models.gp.designs.fitted_mean import Polynomial
 from widekern.models.gp.inference.selection import CHOLESKY_ROWS, STATE_SPACE, is_series_or_map
@@ -19,6 +27,7 @@ from widekern.models.tables.columns import Column, feature_slices, features, is_
 from widekern.models.tables.frames import as_list
 from widekern.models.tables.layout import Layout, Rows
 from widekern.models.tables.measurements import in_quadrature
+from widekern.models.tables.places import lonlat_features
 from widekern.models.tables.survey import encode_inputs
 
 _MOST_CLASSES = 1000
@@ -60,6 +69,7 @@ def encode(
     if formulas:
         is_centred = any(map(needs_centring, formulas))
         columns = [replace(own, centre=own.centre * is_centred, scale=1.0, seasonal=False) for own in columns]
+    columns = [replace(own, centre=0.0, scale=1.0) if own.name in layout.lonlat else own for own in columns]
     kept = {column.name for column in columns}
     constant = {column.name: "no variation in the rows used" for column in layout.inputs if column.name not in kept}
     width = sum(column.width for column in columns)
@@ -110,9 +120,23 @@ def with_formula(formula: str, layout: Layout, examples: Examples, settings: Map
     places = zip(layout.inputs, feature_slices(layout.inputs), strict=True)
     inputs = [Input(column.name, column.kind, range(place.start, place.stop)) for column, place in places]
     variance = variance_of(examples.y, settings, classify=examples.classify)
-    own = formula_settings(formula, inputs, examples.X, variance)
+    own = formula_settings(formula, inputs, examples.X, variance, lonlat_features(layout))
     fixed, priors = own["fixed"] + as_list(settings.get("fixed")), own["priors"] | (settings.get("priors") or {})
     return {**settings, "kernel": own["kernel"], "fixed": fixed, "priors": priors}
+
+
+def fit_rivals(
+    rivals: Mapping[str, Kernel | str], layout: Layout, examples: Examples, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Fit a Gaussian process for each kernel or formula, all to the same rows: a sample, unless all are affordable."""
+
+    def settings_for(rival: Kernel | str, used: Examples) -> dict[str, Any]:
+        return with_formula(rival, layout, used, settings) if isinstance(rival, str) else {"kernel": rival, **settings}
+
+    if not can_compare_all_rows((settings_for(own, examples)["kernel"] for own in rivals.values()), examples, settings):
+        examples = examples.sample(SEARCH_ROWS, settings["random_state"])
+    each = {name: settings_for(rival, examples) for name, rival in rivals.items()}
+    return {name: fit_for_evidence(own.pop("kernel"), examples, own) for name, own in each.items()}
 
 
 def _on_own_scale(rows: Rows) -> dict[str, Array]:

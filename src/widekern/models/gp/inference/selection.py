@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 from widekern._checks import check_choice
 from widekern._errors import InputError
+from widekern._types import Array
 from widekern.gram.resources import Resources
 from widekern.kernels import SHO, Brownian, Constant, Kernel, Linear, Matern, Periodic
 from widekern.kernels.named import walk
@@ -103,17 +104,17 @@ def _is_screened(kernel: Kernel) -> bool:
     return True
 
 
-def _linear_time_choice(design: Design, kernel: Kernel, data: TrainingData, *, is_default: bool) -> str | None:
-    """Name the linear-time solver that wins on these data, if one does.
+def linear_time_choice(kernel: Kernel, X: Array, *, is_default: bool = False) -> str | None:
+    """Name the linear-time solver that wins on these rows, if one does and their noise is independent and Gaussian.
 
     A kernel that the user named is not approximated while a factorisation is affordable.
     """
-    if data.X.ndim != 2 or not is_series_or_map(*data.X.shape):
+    if X.ndim != 2 or not is_series_or_map(*X.shape):
         return None
     names = [STATE_SPACE]
-    if len(data.X) > (_MAP_ROWS if is_default else CHOLESKY_ROWS) and _is_screened(kernel):
+    if len(X) > (_MAP_ROWS if is_default else CHOLESKY_ROWS) and _is_screened(kernel):
         names.append(VECCHIA)
-    return next((name for name in names if name in LINEAR_TIME and not _refusal(name, design, kernel, data)), None)
+    return next((name for name in names if not LINEAR_TIME[name]("auto").refusal(kernel, X)), None)
 
 
 def choose_inference(
@@ -132,8 +133,10 @@ def choose_inference(
     elif name in LINEAR_TIME:
         if reason := _refusal(name, design, kernel, data):
             raise InputError(f'`solver="{name}"` cannot be used here: {reason}')
-    elif name == sizes.n_landmarks == "auto" and (
-        fast := _linear_time_choice(design, kernel, data, is_default=is_default)
+    elif (
+        name == sizes.n_landmarks == "auto"
+        and not design.layout.n_tags
+        and (fast := linear_time_choice(kernel, data.X, is_default=is_default))
     ):
         name = fast
     else:
