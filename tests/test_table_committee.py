@@ -99,6 +99,16 @@ def test_an_effort_is_checked_and_never_ignored_in_silence():
     assert "under 200 rows" in describe_table(model)["model_reason"]
 
 
+def test_a_committee_that_cannot_be_had_is_refused_only_if_it_was_asked_for():
+    with pytest.raises(InputError, match="at least 10 rows"):
+        wk.TableModel("rent", model="committee").fit(FLATS[:9])
+    with pytest.raises(wk.MemoryLimitError, match="a committee"):
+        wk.TableModel("rent", model="committee", memory_limit="20MB").fit(FLATS)
+    model = wk.TableModel("rent", ignore="floor,door", memory_limit="20MB").fit(FLATS[:200])
+    assert isinstance(model.model_, wk.GPRegressor)
+    assert "memory" in model.model_reason_
+
+
 def test_the_committee_gets_raw_numbers_and_codes_by_frequency():
     table = {"size": [5, None, 700, 9, 1], "town": ["b", "a", "a", "", "A"], "y": [1.5, 2, 3, 4, 5]}
     layout, X = coded(table)

@@ -81,7 +81,7 @@ def _draw_effect(ax: Any, column: Column, effect: Effect, colour: str, label: st
     if column.kind != "category":
         band_between(ax, *effect, colour, label)
         if column.kind == "date":
-            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         elif column.log:
             ax.set(xscale="log")

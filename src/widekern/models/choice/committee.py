@@ -9,9 +9,10 @@ from widekern._errors import InputError
 from widekern.models.choice.fitting import Examples
 from widekern.models.choice.learners import COMMITTEE, MOST_GP_CLASSES
 from widekern.models.committee import CommitteeClassifier, CommitteeRegressor
+from widekern.models.committee.base import FEWEST_ROWS
 
-_FEWEST_ROWS = 200
-_FEWEST_ROWS_OF_MEASUREMENTS = 500
+_ENOUGH_ROWS = 200
+_ENOUGH_ROWS_OF_MEASUREMENTS = 500
 _MOST_INPUTS_OF_A_SURFACE = 3
 
 
@@ -48,14 +49,14 @@ def reason_for_one_kernel(shape: TableShape) -> str | None:
     """
     if shape.n_classes > MOST_GP_CLASSES:
         return None
-    if shape.n_rows < _FEWEST_ROWS:
-        return f"the table has under {_FEWEST_ROWS} rows"
+    if shape.n_rows < _ENOUGH_ROWS:
+        return f"the table has under {_ENOUGH_ROWS} rows"
     if shape.n_classes or not shape.are_measurements:
         return None
     if shape.n_inputs <= _MOST_INPUTS_OF_A_SURFACE:
         return f"the target depends on at most {_MOST_INPUTS_OF_A_SURFACE} numbers or dates, as a curve or a map does"
-    if shape.n_rows < _FEWEST_ROWS_OF_MEASUREMENTS:
-        return f"the table has only numbers and dates, in under {_FEWEST_ROWS_OF_MEASUREMENTS} rows"
+    if shape.n_rows < _ENOUGH_ROWS_OF_MEASUREMENTS:
+        return f"the table has only numbers and dates, in under {_ENOUGH_ROWS_OF_MEASUREMENTS} rows"
     return None
 
 
@@ -66,5 +67,7 @@ def is_committee(learner: Any) -> bool:
 
 def fit_committee(examples: Examples, settings: Mapping[str, Any]) -> CommitteeRegressor | CommitteeClassifier:
     """Fit the committee that suits the examples, whose features are raw numbers and the codes of categories."""
+    if len(examples.y) < FEWEST_ROWS:
+        raise InputError(f'a committee needs at least {FEWEST_ROWS} rows, and has {len(examples.y)}; try `model="gp"`')
     committee = CommitteeClassifier if examples.classify else CommitteeRegressor
     return committee(**settings).fit(examples.X, examples.y)

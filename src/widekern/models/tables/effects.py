@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.linalg import norm
 
 from widekern._checks import check_positive
 from widekern._errors import InputError
@@ -84,8 +85,8 @@ def importances(model: TableModel) -> dict[str, float]:
             responses = _responses(model, changed)
             first, second = np.split(np.exp(responses) if model.log_target_ else responses, 2)
             # Probability that one class gains is lost by another, so the sum over classes counts it twice.
-            variance = np.sum((first - second) ** 2) / (2 * len(rows)) / (1 if model.classes_ is None else 2)
-            found[column.name] = float(np.sqrt(variance))
+            count = 2 * len(rows) * (1 if model.classes_ is None else 2)
+            found[column.name] = float(norm((first - second).ravel()) / count**0.5)
             update(len(found) / len(columns))
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from widekern._checks import check_choice
-from widekern._errors import InputError
+from widekern._errors import InputError, MemoryLimitError
 from widekern._state import State
 from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
@@ -279,7 +279,14 @@ class TableModel(PosteriorMethods, ResourceMixin):
         reason = None if argument is None else f"`{argument}` is given"
         if reason is None and self.model == "auto":
             reason = choice.reason_for_one_kernel(training.shape_of(layout, rows, classify=classify))
-        if reason is not None and self.effort != "default":
+        if reason is None:
+            try:
+                return self._learn(layout, rows, classify, length(table), None)
+            except MemoryLimitError:
+                if self.model != "auto" or self.effort != "default" or self.settings:
+                    raise
+            reason = "the committee needs more memory than the limit"
+        if self.effort != "default":
             advice.warn(f"`effort` has no effect: it is for the committee, which is not used since {reason}")
         return self._learn(layout, rows, classify, length(table), reason)
 
