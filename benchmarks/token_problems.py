@@ -12,6 +12,12 @@ class Problem(NamedTuple):
     longest: int
     channels: int
     depth: int
+    count: int
+    """The number of examples on each side of widekern's matrix."""
+    batches: tuple[int, ...]
+    """The numbers that Neural Tangents is tried with."""
+    positions: bool = False
+    """Whether attention has positional encodings."""
     degree: int = 0
     """The mean number of a node's neighbours. It is 0 for sequences."""
     pooled: bool = True
@@ -19,12 +25,12 @@ class Problem(NamedTuple):
 
 
 PROBLEMS = {
-    "attention-32": Problem(32, 32, channels=16, depth=2),
-    "attention-128": Problem(128, 128, channels=16, depth=2),
-    "attention-ragged": Problem(16, 64, channels=16, depth=2),
-    "graphs-32": Problem(32, 32, channels=16, depth=3, degree=3),
-    "graphs-ragged": Problem(16, 64, channels=16, depth=3, degree=3),
-    "nodes": Problem(2708, 2708, channels=64, depth=2, degree=4, pooled=False),
+    "attention-32": Problem(32, 32, 16, depth=2, count=192, batches=(8, 16, 32)),
+    "attention-128": Problem(128, 128, 16, depth=2, count=48, batches=(2, 4, 8)),
+    "attention-ragged": Problem(16, 64, 16, depth=2, count=160, batches=(4, 8, 16), positions=True),
+    "graphs-32": Problem(32, 32, 16, depth=3, count=192, batches=(8, 16, 32), degree=3),
+    "graphs-ragged": Problem(16, 64, 16, depth=3, count=160, batches=(4, 8, 16), degree=3),
+    "nodes": Problem(2708, 2708, 64, depth=2, count=1, batches=(1,), degree=4, pooled=False),
 }
 
 
