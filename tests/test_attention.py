@@ -179,7 +179,7 @@ def test_the_memory_limit_is_kept(rng):
     assert tracemalloc.get_traced_memory()[1] < 60e6
     tracemalloc.stop()
     with pytest.raises(wk.MemoryLimitError):
-        network(sequences(rng, [3, 3000]), memory_limit="60MB")
+        network(X[:2], sequences(rng, [3, 3000]), memory_limit="60MB")
 
 
 MODELS = {

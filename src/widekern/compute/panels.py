@@ -12,11 +12,12 @@ from numba import types
 
 from widekern._types import Array
 from widekern.compute.jit import Pointer, address, inline, loop, read, write
+from widekern.compute.shuffles import BLOCKS_PER_VECTOR, transpose_block
 from widekern.compute.spatial import activated
-from widekern.compute.vectors import VECTOR_BYTES, advanced, lane_count, load, splat, store, zip_high, zip_low
+from widekern.compute.vectors import VECTOR_BYTES, advanced, lane_count, load, splat, store
 
-GROUP = 4
-"""How many rows of a sparse matrix share one list of columns. Each vector that is loaded then serves that many sums."""
+GROUP = 2
+"""How many rows of a sparse matrix share one list of columns. The sums of more rows would not fit in the registers."""
 
 
 def padded_size(count: int, dtype: np.dtype[Any]) -> int:
@@ -29,6 +30,15 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     raw = np.empty(math.prod(shape) + lane_count(dtype), dtype)
     start = -raw.ctypes.data % VECTOR_BYTES // dtype.itemsize
     return raw[start : start + math.prod(shape)].reshape(shape)
+
+
+def keep_freed_memory(size: int) -> None:
+    """Have the allocator reuse arrays of up to this many bytes, where it would return each to the system.
+
+    Fresh pages cost more than most passes over them. The GNU C library keeps freed memory in proportion to the largest
+    block that it has had to release, up to a size of 32 MiB.
+    """
+    np.empty(min(size, 30 * 2**20), np.uint8)
 
 
 def to_panels(matrices: Array, planes: int = 1) -> Array:
@@ -56,29 +66,24 @@ def entries(panels: Array, rows: Array, columns: Array) -> Array:
 
 
 @inline
-def _interleave(source: Pointer, target: Pointer, lanes: int) -> None:
-    """Shuffle a square of numbers. After log2(lanes) rounds of this, the square has been transposed."""
-    half = lanes // 2
-    for row in range(half):
-        upper, lower = load(source, row), load(source, half + row)
-        store(target, 2 * row, zip_low(upper, lower))
-        store(target, 2 * row + 1, zip_high(upper, lower))
+def _transpose(source: Pointer, target: Pointer, lanes: int) -> None:
+    """Transpose a square of numbers, whose rows are vectors."""
+    side = lanes // BLOCKS_PER_VECTOR
+    for down in range(BLOCKS_PER_VECTOR):
+        for across in range(BLOCKS_PER_VECTOR):
+            transpose_block(source, side * (across * lanes + down), target, side * (down * lanes + across))
 
 
 @inline
 def _group_sums(panel: Pointer, columns: Pointer, weights: Pointer, first: int, last: int, out: Pointer) -> None:
     """Write one group's weighted sums of a panel's rows."""
-    a = b = c = d = splat(type(panel[0])(0))
+    upper = lower = splat(type(panel[0])(0))
     for entry in range(first, last):
         row = load(panel, columns[entry])
-        a += weights[GROUP * entry] * row
-        b += weights[GROUP * entry + 1] * row
-        c += weights[GROUP * entry + 2] * row
-        d += weights[GROUP * entry + 3] * row
-    store(out, 0, a)
-    store(out, 1, b)
-    store(out, 2, c)
-    store(out, 3, d)
+        upper += weights[GROUP * entry] * row
+        lower += weights[GROUP * entry + 1] * row
+    store(out, 0, upper)
+    store(out, 1, lower)
 
 
 @loop(
@@ -99,22 +104,19 @@ def multiply_and_transpose(
     Twice over, this mixes the rows and then the columns. `scratch` holds two squares of numbers.
     """
     lanes = out.shape[3]
+    square, spare = address(scratch, (0, 0)), address(scratch, (lanes, 0))
     for plane in range(out.shape[0]):
-        for band in range(out.shape[1]):
-            for panel in range(source.shape[1]):
-                rows = address(source, (plane, panel, 0, 0))
-                square, spare = address(scratch, (0, 0)), address(scratch, (lanes, 0))
+        for panel in range(source.shape[1]):
+            rows = address(source, (plane, panel, 0, 0))
+            for band in range(out.shape[1]):
                 for row in range(0, lanes, GROUP):
                     group = (band * lanes + row) // GROUP
                     first, last, sums = starts[group], starts[group + 1], advanced(square, row)
                     _group_sums(rows, address(columns, (0,)), address(weights, (0,)), first, last, sums)
-                target, span = address(out, (plane, band, panel * lanes, 0)), 1
-                while span < lanes:
-                    span *= 2
-                    _interleave(square, target if span == lanes and not adds else spare, lanes)
-                    square, spare = spare, square
+                target = address(out, (plane, band, panel * lanes, 0))
+                _transpose(square, spare if adds else target, lanes)
                 for row in range(lanes if adds else 0):
-                    store(target, row, load(target, row) + load(square, row))
+                    store(target, row, load(target, row) + load(spare, row))
 
 
 @loop(lambda real: (write(real, 4), read(real, 4), real, real, real, real))

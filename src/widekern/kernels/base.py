@@ -497,7 +497,8 @@ def _checked_gradient(
     table = np.broadcast_to(table, shape)
     single = given[0].dtype == np.float32
     held = inputs * rows.nbytes + single * (rows.nbytes + columns.nbytes)
-    edge = gradient_footprint_of(kernel, rows).choose_edge(max(shape), np.float64, memory.budget(limit), held)
+    footprint = gradient_footprint_of(kernel, rows).either(gradient_footprint_of(kernel, columns))
+    edge = footprint.choose_edge(max(shape), np.float64, memory.budget(limit), held)
     for part, in_float64 in zip(given, (rows,) if Y is None else (rows, columns), strict=False):
         try:
             checked_diag(kernel, part)

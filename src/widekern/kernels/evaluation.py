@@ -72,7 +72,8 @@ def planned(
     """Return checked rows and columns, and the edge of the tiles that fit in memory beside that many matrices."""
     rows, columns = checked_inputs(kernel, X, Y)
     held = results * len(rows) * len(columns) * rows.itemsize
-    edge = footprint_of(kernel, rows).choose_edge(max(len(rows), len(columns)), rows.dtype, memory.budget(limit), held)
+    footprint = footprint_of(kernel, rows).either(footprint_of(kernel, columns))  # Sequences differ in length.
+    edge = footprint.choose_edge(max(len(rows), len(columns)), rows.dtype, memory.budget(limit), held)
     if not checks_its_tiles(kernel):
         for part in (rows,) if Y is None else (rows, columns):
             checked_diag(kernel, part)

@@ -25,11 +25,12 @@ from widekern.gram.jobs import TileMaker
 from widekern.gram.sources import footprint_of
 from widekern.kernels.base import BuiltIn
 from widekern.kernels.engines import DenseEngine, Engine, GeneralEngine, fastest_engine
-from widekern.kernels.evaluation import planned
+from widekern.kernels.evaluation import checks_its_tiles, planned
 from widekern.kernels.gradients import Gradient, Wanted, completed, gradient_footprint_of, warn_of_differences
 from widekern.kernels.parameters import Guess, hyperparameter_values, with_hyperparameters
 from widekern.kernels.ragged import takes_ragged
 from widekern.kernels.rows import flat
+from widekern.kernels.token_engine import runs_on_tokens
 from widekern.layers.architecture import Architecture
 from widekern.layers.base import Layer
 from widekern.layers.finite import FiniteNetwork
@@ -236,6 +237,11 @@ def recipe_of(kernel: Layered) -> Recipe:
 def mean_square(X: Array) -> float:
     """Return the mean of the squares of all entries."""
     return float(squared_norms(flat(X)).mean() / X[0].size)
+
+
+@checks_its_tiles.register
+def _network_checks_its_tiles(kernel: WithReadOut) -> bool:
+    return runs_on_tokens(kernel._architecture(), ())
 
 
 @takes_ragged.register

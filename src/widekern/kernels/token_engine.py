@@ -98,6 +98,7 @@ class TokenEngine:
         return track, stage.own
 
     def fill(self, X: Array, Y: Array, out: Array, nngp: Array | None = None) -> None:
+        panels.keep_freed_memory(self._matrix_bytes(_TOKENS_PER_BUNDLE, out.dtype, traced=False))
         is_symmetric = np.array_equal(X, Y)
         columns = [(piece, self._follow(piece.bundle)[0]) for piece in self._pieces(Y)]
         rows = columns if is_symmetric else ((piece, self._follow(piece.bundle)[0]) for piece in self._pieces(X))

@@ -58,14 +58,22 @@ class Graph:
             array.flags.writeable = False
             object.__setattr__(self, name, array)
 
+    def _entries(self) -> tuple[Array, Array, Array]:
+        """Return the receiver, the sender and the weight of each edge, in both directions if it has none."""
+        (senders, receivers), weights = self.edges.T, self.weights
+        if self.directed:
+            return receivers, senders, weights
+        back = senders != receivers
+        return (
+            np.append(receivers, senders[back]),
+            np.append(senders, receivers[back]),
+            np.append(weights, weights[back]),
+        )
+
     @cached_property
     def adjacency(self) -> Any:
         """The sparse matrix whose row j holds the weights of the edges that arrive at node j."""
-        (senders, receivers), weights = self.edges.T, self.weights
-        if not self.directed:
-            back = senders != receivers
-            senders, receivers = np.append(senders, receivers[back]), np.append(receivers, senders[back])
-            weights = np.append(weights, weights[back])
+        receivers, senders, weights = self._entries()
         return sparse.csr_array((weights, (receivers, senders)), shape=(len(self.features),) * 2)
 
     def __deepcopy__(self, memo: Any) -> Graph:

@@ -51,8 +51,8 @@ def is_ragged(X: Any, axes: int = 2) -> bool:
 
 def _example(name: str, item: Any) -> Example:
     if isinstance(item, Graph):
-        entries = item.adjacency.tocoo()
-        return Example(item.features, np.array([entries.row, entries.col, entries.data]))
+        entries = np.array(item._entries())
+        return Example(item.features, entries[:, np.lexsort(entries[1::-1])])
     features = finite_array(name, item, keep_float32=True)
     if features.ndim != 2:
         raise InputError(

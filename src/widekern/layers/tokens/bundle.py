@@ -48,6 +48,7 @@ class Bundle:
 
     def __init__(self, examples: Sequence[Example], shape: Shape | None = None, axes: int = 1) -> None:
         self.examples, self.axes = examples, axes
+        self._matrices: dict[Aggregate, Any] = {}
         self.shapes: Sequence[Shape] = [shape or (1, len(example.features)) for example in examples]
         self.is_of_graphs = any(example.entries is not None for example in examples)
 
@@ -67,9 +68,14 @@ class Bundle:
         offsets = np.repeat(starts[:-1], [part.shape[1] for part in entries])
         return sparse.csr_array((joined[2], joined[:2].astype(np.int64) + offsets), (starts[-1],) * 2)
 
+    def _whole_aggregation(self, layer: Aggregate) -> Any:
+        if layer not in self._matrices:
+            self._matrices[layer] = aggregation_matrix(layer, self._adjacency)
+        return self._matrices[layer]
+
     def aggregation(self, layer: Aggregate, done: int, shapes: Sequence[Shape]) -> tuple[Any, Sequence[Shape]]:
         """Return the matrix of an `Aggregate` layer that comes after `done` others, and the shapes that it leaves."""
-        return aggregation_matrix(layer, self._adjacency), shapes
+        return self._whole_aggregation(layer), shapes
 
     def identities(self, shapes: Sequence[Shape]) -> Array:
         """Give each token a number that it shares only with the same position in an equal example."""
@@ -90,6 +96,7 @@ class Surroundings(Bundle):
     def __init__(self, graph: Graph, chosen: Array, depth: int, dtype: np.dtype, matrices: dict[Any, Any]) -> None:
         super().__init__([])
         self._graph, self._nodes, self._dtype, self._matrices = graph, chosen, dtype, matrices
+        self._adjacency = graph.adjacency
         self.counts = [len(chosen)]
         """The number of nodes at the start, and after each aggregation."""
         ring = chosen
@@ -104,10 +111,8 @@ class Surroundings(Bundle):
         return np.asarray(self._graph.features[self._nodes], self._dtype)
 
     def aggregation(self, layer: Aggregate, done: int, shapes: Sequence[Shape]) -> tuple[Any, Sequence[Shape]]:
-        if layer not in self._matrices:
-            self._matrices[layer] = aggregation_matrix(layer, self._graph.adjacency)
         senders, receivers = self._nodes[: shapes[0][1]], self._nodes[: self.counts[done + 1]]
-        return self._matrices[layer][receivers][:, senders], [(1, len(receivers))]
+        return self._whole_aggregation(layer)[receivers][:, senders], [(1, len(receivers))]
 
     def identities(self, shapes: Sequence[Shape]) -> Array:
         return self._nodes[: shapes[0][1]]

@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,31 @@ from widekern.layers.tokens.bundle import Run, Shape, positions
 from widekern.layers.tokens.mixing import Mixing, mixed
 
 
+class Factors:
+    """A bundle's half of covariances that are still F diag(weights) F'^T, with a row of weights for each plane.
+
+    That form lasts as long as the layers are linear, and they then cost nothing for a pair of bundles.
+    """
+
+    def __init__(self, features: Array, weights: Array) -> None:
+        self.features, self.weights = features, weights
+
+    @cached_property
+    def _columns(self) -> Array:
+        return panels.to_panels(self.features.T[None])[0, :, : self.features.shape[1]]
+
+    def times(self, other: Factors, planes: int) -> Array:
+        """Return the covariance with another bundle, in panels."""
+        columns = other._columns
+        out = panels.empty((planes, len(columns), len(self.features), columns.shape[2]), columns.dtype)
+        for plane, weights in zip(out, self.weights.astype(columns.dtype), strict=False):
+            if weights.any():
+                np.matmul(self.features * weights, columns, out=plane)
+            else:
+                plane[...] = 0
+        return out
+
+
 class Step(ABC):
     """One bundle's half of an operation on covariances, which are held in `widekern.compute.panels`."""
 
@@ -36,6 +62,10 @@ class Step(ABC):
     @abstractmethod
     def apply(self, other: Self, *inputs: Array) -> Array:
         """Return the new covariance, whose rows are this step's tokens and whose columns are the other's."""
+
+    def folded(self, factors: Factors) -> Factors | None:
+        """Return the factors after this step, if it keeps their form."""
+        return None
 
 
 def in_panels(matrices: Array, planes: int = 1) -> Array:
@@ -77,6 +107,12 @@ class Scaled(Step):
         ]
         return tape.derived(out, (inputs[0], by_source), *zip(self._numbers, by_numbers, strict=True))
 
+    def folded(self, factors: Factors) -> Factors:
+        weight, bias, tangent_weight, tangent_bias = self._numbers
+        weights = np.array([[weight, 0], [tangent_weight, weight]]) @ factors.weights
+        ones = np.ones_like(factors.features[:, :1])
+        return Factors(np.hstack([factors.features, ones]), np.hstack([weights, [[bias], [tangent_bias]]]))
+
 
 class Mixed(Step):
     """The sum of A K A'^T over fixed matrices: one for a pooling or an aggregation, or one for each tap of a window."""
@@ -86,6 +122,11 @@ class Mixed(Step):
 
     def apply(self, other: Self, *inputs: Array) -> Array:
         return tape.derived(mixed(tape.plain(inputs[0]), self._terms, other._terms), self._link(other, inputs[0]))
+
+    def folded(self, factors: Factors) -> Factors | None:
+        if len(self._terms) > 1:
+            return None
+        return Factors(self._terms[0].matrix @ factors.features, factors.weights)
 
     def _link(self, other: Self, source: Array) -> tuple[Array, tape.Pull]:
         def pull(by: Array) -> Array:

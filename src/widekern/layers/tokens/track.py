@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from widekern.compute import panels, tape
 from widekern.layers.aggregate import Aggregate
 from widekern.layers.covariance import Channels
 from widekern.layers.tokens.bundle import Bundle, Shape
-from widekern.layers.tokens.steps import Products, Step
+from widekern.layers.tokens.steps import Factors, Products, Step
+
+_MOST_CHANNELS_FOLDED = 64  # With more, a second product for the NTK costs more than the passes that it saves.
 
 
 class Stage(NamedTuple):
@@ -37,7 +40,7 @@ class Track:
     def __init__(self, bundle: Bundle, planes: int) -> None:
         self.bundle, self.dtype, self.planes = bundle, bundle.features.dtype, planes
         self.steps: list[Step] = []
-        self._aggregations = 0
+        self._aggregations, self._is_traced = 0, False
         self._sources: list[tuple[int, ...]] = []
         self._last_uses: dict[int, int] = {}
 
@@ -59,13 +62,30 @@ class Track:
         self._sources.append(tuple(stage.step for stage in inputs))
         self.steps.append(step)
         own = step.apply(step, *(stage.own for stage in inputs))
+        self._is_traced |= isinstance(own, tape.Traced)
         return inputs[0]._replace(own=own, step=len(self.steps) - 1, **changes)
+
+    @cached_property
+    def _folded(self) -> tuple[int, Factors] | None:
+        """The last step of the linear chain that the network starts with, and the factors after it."""
+        features = self.steps[0].operand
+        if self._is_traced or features.shape[1] > _MOST_CHANNELS_FOLDED:
+            return None
+        padding = panels.padded_size(len(features), self.dtype) - len(features)
+        weights = np.outer([1 / features.shape[1], 0], np.ones(features.shape[1]))
+        last, factors = 0, Factors(np.pad(features, [(0, padding), (0, 0)]), weights)
+        while self._last_uses.get(last) == last + 1 and (after := self.steps[last + 1].folded(factors)) is not None:
+            last, factors = last + 1, after
+        return last, factors
 
     def against(self, other: Track, planes: int) -> Array:
         """Return the last covariance between this bundle and another, in panels."""
-        first = Products(self.steps[0].operand, planes)
-        results = {0: first.apply(other.steps[0])}
-        for index, sources in enumerate(self._sources[1:], start=1):
+        if self._folded is None or other._folded is None:
+            done, results = 0, {0: Products(self.steps[0].operand, planes).apply(other.steps[0])}
+        else:
+            done, factors = self._folded
+            results = {done: factors.times(other._folded[1], planes)}
+        for index, sources in enumerate(self._sources[done + 1 :], start=done + 1):
             results[index] = self.steps[index].apply(other.steps[index], *(results[source] for source in sources))
             for source in {source for source in sources if self._last_uses[source] == index}:
                 del results[source]
