@@ -1,11 +1,14 @@
 """Graph networks: the textbook recursion with dense matrices, finite networks, gradients, and models."""
 
+import gc
 import pickle
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 
 import widekern as wk
 from helpers import assert_near
@@ -111,6 +114,17 @@ def test_a_kept_matrix_follows_the_settings(rng):
     before = kernel(everyone)
     assert_near(kernel.set_params(network__layers__1__weight_variance=3.0)(everyone), 3 * before, 1e-14)
     assert_near(kernel.set_params(graph=other)(everyone), recursion([Aggregate(), Dense(3.0)], [other])[0], 1e-14)
+
+
+def test_copies_of_a_kernel_share_its_matrix_until_the_graph_is_gone(rng, monkeypatch):
+    kernel, everyone = kernels.Nodes(BY_NODE, random_graph(rng, 9)), np.arange(9)[:, None]
+    first = clone(kernel)(everyone)
+    monkeypatch.delattr(nodes_module.NodeEngine, "whole_matrix")
+    assert np.array_equal(clone(kernel)(everyone), first)
+    matrix = weakref.ref(nodes_module._KEPT[kernel.graph][1])
+    del kernel
+    gc.collect()
+    assert matrix() is None
 
 
 def test_the_forms_of_a_graph_agree(rng):

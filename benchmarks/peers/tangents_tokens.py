@@ -41,7 +41,9 @@ def padded(problem, part):
 def matrix(problem, X, first_mask, first_patterns, Y=None, second_mask=None, second_patterns=None):
     if problem.shortest < problem.longest:  # Under jit, `mask_constant` works for one channel only.
         X, Y = stax.Identity()[2](X, Y, diagonal_spatial=False).mask(first_mask, second_mask), None
-    return network(problem)(X, Y, "ntk", pattern=(first_patterns, second_patterns))
+    return network(problem)(
+        X, Y, "ntk", pattern=(first_patterns, second_patterns if problem.pooled else first_patterns)
+    )
 
 
 def run(compiled, inputs):

@@ -14,7 +14,7 @@ from widekern._types import Array
 from widekern.compute.jit import Pointer, address, inline, loop, read, write
 from widekern.compute.shuffles import BLOCKS_PER_VECTOR, transpose_block
 from widekern.compute.spatial import activated
-from widekern.compute.vectors import VECTOR_BYTES, advanced, lane_count, load, splat, store
+from widekern.compute.vectors import VECTOR_BYTES, Lanes, advanced, lane_count, load, splat, store
 
 GROUP = 2
 """How many rows of a sparse matrix share one list of columns. The sums of more rows would not fit in the registers."""
@@ -119,22 +119,40 @@ def multiply_and_transpose(
                     store(target, row, load(target, row) + load(spare, row))
 
 
-@loop(lambda real: (write(real, 4), read(real, 4), real, real, real, real))
-def affine(out: Array, source: Array, weight: float, bias: float, tangent_weight: float, tangent_bias: float) -> None:
-    """Write weight K + bias, and in a second plane weight T + tangent_weight K + tangent_bias."""
+@inline
+def _scaled(k: Lanes, t: Lanes, numbers: tuple[float, ...]) -> tuple[Lanes, Lanes]:
+    weight, bias, tangent_weight, tangent_bias = numbers
+    return weight * k + bias, weight * t + (tangent_weight * k + tangent_bias)
+
+
+@loop(lambda real: (write(real, 4), read(real, 4), types.UniTuple(real, 4)))
+def affine(out: Array, source: Array, numbers: tuple[float, ...]) -> None:
+    """For the numbers (w, b, u, c), write w K + b, and in a second plane w T + u K + c."""
     ntk = len(out) == 2
     kernel, tangent = address(source, (0, 0, 0, 0)), address(source, (len(out) - 1, 0, 0, 0))
     new_kernel, new_tangent = address(out, (0, 0, 0, 0)), address(out, (len(out) - 1, 0, 0, 0))
     for place in range(out.shape[1] * out.shape[2]):
-        k = load(kernel, place)
-        store(new_kernel, place, weight * k + bias)
+        k, t = _scaled(load(kernel, place), load(tangent, place), numbers)
+        store(new_kernel, place, k)
         if ntk:
-            store(new_tangent, place, weight * load(tangent, place) + (tangent_weight * k + tangent_bias))
+            store(new_tangent, place, t)
 
 
-@loop(lambda real: (write(real, 4), read(real, 4), types.intp, real, read(real, 2), read(real, 3)))
-def activate(out: Array, source: Array, kind: int, parameter: float, by_row: Array, by_column: Array) -> None:
-    """Apply an activation. The tokens' factors are indexed [row, factor] and [panel, factor, lane]."""
+@loop(
+    lambda real: (
+        write(real, 4),
+        read(real, 4),
+        types.UniTuple(real, 4),
+        types.intp,
+        real,
+        read(real, 2),
+        read(real, 3),
+    )
+)
+def activate(
+    out: Array, source: Array, numbers: tuple[float, ...], kind: int, parameter: float, by_row: Array, by_column: Array
+) -> None:
+    """Apply `affine`, and then an activation. Its factors are indexed [row, factor] and [panel, factor, lane]."""
     ntk, last = len(out) == 2, len(out) - 1
     count = min(by_row.shape[1], by_column.shape[1])  # The terms that one side's series lacks are zero.
     for panel in range(out.shape[1]):
@@ -143,7 +161,8 @@ def activate(out: Array, source: Array, kind: int, parameter: float, by_row: Arr
         new_kernel, new_tangent = address(out, (0, panel, 0, 0)), address(out, (last, panel, 0, 0))
         for row in range(out.shape[2]):
             fx = address(by_row, (row, 0))
-            k, t = activated(load(kernel, row), load(tangent, row), kind, fx, 0, fy, 0, count, parameter, False, ntk)
+            k, t = _scaled(load(kernel, row), load(tangent, row), numbers)
+            k, t = activated(k, t, kind, fx, 0, fy, 0, count, parameter, False, ntk)
             store(new_kernel, row, k)
             if ntk:
                 store(new_tangent, row, t)

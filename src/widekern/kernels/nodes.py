@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -21,7 +21,7 @@ from widekern.kernels.layered import WithReadOut
 from widekern.kernels.nesting import nested
 from widekern.kernels.parameters import Guess, hyperparameter_values
 from widekern.kernels.token_engine import Piece, TokenEngine
-from widekern.layers import Aggregate, Attention, Dense, Flatten
+from widekern.layers import BUILT_IN, Aggregate, Attention, Dense, Elementwise, Flatten
 from widekern.layers.architecture import Architecture
 from widekern.layers.input_graph import Graph, node_numbers
 from widekern.layers.pooling import Pooling
@@ -110,8 +110,8 @@ class NodeEngine(TokenEngine):
         return tiles.Footprint(fixed + 4 * count * channels * self._dtype.itemsize, 16, 2048, 2048)
 
 
-_KEPT: WeakKeyDictionary[Nodes, tuple[Any, Array]] = WeakKeyDictionary()
-"""For each kernel that has needed it, the whole matrix, with the graph and the settings that it was computed from."""
+_KEPT: WeakKeyDictionary[Nodes | Graph, tuple[Any, Array]] = WeakKeyDictionary()
+"""Each kernel's whole matrix, with what it was computed from. A graph keeps the latest, for the kernel's copies."""
 _KEPT_LOCK = threading.Lock()
 
 
@@ -158,16 +158,25 @@ class Nodes(BuiltIn):
     def _engine(self, X: Array) -> NodeEngine:
         return NodeEngine(self.network._architecture(), self.graph, X.dtype, ntk=self.network._recipe().ntk)
 
+    def _settings(self) -> Any:
+        """Return something that stays equal while the network is the same. A user's code is equal only to itself."""
+        architecture = self.network._architecture()
+        if {type(part) for part in architecture.parts} <= {*BUILT_IN} - {Elementwise}:
+            return tuple(architecture.layers), architecture.standard, self.network._recipe().ntk
+        return Fingerprinted(self.network, ())
+
     def _whole_matrix(self, engine: NodeEngine, *inputs: Array) -> Array | None:
         """Return the matrix of all nodes, if it is at hand or is worth computing for these inputs."""
-        key = self.graph, Fingerprinted(self.network, ())
+        key = ref(self.graph), self._settings()
         with _KEPT_LOCK:
-            if self in _KEPT and _KEPT[self][0] == key and _KEPT[self][1].itemsize >= inputs[0].itemsize:
-                return _KEPT[self][1]
-            _KEPT.pop(self, None)
+            for owner in self, self.graph:
+                if owner in _KEPT and _KEPT[owner][0] == key and _KEPT[owner][1].itemsize >= inputs[0].itemsize:
+                    _KEPT[self] = _KEPT[owner]
+                    return _KEPT[self][1]
+                _KEPT.pop(owner, None)
             if not any(map(engine.wants_whole, inputs)):
                 return None
-            _KEPT[self] = key, engine.whole_matrix()
+            _KEPT[self] = _KEPT[self.graph] = key, engine.whole_matrix()
             return _KEPT[self][1]
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:

@@ -172,7 +172,7 @@ def _attend(layer: Attention, track: Track, stage: Stage) -> Stage:
         for shape, tokens in groups
     ]
     if layer.positions_in_values and (layer.position_variance or isinstance(layer.position_variance, tape.Traced)):
-        stage = track.take(steps.Encoded(layer, stage.shapes), stage)
+        stage = track.take(steps.Encoded(layer, stage.shapes, track.dtype), stage)
     stage = track.take(steps.Attended(blocks, groups, track.dtype), stage)
     weight, bias = layer.weight_variance, layer.bias_variance
     return track.take(steps.Scaled(weight, bias, 2 * weight, bias), stage, channels=Channels.of(layer.width))

@@ -90,11 +90,15 @@ class Scaled(Step):
     def __init__(self, weight: float, bias: float, tangent_weight: float, tangent_bias: float) -> None:
         self._numbers = weight, bias, tangent_weight, tangent_bias
 
+    def numbers(self, dtype: np.dtype) -> tuple[float, ...]:
+        """Return the four numbers, for a compiled loop."""
+        return tuple(dtype.type(tape.plain(number)) for number in self._numbers)
+
     def apply(self, other: Self, *inputs: Array) -> Array:
         source = np.ascontiguousarray(tape.plain(inputs[0]))
-        weight, _, tangent_weight, _ = numbers = [source.dtype.type(tape.plain(number)) for number in self._numbers]
+        weight, _, tangent_weight, _ = numbers = self.numbers(source.dtype)
         out = panels.empty(source.shape, source.dtype)
-        panels.affine(out, source, *numbers)
+        panels.affine(out, source, numbers)
 
         def by_source(by: Array) -> Array:
             return np.tensordot(np.array([[weight, tangent_weight], [0, weight]])[: len(by), : len(by)], by, 1)
@@ -173,14 +177,21 @@ class Attended(Mixed):
 class Encoded(Step):
     """Adds the covariance of an attention layer's positional encodings to both kernels."""
 
-    def __init__(self, layer: Attention, shapes: Sequence[Shape]) -> None:
-        self._layer, self._largest, self._positions = layer, max(shapes), positions(shapes)
+    def __init__(self, layer: Attention, shapes: Sequence[Shape], dtype: np.dtype) -> None:
+        self._layer, self._largest, self._dtype = layer, max(shapes), dtype
+        places = positions(shapes)
+        self._positions = np.pad(places, (0, panels.padded_size(len(places), dtype) - len(places)))
+        self._kept: tuple[Shape, Any] = (), None
+
+    def _table(self, largest: Shape) -> Array:
+        """Return the covariance of every position up to the largest with each of these tokens, in panels."""
+        if self._kept[0] < largest:
+            table = self._layer.position_variance * position_correlations(self._layer, largest)
+            self._kept = largest, in_panels(np.take(table.astype(self._dtype), self._positions, axis=1)[None])
+        return self._kept[1]
 
     def apply(self, other: Self, *inputs: Array) -> Array:
-        table = self._layer.position_variance * position_correlations(self._layer, max(self._largest, other._largest))
-        rows = np.take(table.astype(inputs[0].dtype), other._positions, axis=1)
-        padding = inputs[0].shape[2] - len(self._positions)
-        return inputs[0] + np.take(in_panels(rows[None]), np.pad(self._positions, (0, padding)), axis=2)
+        return inputs[0] + np.take(other._table(max(self._largest, other._largest)), self._positions, axis=2)
 
 
 class Activated(Step):
@@ -200,7 +211,7 @@ class Activated(Step):
         return self._tables
 
     def apply(self, other: Self, *inputs: Array) -> Array:
-        source, family = inputs[0], self._activation.family
+        source = inputs[0]
         parameters = (getattr(part, name) for part in self._activation.parts() for name in part.hyperparameters)
         if any(isinstance(value, tape.Traced) for value in (source, *parameters)):
             a, b = self.operand[:, None], other.operand.reshape(-1, 1, source.shape[3])
@@ -208,9 +219,13 @@ class Activated(Step):
             if len(source) == 1:
                 return nngp[None]
             return np.stack([nngp, source[1] * self._activation.dual_slope(a, b, source[0])])
-        out = panels.empty(source.shape, source.dtype)
-        parameter = source.dtype.type(family.parameter)
-        panels.activate(out, source, family.kind, parameter, self._factors()[0], other._factors()[1])
+        return self.after(Scaled(1, 0, 0, 0), other, source)
+
+    def after(self, scaled: Scaled, other: Self, source: Array) -> Array:
+        """Take the step before this one in the same pass. Nothing may be traced."""
+        out, family = panels.empty(source.shape, source.dtype), self._activation.family
+        numbers, parameter = scaled.numbers(source.dtype), source.dtype.type(family.parameter)
+        panels.activate(out, source, numbers, family.kind, parameter, self._factors()[0], other._factors()[1])
         return out
 
 

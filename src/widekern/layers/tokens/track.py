@@ -13,7 +13,7 @@ from widekern.compute import panels, tape
 from widekern.layers.aggregate import Aggregate
 from widekern.layers.covariance import Channels
 from widekern.layers.tokens.bundle import Bundle, Shape
-from widekern.layers.tokens.steps import Factors, Products, Step
+from widekern.layers.tokens.steps import Activated, Factors, Products, Scaled, Step
 
 _MOST_CHANNELS_FOLDED = 64  # With more, a second product for the NTK costs more than the passes that it saves.
 
@@ -39,7 +39,7 @@ class Track:
 
     def __init__(self, bundle: Bundle, planes: int) -> None:
         self.bundle, self.dtype, self.planes = bundle, bundle.features.dtype, planes
-        self.steps: list[Step] = []
+        self.steps: list[Any] = []
         self._aggregations, self._is_traced = 0, False
         self._sources: list[tuple[int, ...]] = []
         self._last_uses: dict[int, int] = {}
@@ -65,6 +65,9 @@ class Track:
         self._is_traced |= isinstance(own, tape.Traced)
         return inputs[0]._replace(own=own, step=len(self.steps) - 1, **changes)
 
+    def _feeds_only_next(self, index: int) -> bool:
+        return self._last_uses.get(index) == index + 1
+
     @cached_property
     def _folded(self) -> tuple[int, Factors] | None:
         """The last step of the linear chain that the network starts with, and the factors after it."""
@@ -74,9 +77,13 @@ class Track:
         padding = panels.padded_size(len(features), self.dtype) - len(features)
         weights = np.outer([1 / features.shape[1], 0], np.ones(features.shape[1]))
         last, factors = 0, Factors(np.pad(features, [(0, padding), (0, 0)]), weights)
-        while self._last_uses.get(last) == last + 1 and (after := self.steps[last + 1].folded(factors)) is not None:
+        while self._feeds_only_next(last) and (after := self.steps[last + 1].folded(factors)) is not None:
             last, factors = last + 1, after
         return last, factors
+
+    def _only_scales_for_activation(self, index: int) -> bool:
+        is_scaling = isinstance(self.steps[index], Scaled) and self._feeds_only_next(index)
+        return is_scaling and isinstance(self.steps[index + 1], Activated)
 
     def against(self, other: Track, planes: int) -> Array:
         """Return the last covariance between this bundle and another, in panels."""
@@ -85,8 +92,15 @@ class Track:
         else:
             done, factors = self._folded
             results = {done: factors.times(other._folded[1], planes)}
-        for index, sources in enumerate(self._sources[done + 1 :], start=done + 1):
-            results[index] = self.steps[index].apply(other.steps[index], *(results[source] for source in sources))
+        waiting, is_traced = None, self._is_traced or other._is_traced
+        for index in range(done + 1, len(self.steps)):
+            step, partner, sources = self.steps[index], other.steps[index], self._sources[index]
+            if not is_traced and self._only_scales_for_activation(index):
+                waiting, results[index] = step, results[sources[0]]
+            elif waiting is not None:
+                waiting, results[index] = None, step.after(waiting, partner, results[sources[0]])
+            else:
+                results[index] = step.apply(partner, *(results[source] for source in sources))
             for source in {source for source in sources if self._last_uses[source] == index}:
                 del results[source]
         return results[len(self.steps) - 1]
