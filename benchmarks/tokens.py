@@ -20,7 +20,7 @@ arguments = parser.parse_args()
 
 
 def matrix(problem, X, Y):
-    """Build the kernel anew, so that nothing is kept from an earlier call."""
+    """Build the kernel anew, and the graph of a node kernel too, so that nothing is kept from an earlier call."""
     dense, attention = Dense(2.0, 0.1), Attention(2.0, 0.1, position_variance=float(problem.positions))
     if problem.degree:
         hidden = [Aggregate(), dense, Relu()] * problem.depth
@@ -29,7 +29,7 @@ def matrix(problem, X, Y):
     if problem.pooled:
         return kernels.Network([*hidden, GlobalAvgPool(), dense], "ntk")(X, Y)
     nodes = np.arange(problem.longest, dtype=np.float32)[:, None]
-    return kernels.Nodes(kernels.Network([*hidden, dense], "ntk"), X[0])(nodes)
+    return kernels.Nodes(kernels.Network([*hidden, dense], "ntk"), wk.Graph(X[0].features, X[0].edges))(nodes)
 
 
 def inputs(problem, seed):
