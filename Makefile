@@ -35,7 +35,7 @@ test-slow: .venv/installed-dev test-torch
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
 
-pictures: .venv/installed-dev
+pictures: .venv/installed-torch
 	$(BIN)/python tools/draw_pictures.py docs/*.md
 	$(BIN)/python tools/build_gallery.py
 

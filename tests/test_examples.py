@@ -8,6 +8,7 @@ import pytest
 from matplotlib import pyplot
 
 import build_gallery
+from optional import needs_torch
 
 pytestmark = pytest.mark.filterwarnings("error::widekern.FitWarning")
 
@@ -120,3 +121,18 @@ def test_coal(run_example):
     assert result["rate"][15] > 2 * result["rate"][85]
     assert result["rate_low"][15] < 3 < result["rate_high"][15]
     assert result["coverage"] > 0.92
+
+
+class TestWithPyTorch:
+    pytestmark = needs_torch
+
+    def test_cookbook(self, run_example):
+        result = run_example("cookbook.py", "--networks", 8)
+        assert result["inside"] > 0.85
+        assert 0.6 < np.median(result["on_grid"][:, -1].std(axis=0, ddof=1) / result["std"][-1]) < 1.6
+
+    def test_tangent_limit(self, run_example):
+        result = run_example("tangent_limit.py", "--networks", 3)
+        for errors in result["errors"].values():  # The widths span a factor of 64.
+            assert 3 < errors[0] / errors[-1] < 20
+        assert result["movements"][-1] < result["movements"][0] / 5
