@@ -11,6 +11,7 @@ import widekern as wk
 from helpers import assert_near, built, reference
 from quick import slow_except
 from widekern import InputError, kernels, layers
+from widekern.cli.kernel_spec import kernel_from
 from widekern.kernels import token_engine
 from widekern.kernels.engines import NumpyEngine
 from widekern.kernels.gradients import Gradient, Wanted, completed
@@ -122,6 +123,29 @@ def test_each_sequence_is_as_if_it_stood_alone(name, rng):
         assert gram[first, second] == pytest.approx(by_limits(network, X[first][None], X[second][None]).item(), 1e-6)
     assert_near(network([X[1]], X[2][None]), gram[1:2, 2:3], 1e-10)
     assert_near(network.tile(X[:2], X[::-1]), gram[:2, ::-1], 1e-7)
+
+
+@pytest.mark.parametrize("padding", ["same", "circular"])
+def test_a_sequence_may_be_shorter_than_a_padded_window(padding, rng):
+    hidden = [Conv(5, 1.0, 0.1, padding=padding), Erf(), Conv(4, stride=2, padding=padding)]
+    network, X = kernels.Network([*hidden, GlobalAvgPool(), Dense()], "ntk"), sequences(rng, [1, 2, 9])
+    assert_near(np.diag(network(X)), [by_limits(network, x[None], x[None]).item() for x in X], 1e-10)
+    assert_near(network(X)[:1, :1], network(X[0][None]), 1e-10)
+    assert_near(network(X)[1:2, 1:2], network(X[1][None]), 1e-10)
+
+
+def test_kernel_files_spell_attention_and_aggregation(tmp_path):
+    (tmp_path / "kernel.toml").write_text("""
+        layers = [
+            { type = "Aggregate", normalization = "mean", self_loops = false },
+            { type = "Dense" },
+            { type = "Attention", sharpness = 2.0, position_variance = 0.5, positions_in_values = false },
+            { type = "GlobalSumPool" },
+            { type = "Dense" },
+        ]""")
+    attention = Attention(sharpness=2.0, position_variance=0.5, positions_in_values=False)
+    expected = [layers.Aggregate("mean", self_loops=False), Dense(), attention, layers.GlobalSumPool(), Dense()]
+    assert list(kernel_from(str(tmp_path / "kernel.toml")).layers) == expected
 
 
 def test_positional_encodings_make_the_order_matter(rng):

@@ -136,3 +136,10 @@ class TestWithPyTorch:
         for errors in result["errors"].values():  # The widths span a factor of 64.
             assert 3 < errors[0] / errors[-1] < 20
         assert result["movements"][-1] < result["movements"][0] / 5
+
+
+@pytest.mark.slow
+def test_cora(run_example):
+    result = run_example("cora.py")
+    without_edges = max(score for (hops, _), score in result["scores"].items() if hops == 0)
+    assert result["accuracy"] > 0.85 > without_edges

@@ -27,6 +27,7 @@ PUBLISHED_DATA = {
     "light_curve": "kepler.csv",
     "co2": "co2.csv",
     "coal": "coal.csv",
+    "cora": "cora.npz",
     "hubble": "chronometers.dat",
     "parton": "bcdms_t3.npz",
 }

@@ -50,9 +50,13 @@ def check_axes(axes: int, *sizes: Size) -> None:
         raise InputError(f"its size or stride is not for inputs with {axes} spatial axes")
 
 
-def _window(length: int, size: int, stride: int, padding: str) -> Array:
-    if size > (length if padding == "valid" else 2 * length - 1):  # with padding: if a tap could never meet a pixel
+def _check_fit(length: int, size: int, padding: str, axes: int) -> None:
+    """Refuse a window with a tap that could never meet a pixel. A padded signal may be as short as it likes."""
+    if size > (length if padding == "valid" else _LONGEST if axes == 1 else 2 * length - 1):
         raise InputError(f"its window of {size} pixels is larger than its input, which has {length}")
+
+
+def _window(length: int, size: int, stride: int, padding: str) -> Array:
     count = (length - size) // stride + 1 if padding == "valid" else -(-length // stride)
     before = max((count - 1) * stride + size - length, 0) // 2  # an odd pixel of padding goes at the end
     taps = stride * np.arange(count)[:, None] + np.arange(size) - before
@@ -81,6 +85,8 @@ def windows(
     """Return, for each axis of a grid, the input pixels that each output pixel reads. Padding is -1."""
     check_axes(axes, size, stride)
     sizes, strides = for_each_axis(size, axes), for_each_axis(stride, axes)
+    for length, extent in () if transposed else zip(grid, sizes, strict=True):
+        _check_fit(length, extent, padding, axes)
     along = _transposed_window if transposed else _window
     return tuple(along(*axis, padding) for axis in zip(grid, sizes, strides, strict=True))
 
