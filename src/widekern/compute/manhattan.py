@@ -53,6 +53,12 @@ def _decays(out: Array, X: Array, blocks: Array, rates: Array, spare: Array, zer
                 _write_decay(address(out, (twin, column)), to_second, count, spare)
 
 
+@inline
+def _signed(weight: Lanes, x: Any, y: Lanes, zeros: Lanes) -> Lanes:
+    """Return the weights times the sign of x - y."""
+    return select(y < x, weight, zeros) - select(y > x, weight, zeros)
+
+
 @loop(lambda real: (write(real, 3), read(real, 2), read(real, 3), read(real, 2), write(real, 2), real))
 def _pulls(out: Array, features: Array, blocks: Array, weights: Array, near: Array, zero: Any) -> None:
     lanes = near.shape[1]
@@ -68,14 +74,19 @@ def _pulls(out: Array, features: Array, blocks: Array, weights: Array, near: Arr
                     for lane in range(count):
                         target[lane] = source[lane]
             theirs, totals = address(blocks, (block, 0, 0)), address(out, (block, 0, 0))
-            for k in range(len(features)):
-                x, y = address(features, (k, start)), load(theirs, k)
-                above = below = splat(zero)
+            for k in range(
+                0, len(features), 2
+            ):  # two features share each load, and their sums do not wait for each other
+                twin = min(k + 1, len(features) - 1)
+                first, second = address(features, (k, start)), address(features, (twin, start))
+                y_first, y_second = load(theirs, k), load(theirs, twin)
+                of_first, of_second = load(totals, k), load(totals, twin)
                 for i in range(rows):
                     weight = load(address(near, (0, 0)), i)
-                    above = select(y < x[i], above + weight, above)
-                    below = select(y > x[i], below + weight, below)
-                store(totals, k, load(totals, k) + (above - below))
+                    of_first += _signed(weight, first[i], y_first, splat(zero))
+                    of_second += _signed(weight, second[i], y_second, splat(zero))
+                store(totals, k, of_first)
+                store(totals, twin, of_second)
 
 
 def fill(out: Array, X: Array, Y: Array, rates: Array) -> None:

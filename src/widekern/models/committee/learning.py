@@ -99,7 +99,7 @@ def _rates(steps: int) -> Iterator[float]:
 def learn(own: FeatureMap, values: Array, targets: Array, effort: Effort, random: np.random.Generator) -> None:
     """Move a map's parameters towards those that are most probable, given rows of features and their targets."""
     places, objective = own.places(values), Objective(own.recipe.by_evidence, targets.shape[1])
-    size = min(effort.batch_rows, len(values))
+    size = effort.batch_size(len(values))
     mean, square = np.zeros((2, len(own.vector)))
     for step, rate in enumerate(_rates(effort.steps)):
         threads.checkpoint()
@@ -126,7 +126,7 @@ def choose_network(
     mapped /= size
     errors = np.zeros(len(_NETWORK_NOISES))
     for index in range(_NETWORK_BATCHES):
-        rows = _batch(mapped, effort.batch_rows, index > 0, random)
+        rows = _batch(mapped, effort.batch_size(len(mapped)), index > 0, random)
         matrix = gram(_NETWORK, mapped[rows], mapped[rows])
         for place, noise in enumerate(_NETWORK_NOISES):
             root = inverse_factor_of(matrix, noise)

@@ -45,9 +45,13 @@ class Effort(NamedTuple):
     checked_rows: int
     """Up to three copies of a member each learn without a third of the rows, until this many have been left out."""
 
+    def batch_size(self, n_rows: int) -> int:
+        """Return the rows of a batch. A small table gains nothing from the largest ones."""
+        return min(max(n_rows // 6, 2 * self.batch_rows // 3), self.batch_rows, n_rows)
+
 
 EFFORTS = {
     "quick": Effort((SMOOTH, _TREES), steps=50, batch_rows=256, cell_rows=1024, checked_rows=400),
-    "default": Effort((SMOOTH, _TREES, _METRIC, _AFTER), steps=100, batch_rows=384, cell_rows=2048, checked_rows=1000),
-    "best": Effort((SMOOTH, _TREES, _METRIC, _AFTER), steps=200, batch_rows=640, cell_rows=4096, checked_rows=20_000),
+    "default": Effort((SMOOTH, _TREES, _METRIC, _AFTER), steps=100, batch_rows=384, cell_rows=1536, checked_rows=1000),
+    "best": Effort((SMOOTH, _TREES, _METRIC, _AFTER), steps=200, batch_rows=640, cell_rows=3072, checked_rows=20_000),
 }

@@ -9,9 +9,9 @@ from scipy import optimize, special
 
 from widekern._types import Array
 
-_WEIGHT_SPREAD, _TOTAL_SPREAD = 0.25, 0.02
+_WEIGHT_SPREAD = 0.15
 _SOFTNESSES = np.array([0.03, 0.1, 0.3])
-_LINK_SPREAD, _BIAS_SPREAD = 0.25, 1.0
+_LINK_SPREAD, _CONFIDENCE_SPREAD, _BIAS_SPREAD = 0.25, 5.0, 2.0  # of each weight, of their sum, and of each bias
 _LEAST_WEIGHT = 0.01
 _MOST_NUMBERS = 2**23
 
@@ -22,7 +22,9 @@ def regression_weights(outputs: Array, targets: Array) -> Array:
     The members' errors are much alike, so a prior around equal weights keeps a few hundred rows from choosing one.
     """
     errors, count = (outputs - targets).T, len(outputs)
-    errors = errors / (np.sqrt(np.mean(errors**2, axis=0).min()) or 1.0)
+    # A row counts for as much as the members differ there, and that is often where the noise is largest.
+    squares, differences = errors.mean(axis=1) ** 2, errors.var(axis=1) + 1e-30
+    errors = errors / (np.sqrt(max(squares.mean(), np.average(squares, weights=differences))) or 1.0)
     heavy = 1e3 * np.sqrt(len(targets))
     system = np.vstack([errors, np.eye(count) / _WEIGHT_SPREAD, np.full(count, heavy)])
     wanted = np.r_[np.zeros(len(targets)), np.full(count, 1 / count / _WEIGHT_SPREAD), heavy]
@@ -67,11 +69,11 @@ class Link:
         count, chosen = n_members * len(_SOFTNESSES), (np.arange(len(labels)), labels)
         logs = logs.reshape(count, -1)
         centre = np.r_[np.full(count, 1 / count), np.zeros(n_classes)]
-        precisions = np.repeat([_LINK_SPREAD, _BIAS_SPREAD], [count, n_classes]) ** -2
+        precision = np.linalg.inv(np.eye(count) * _LINK_SPREAD**2 + (_CONFIDENCE_SPREAD / count) ** 2)
 
         def loss(vector: Array) -> tuple[float, Array]:
             log_p = special.log_softmax((vector[:count] @ logs).reshape(-1, n_classes) + vector[count:], axis=1)
-            pulls, prior = np.exp(log_p), precisions * (vector - centre)
+            pulls, prior = np.exp(log_p), np.r_[precision @ (vector - centre)[:count], vector[count:] / _BIAS_SPREAD**2]
             pulls[chosen] -= 1
             value = prior @ (vector - centre) / 2 - log_p[chosen].sum()
             return value / len(labels), (np.r_[logs @ pulls.ravel(), pulls.sum(axis=0)] + prior) / len(labels)
