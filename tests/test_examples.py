@@ -137,6 +137,11 @@ class TestWithPyTorch:
             assert 3 < errors[0] / errors[-1] < 20
         assert result["movements"][-1] < result["movements"][0] / 5
 
+    @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")  # BoTorch warns when it retries.
+    def test_bayesian_optimization(self, run_example):
+        result = run_example("bayesian_optimization.py", "--runs", 1, "--steps", 2)
+        assert result["wave"](result["tried"]).max() > 0.97 * result["wave"](result["grid"]).max()
+
 
 @pytest.mark.slow
 def test_cora(run_example):
