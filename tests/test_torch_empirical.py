@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 import widekern as wk
 from helpers import assert_near
 from optional import needs_torch
+from test_cluster import client  # noqa: F401
 from widekern.testing import check_kernel
 
 torch = pytest.importorskip("torch")
@@ -210,6 +211,11 @@ def test_the_cache_follows_the_weights(rng, tmp_path, monkeypatch):
     module[0].weight.data[0, 0] += 0.5
     assert_near(EmpiricalNTK(module)(X, cache=tmp_path), EmpiricalNTK(module)(X), 1e-12)
     assert len(list(tmp_path.glob("*/matrix.npy"))) == 2
+
+
+def test_a_cluster_computes_the_same_matrix(client, rng):  # noqa: F811
+    kernel, X = EmpiricalNTK(perceptron()), rng.standard_normal((20, 4))
+    assert_near(kernel(X, client=client), kernel(X), 1e-12)
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "iterative", "low-rank"])

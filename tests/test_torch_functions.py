@@ -7,6 +7,7 @@ import pytest
 import widekern as wk
 from helpers import Laplace, assert_near
 from optional import needs_torch
+from test_kernel_conformance import BUILT_IN, OF_ONE_INPUT, ON_THE_GLOBE
 from widekern import kernels
 from widekern.kernels.operations import hyperparameter_values
 from widekern.layers import Conv, Dense, Erf, GlobalAvgPool, Relu
@@ -48,6 +49,19 @@ def test_gradcheck(name):
         return function(X, Y, **named), function(X, **named)
 
     assert torch.autograd.gradcheck(both, (X, Y, *settings))
+
+
+@pytest.mark.parametrize("kernel", [*BUILT_IN, *OF_ONE_INPUT, ON_THE_GLOBE], ids=lambda kernel: type(kernel).__name__)
+def test_gradcheck_of_every_built_in_kernel_in_gpytorch(kernel):
+    n_inputs = 2 if kernel is ON_THE_GLOBE else 1 if any(kernel is other for other in OF_ONE_INPUT) else 3
+    X, Y = ((0.05 + 0.9 * torch.rand(count, n_inputs).double()).requires_grad_() for count in (3, 2))
+    covariance = as_gpytorch(kernel)
+    assert_near(covariance(X, Y).to_dense().detach(), kernel(X.detach(), Y.detach()), 1e-10)
+
+    def both(X, Y, *parameters):  # gradcheck changes the parameters in place.
+        return covariance(X, Y).to_dense(), covariance(X).to_dense()
+
+    assert torch.autograd.gradcheck(both, (X, Y, *covariance.parameters()), fast_mode=True)
 
 
 def test_gradcheck_through_an_empirical_kernel():
