@@ -62,6 +62,12 @@ def test_digits(run_example):
     assert all(curve[-1] < linear[-1] / 2 for curve in errors.values())
 
 
+@pytest.mark.slow
+def test_distillation(run_example):
+    result = run_example("distillation.py", "--steps", 60)
+    assert result["before"] < 0.75 < 0.9 < result["after"]
+
+
 def test_seasons(run_example):
     result = run_example("seasons.py")
     assert result["coverage"] > 0.85

@@ -28,6 +28,7 @@ PUBLISHED_DATA = {
     "co2": "co2.csv",
     "coal": "coal.csv",
     "cora": "cora.npz",
+    "distillation": "mnist",
     "hubble": "chronometers.dat",
     "parton": "bcdms_t3.npz",
 }

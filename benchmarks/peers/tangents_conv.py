@@ -6,23 +6,12 @@ from functools import partial
 
 import jax
 import numpy as np
-from neural_tangents import stax
 
 from common import best_time
+from peers.tangents_networks import kernel_of, run
 
 name, kind, *batches = sys.argv[1:]
-block, pool = [stax.Conv(1, (3, 3), padding="SAME", W_std=2**0.5), stax.Relu()], stax.AvgPool((2, 2), (2, 2))
-layers = {
-    "myrtle5": [*block, *block, pool, *block, pool, *block, stax.GlobalAvgPool()],
-    "seven": [*block * 7, stax.Flatten()],
-}[name]
-kernel = stax.serial(*layers, stax.Dense(1, W_std=2**0.5))[2]
-
-
-def run(compiled, X, Y):
-    compiled(X, Y).block_until_ready()
-
-
+kernel = kernel_of(name)
 times = {}
 for batch in map(int, batches):
     X, Y = jax.numpy.asarray(np.random.default_rng(0).standard_normal((2, batch, 32, 32, 3), dtype=np.float32))
