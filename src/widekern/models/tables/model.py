@@ -17,19 +17,17 @@ from widekern._types import Array, Folder, MemoryLimit
 from widekern.kernels import Kernel
 from widekern.models import choice
 from widekern.models.base import KernelModel
-from widekern.models.committee import EFFORTS, CommitteeClassifier, CommitteeRegressor
+from widekern.models.committee import CommitteeClassifier, CommitteeRegressor
 from widekern.models.gp.evidence import Comparison, compare
 from widekern.models.gp.inference.selection import LINEAR_TIME
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.resources import ResourceMixin
-from widekern.models.tables import advice, places, predictions, saving, training
+from widekern.models.tables import advice, fitting, predictions, saving, training
 from widekern.models.tables.columns import Column, features
-from widekern.models.tables.frames import as_list, as_table, length
-from widekern.models.tables.layout import Layout, Notation, Reader, Rows
-from widekern.models.tables.measurements import ErrorNames
+from widekern.models.tables.frames import as_table, length
+from widekern.models.tables.layout import Layout, Reader, Rows
 from widekern.models.tables.regression import PosteriorMethods
 from widekern.models.tables.remedies import in_table_terms
-from widekern.models.tables.survey import Roles, survey_table
 
 _STATE_VERSION = 2
 _EVIDENCE_SAMPLES = 100
@@ -218,45 +216,6 @@ class TableModel(PosteriorMethods, ResourceMixin):
         """Whether the learner models the target's logarithm."""
         return self.layout_.target.log
 
-    def _argument_for_one_kernel(self) -> str | None:
-        """Return the name of an argument that the committee has no use for, if one was given."""
-        errors = ErrorNames.of(self.error, self.additive, self.multiplicative)
-        given = {
-            "kernel": self.kernel is not None,
-            **errors._asdict(),
-            **dict.fromkeys(choice.regression_settings(self.likelihood, self.mean, log_target=False), True),
-            "lonlat": bool(as_list(self.lonlat)),
-            "cache": self.cache is not None,
-            "client": self.client is not None,
-            "device": self.device != "cpu",
-        }
-        return choice.argument_for_one_kernel(self.model, [name for name in given if given[name]], self.settings or {})
-
-    def _parse(self, table: Any, *, coded: bool = False) -> tuple[Layout, Rows, bool]:
-        """Return the table's layout, its typed rows, and whether the target holds classes."""
-        check_choice("task", self.task, choice.TASKS)
-        check_choice("model", self.model, choice.MODELS)
-        check_choice("effort", self.effort, EFFORTS)
-        if self.target is None:
-            raise InputError("name the column to predict with `target`")
-        errors = ErrorNames.of(self.error, self.additive, self.multiplicative)
-        if self.likelihood == "poisson" and errors.columns:
-            raise InputError(
-                '`likelihood="poisson"` cannot be combined with error columns: counts have their own scatter'
-            )
-        if self.exposure is not None and self.likelihood != "poisson":
-            raise InputError('an `exposure` needs `likelihood="poisson"`')
-        task = choice.task_for(self.task, choice.regression_settings(self.likelihood, self.mean, log_target=False))
-        roles = Roles(self.target, self.ignore, self.log, self.categorical, errors, self.exposure)
-        notation = Notation.of(self.decimal, self.date_format, self.missing)
-        layout, rows = survey_table(table, roles, notation, task, coded=coded)
-        layout = places.with_lonlat(layout, rows, as_table(table), self.lonlat)
-        return layout, rows, training.has_classes(layout, rows, task)
-
-    def _regression_settings(self, layout: Layout) -> dict[str, Any]:
-        settings = choice.regression_settings(self.likelihood, self.mean, log_target=layout.target.log)
-        return training.with_mean_of_numbers(settings, layout)
-
     def fit(self, table: Any) -> Self:
         """Read the table, choose a learner and fit it.
 
@@ -274,8 +233,8 @@ class TableModel(PosteriorMethods, ResourceMixin):
             delattr(self, name)
         self._resources()  # a wrong device or cache is refused before any work
         table = as_table(table)
-        argument = self._argument_for_one_kernel()
-        layout, rows, classify = self._parse(table, coded=argument is None)
+        argument = fitting.argument_for_one_kernel(self)
+        layout, rows, classify = fitting.parse(self, table, coded=argument is None)
         reason = None if argument is None else f"`{argument}` is given"
         if reason is None and self.model == "auto":
             reason = choice.reason_for_one_kernel(training.shape_of(layout, rows, classify=classify))
@@ -290,39 +249,11 @@ class TableModel(PosteriorMethods, ResourceMixin):
             advice.warn(f"`effort` has no effect: it is for the committee, which is not used since {reason}")
         return self._learn(layout, rows, classify, length(table), reason)
 
-    def _fit_committee(self, layout: Layout, rows: Rows, classify: bool) -> tuple[Layout, Any, None]:
-        layout, examples = training.encode(layout, rows, self.memory_limit, classify=classify, coded=True)
-        settings = {name: getattr(self, name) for name in ("effort", "memory_limit", "random_state")}
-        settings |= dict(self.settings or {}) | {"categorical": training.code_features(layout)}
-        return layout, choice.fit_committee(examples, settings), None
-
-    def _encode(self, layout: Layout, rows: Rows, classify: bool, kernels: Any) -> tuple[Layout, choice.Examples]:
-        """Encode the rows for these kernels, each of which is a `Kernel`, a formula or None."""
-        formulas = [kernel for kernel in kernels if isinstance(kernel, str)]
-        if layout.lonlat and any(isinstance(kernel, Kernel) for kernel in kernels):
-            raise InputError('with `lonlat`, write the kernel as a formula, such as "matern(nu=0.5)"')
-        solver = (self.settings or {}).get("solver", "auto")
-        return training.encode(layout, rows, self.memory_limit, classify=classify, formulas=formulas, solver=solver)
-
-    def _fit_one_kernel(self, layout: Layout, rows: Rows, classify: bool) -> tuple[Layout, Any, GPRegressor | None]:
-        kernel, formulas = (None, [self.kernel]) if isinstance(self.kernel, str) else (self.kernel, [])
-        if layout.lonlat and classify and self.kernel is None:
-            formulas = ["matern"]
-        layout, examples = self._encode(layout, rows, classify, formulas or [kernel])
-        of_regression = self._regression_settings(layout)
-        if layout.lonlat and not formulas:
-            of_regression["lonlat"] = places.lonlat_features(layout)
-        name = choice.model_for(self.model, of_regression, has_formula=bool(formulas))
-        settings = predictions.resource_settings(self) | of_regression | dict(self.settings or {})
-        if formulas:
-            settings = training.with_formula(formulas[0], layout, examples, settings)
-        return layout, *choice.fit_chosen(examples, name, kernel, settings, self.random_state)
-
     def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int, reason: str | None) -> Self:
         """Fit the committee or, if there is a reason for that, a learner with one kernel."""
-        fit = self._fit_committee if reason is None else self._fit_one_kernel
+        fit = fitting.fit_committee if reason is None else fitting.fit_one_kernel
         with warnings.catch_warnings(record=True, action="always") as caught:
-            layout, learner, spread_model = fit(layout, rows, classify)
+            layout, learner, spread_model = fit(self, layout, rows, classify)
         self._smooth = None
         self.layout_ = layout
         self.model_reason_ = reason
@@ -356,15 +287,15 @@ class TableModel(PosteriorMethods, ResourceMixin):
         Comparison
             The evidence and the probability of each kernel.
         """
-        layout, rows, classify = self._parse(table)
+        layout, rows, classify = fitting.parse(self, table)
         given = dict(self.settings or {})
         needs_materns = layout.lonlat or given.get("solver") in LINEAR_TIME
         rivals = kernels or ({own: own for own in choice.USUAL_FORMULAS} if needs_materns else choice.usual_kernels())
         if len({isinstance(rival, str) for rival in rivals.values()}) > 1:
             raise InputError("compare takes either kernels or formulas, which see the inputs in different units")
-        layout, examples = self._encode(layout, rows, classify, rivals.values())
+        layout, examples = fitting.encode_for(self, layout, rows, classify, rivals.values())
         settings = {"memory_limit": self.memory_limit, "random_state": self.random_state}
-        settings |= self._regression_settings(layout) | given
+        settings |= fitting.regression_settings(self, layout) | given
         fitted = training.fit_rivals(rivals, layout, examples, settings)
         return compare(fitted, n_samples=_EVIDENCE_SAMPLES, random_state=self.random_state)
 
