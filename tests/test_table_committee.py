@@ -83,7 +83,6 @@ def test_the_tables_that_keep_one_process(rows, inputs, classes, are_measurement
 def test_an_argument_for_one_kernel_rules_the_committee_out(options, name, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(wk.TableModel, "_learn", lambda model, *arguments: arguments[-1])
-    assert wk.TableModel("rent").fit(FLATS) is None
     assert wk.TableModel("rent", **options).fit(FLATS) == f"`{name}` is given"
     if name != "model":
         with pytest.raises(InputError, match=f"`{name}` does not apply"):
@@ -107,6 +106,17 @@ def test_a_committee_that_cannot_be_had_is_refused_only_if_it_was_asked_for():
     model = wk.TableModel("rent", ignore="floor,door", memory_limit="20MB").fit(FLATS[:200])
     assert isinstance(model.model_, wk.GPRegressor)
     assert "memory" in model.model_reason_
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("step", "learner", "error"), [(0, wk.GPRegressor, 1e-3), (3, wk.CommitteeRegressor, 0.2)])
+def test_without_noise_the_smaller_leave_one_out_error_decides(step, learner, error, rng):
+    X = rng.uniform(size=(700, 4))
+    table = pd.DataFrame(X).assign(y=np.sin(3 * X[:, 0] * X[:, 1]) + X[:, 2] ** 2 + step * (X[:, 3].round(1) > 0.5))
+    table[3] = table[3].round(1)
+    model = wk.TableModel("y").fit(table[:500])
+    assert isinstance(model.model_, learner)
+    assert analysis.score_table(model, table[:500], table[500:])["test_rmse"] < error
 
 
 def test_the_committee_gets_raw_numbers_and_codes_by_frequency():

@@ -8,6 +8,7 @@ from widekern.models.choice.committee import (
     TableShape,
     argument_for_one_kernel,
     fit_committee,
+    is_beaten_by_one_process,
     is_committee,
     reason_for_one_kernel,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "fit_chosen",
     "fit_committee",
     "fit_for_evidence",
+    "is_beaten_by_one_process",
     "is_classification",
     "is_committee",
     "kind_of",

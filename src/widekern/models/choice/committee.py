@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from widekern._errors import InputError
@@ -14,6 +14,8 @@ from widekern.models.committee.base import FEWEST_ROWS
 _ENOUGH_ROWS = 200
 _ENOUGH_ROWS_OF_MEASUREMENTS = 500
 _MOST_INPUTS_OF_A_SURFACE = 3
+_NEARLY_EXACT = 0.05  # an error, as a share of the target's standard deviation
+_CLEAR_GAIN = 0.9  # a process has fitted its scales to the rows that it leaves out, so its error looks a little small
 
 
 class TableShape(NamedTuple):
@@ -58,6 +60,20 @@ def reason_for_one_kernel(shape: TableShape) -> str | None:
     if shape.n_rows < _ENOUGH_ROWS_OF_MEASUREMENTS:
         return f"the table has only numbers and dates, in under {_ENOUGH_ROWS_OF_MEASUREMENTS} rows"
     return None
+
+
+def is_beaten_by_one_process(committee: Any, shape: TableShape, fit_process: Callable[[], Any]) -> bool:
+    """Tell whether one process has clearly smaller leave-one-out errors than a fitted committee.
+
+    That happens on a smooth function with little noise, such as a simulation's output, where double precision and a
+    smoother kernel pay. So the process is fitted only if the committee's own errors are small.
+    """
+    if shape.n_classes or not shape.are_measurements or committee.effort == "quick":
+        return False
+    error = committee.report_.loo_rmse
+    if not error < _NEARLY_EXACT * committee.y_train_.std():
+        return False
+    return bool(fit_process().report_.get("loo_rmse", error) < _CLEAR_GAIN * error)
 
 
 def is_committee(learner: Any) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +24,7 @@ from widekern.models.gp.evidence import Comparison, compare
 from widekern.models.gp.inference.selection import LINEAR_TIME
 from widekern.models.gp.regressor import GPRegressor
 from widekern.models.resources import ResourceMixin
-from widekern.models.tables import advice, fitting, predictions, saving, training
+from widekern.models.tables import advice, fitting, predictions, saving, smooth, training
 from widekern.models.tables.columns import Column, features
 from widekern.models.tables.frames import as_table, length
 from widekern.models.tables.layout import Layout, Reader, Rows
@@ -235,19 +237,24 @@ class TableModel(PosteriorMethods, ResourceMixin):
         table = as_table(table)
         argument = fitting.argument_for_one_kernel(self)
         layout, rows, classify = fitting.parse(self, table, coded=argument is None)
-        reason = None if argument is None else f"`{argument}` is given"
-        if reason is None and self.model == "auto":
-            reason = choice.reason_for_one_kernel(training.shape_of(layout, rows, classify=classify))
-        if reason is None:
-            try:
-                return self._learn(layout, rows, classify, length(table), None)
-            except MemoryLimitError:
-                if self.model != "auto" or self.effort != "default" or self.settings:
-                    raise
-            reason = "the committee needs more memory than the limit"
-        if self.effort != "default":
-            advice.warn(f"`effort` has no effect: it is for the committee, which is not used since {reason}")
-        return self._learn(layout, rows, classify, length(table), reason)
+        learn = partial(self._learn, layout, rows, classify, length(table))
+        if argument is None and self.model == choice.COMMITTEE:
+            return learn(None)
+        shape = training.shape_of(layout, rows, classify=classify)
+        if reason := f"`{argument}` is given" if argument else choice.reason_for_one_kernel(shape):
+            if self.effort != "default":
+                advice.warn(f"`effort` has no effect: it is for the committee, which is not used since {reason}")
+            return learn(reason)
+        try:
+            learn(None)
+        except MemoryLimitError:
+            if self.effort != "default":
+                raise
+            return learn("the committee needs more memory than the limit")
+        with suppress(MemoryLimitError):
+            if choice.is_beaten_by_one_process(self.model_, shape, lambda: smooth.one_process(self).model_):
+                learn("the target is so smooth that one process predicts it better")
+        return self
 
     def _learn(self, layout: Layout, rows: Rows, classify: bool, n_rows_in_table: int, reason: str | None) -> Self:
         """Fit the committee or, if there is a reason for that, a learner with one kernel."""

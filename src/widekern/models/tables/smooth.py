@@ -28,20 +28,26 @@ def with_one_process(model: TableModel, inputs: Sequence[Array]) -> tuple[TableM
     """Return the model or, for a regression by committee, a process on its rows; and the inputs which that takes."""
     if model.classes_ is not None or not is_committee(model.model_):
         return model, list(inputs)
+    process = one_process(model)
+    if process.n_rows_ < model.n_rows_:
+        advice.warn(
+            f"derivatives and replicas come from one Gaussian process on {process.n_rows_:,} of the "
+            f'{model.n_rows_:,} rows. To use all of them, fit with `model="gp"`.'
+        )
+    by_name = {column.name: own for column, own in zip(model.columns_, inputs, strict=True)}
+    return process, [by_name[column.name] for column in process.columns_]
+
+
+def one_process(model: TableModel) -> TableModel:
+    """Return a model with one smooth kernel, on all or some of a committee's rows. It is fitted once."""
     if model._smooth is None:
         model._smooth = _fit_process(model)
-    by_name = {column.name: own for column, own in zip(model.columns_, inputs, strict=True)}
-    return model._smooth, [by_name[column.name] for column in model._smooth.columns_]
+    return model._smooth
 
 
 def _fit_process(model: TableModel) -> TableModel:
     X, y = model.model_.X_train_, model.model_.y_train_
     chosen = np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS])
-    if len(chosen) < len(y):
-        advice.warn(
-            f"derivatives and replicas come from one Gaussian process on {len(chosen):,} of the {len(y):,} rows. "
-            'To use all of them, fit with `model="gp"`.'
-        )
     places = zip(model.columns_, feature_slices(model.columns_), strict=True)
     inputs = [column.values_of(X[chosen, place]) for column, place in places]
     rows = Rows(chosen, inputs, np.exp(y[chosen]) if model.log_target_ else y[chosen], {})
