@@ -67,7 +67,7 @@ def _print(model: TableModel, importances: dict[str, float], effects: dict[str, 
             subject, curves = f"probability of {model.classes_[most_moved]}", [own[:, most_moved] for own in curves]
         count = min(len(values), _VALUES_PRINTED)
         shown = np.arange(count) if values.dtype.kind == "O" else np.linspace(0, len(values) - 1, count).astype(int)
-        rows = {_value_text(values[k]): _band_text(*(own[k] for own in curves)) for k in shown}
+        rows = {_value_text(values[k]): _band_text(*(float(own[k]) for own in curves)) for k in shown}
         print()
         console.show_rows(f"Average {subject} by {name}, with its 95% band", rows)
 

@@ -20,6 +20,7 @@ _MOST_BARS = 12
 _MOST_CATEGORIES = 12
 _MOST_CLASSES = 5
 _LONGEST_LABEL = 20
+_LETTERS_ACROSS = 30
 
 
 def effects(model: TableModel, columns: str | Sequence[str] | None = None) -> Figure:
@@ -59,7 +60,7 @@ def draw_effects(model: TableModel, importances: Mapping[str, float], found: Map
     for ax, (name, effect) in zip(axes, found.items(), strict=True):
         ax.sharey(axes[0])
         for position, (label, index) in enumerate(curves.items()):
-            own = Effect(effect.values, *(part[:, *index] for part in effect[1:]))
+            own = Effect(effect.values, *(part.reshape(len(part), -1)[:, index] for part in effect[1:]))
             _draw_effect(ax, columns[name], own, f"C{position}", label, 0.12 * (position - (len(curves) - 1) / 2))
         ax.set(xlabel=literal(name), ylabel=f"average {next(iter(curves)) if len(curves) == 1 else 'probability'}")
     if len(curves) > 1:
@@ -67,13 +68,13 @@ def draw_effects(model: TableModel, importances: Mapping[str, float], found: Map
     return figure
 
 
-def _curves(model: TableModel, found: Sequence[Effect]) -> dict[str, tuple[int, ...]]:
+def _curves(model: TableModel, found: Sequence[Effect]) -> dict[str, int]:
     """Return the label of each curve, with its index among the classes. Of two classes, one says it all."""
     if model.classes_ is None:
-        return {literal(model.layout_.target.name): ()}
+        return {literal(model.layout_.target.name): 0}
     if len(model.classes_) == 2:
-        return {f"probability of {_short(model.classes_[1])}": (1,)}
-    return {literal(model.classes_[k]): (k,) for k in sorted(most_moved_classes(found)[:_MOST_CLASSES])}
+        return {f"probability of {_short(model.classes_[1])}": 1}
+    return {literal(model.classes_[k]): int(k) for k in sorted(most_moved_classes(found)[:_MOST_CLASSES])}
 
 
 def _draw_effect(ax: Any, column: Column, effect: Effect, colour: str, label: str, shift: float) -> None:
@@ -91,7 +92,9 @@ def _draw_effect(ax: Any, column: Column, effect: Effect, colour: str, label: st
     values, mean, low, high = (part[:_MOST_CATEGORIES] for part in effect)
     places = np.arange(len(values))
     ax.errorbar(places + shift, mean, [mean - low, high - mean], fmt="o", markersize=4, color=colour, label=label)
-    ax.set_xticks(places, [_short(value or "(blank)") for value in values], rotation=40, ha="right", fontsize="small")
+    labels = [_short(value or "(blank)") for value in values]
+    slant = {"rotation": 40, "ha": "right"} if len(labels) * max(map(len, labels)) > _LETTERS_ACROSS else {}
+    ax.set_xticks(places, labels, fontsize="small", **slant)
     ax.set(xlim=(-0.5, len(values) - 0.5))
 
 

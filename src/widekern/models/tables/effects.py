@@ -13,6 +13,7 @@ from widekern._checks import check_positive
 from widekern._errors import InputError
 from widekern._progress import track
 from widekern._types import Array
+from widekern.gram import tiles
 from widekern.models.choice import is_committee
 from widekern.models.gp.averages import average_predictions
 from widekern.models.gp.base import GaussianProcess
@@ -28,6 +29,7 @@ LEADING_INPUTS = 5
 """The number of inputs whose effects are shown unless some are named."""
 
 _PAIRS_IN_ALL, _FEWEST_PAIRS = 3000, 64
+_NUMBERS_AT_A_TIME = 2**20
 _BACKGROUND_ROWS, _ROWS_TO_CHOOSE_FROM = 48, 512
 _POINTS, _POINTS_OF_A_CURVE = 24, 200
 _LEFT_OFF = 0.01  # of the rows, at each end of an input's range
@@ -77,18 +79,19 @@ def importances(model: TableModel) -> dict[str, float]:
     share_resources(model)
     X, columns, random = model.model_.X_train_, model.columns_, np.random.default_rng(0)
     rows, *donors = random.integers(len(X), size=(3, max(_PAIRS_IN_ALL // len(columns), _FEWEST_PAIRS)))
-    pairs, found = X[np.tile(rows, 2)], {}
+    pairs, donated, places = X[np.tile(rows, 2)], X[np.concatenate(donors)], feature_slices(columns)
+    # Probability that one class gains is lost by another, so the sum over classes counts it twice.
+    count, found = len(pairs) * (1 if model.classes_ is None else 2), []
     with track("Weighing the inputs") as update:
-        for column, place in zip(columns, feature_slices(columns), strict=True):
-            changed = pairs.copy()
-            changed[:, place] = X[np.concatenate(donors), place]
-            responses = _responses(model, changed)
-            first, second = np.split(np.exp(responses) if model.log_target_ else responses, 2)
-            # Probability that one class gains is lost by another, so the sum over classes counts it twice.
-            count = 2 * len(rows) * (1 if model.classes_ is None else 2)
-            found[column.name] = float(norm((first - second).ravel()) / count**0.5)
+        for band in tiles.split_rows(len(columns), pairs.size, _NUMBERS_AT_A_TIME):
+            changed = np.repeat(pairs[None], len(places[band]), axis=0)
+            for own, place in zip(changed, places[band], strict=True):
+                own[:, place] = donated[:, place]
+            responses = _responses(model, np.concatenate(changed)).reshape(len(changed), 2, -1)
+            for first, second in np.exp(responses) if model.log_target_ else responses:
+                found.append(float(norm(first - second) / count**0.5))
             update(len(found) / len(columns))
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
+    return {columns[k].name: found[k] for k in np.argsort(np.negative(found), kind="stable")}
 
 
 def _background(model: TableModel) -> Array:
