@@ -106,15 +106,22 @@ def test_a_matrix_that_single_precision_cannot_factorise_gets_jitter():
 def test_the_additive_model_is_a_ridge_regression_with_exact_leave_one_out(rng, monkeypatch):
     X, coded = coded_rows(rng, 80)
     y = np.abs(X[:, :1]) + (X[:, 2:] == 1) + 0.1 * rng.normal(size=(80, 1))
-    ridges, solve = [], additive._inverse_factor
-    monkeypatch.setattr(additive, "_inverse_factor", lambda gram, own: ridges.append(own) or solve(gram, own))
-    model, left_out = additive.fit_additive(coded, (y := (y - y.mean()) / y.std()))
+    ridges, solve = [], additive._Sums.solved
+    monkeypatch.setattr(additive._Sums, "solved", lambda sums, own: ridges.append(own) or solve(sums, own))
+    model, left_out = additive.fit_additive(coded, (y := (y - y.mean()) / y.std()), [])
     design = next(model.basis.bands(coded))[1].astype(float)
     for row in range(0, 80, 16):
         rest = np.delete(design, row, axis=0)
         fitted = np.linalg.solve(rest.T @ rest + np.diag(np.r_[0, ridges[-1]]), rest.T @ np.delete(y, row))
         assert design[row] @ fitted == pytest.approx(left_out[row, 0], abs=0.01)
     assert np.std(left_out - y) < 0.25
+
+
+def test_many_idle_columns_do_not_flatter_the_additive_model(rng):
+    X, y = rng.normal(size=(150, 100)), rng.normal(size=(150, 1))
+    coded = Encoding.of(X, ()).apply(X)
+    flattered, checked = (additive.fit_additive(coded, y, folds)[1] for folds in ([], np.split(np.arange(150), 3)))
+    assert np.std(flattered - y) < np.std(y) < np.std(checked - y)
 
 
 def test_a_rare_category_does_not_betray_its_own_rows(rng):

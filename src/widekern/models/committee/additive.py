@@ -7,8 +7,9 @@ rows. The variances maximise the evidence, by MacKay's (1992) updates.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -21,6 +22,7 @@ from widekern.solvers import factor
 _RAMPS_IN_ALL, _MOST_RAMPS, _INDICATORS_IN_ALL = 700, 64, 500
 _NUMBERS_AT_A_TIME = 2**20
 _UPDATES, _NEWTON_STEPS = 8, 4
+_ROWS_FOR_A_VARIANCE = 20  # with fewer, fitted variances make the leave-one-out errors too small
 _POOLING = 0.5  # the number of imagined coefficients by which a block's variance is drawn to that of its kind
 _LEAST_RIDGE = 1e-5  # relative to the diagonal, since the products are in single precision
 
@@ -98,52 +100,88 @@ def _working_response(targets: Array, outputs: Array) -> tuple[Array, Array]:
     return outputs + (targets - probabilities) / weights, weights
 
 
-def _normal_equations(basis: Basis, coded: Coded, targets: Array, weights: Array) -> tuple[Array, Array]:
-    gram, products, roots = np.zeros(()), np.zeros(()), np.sqrt(weights).astype(np.float32)
+class _Sums(NamedTuple):
+    """The sums over rows that describe a weighted least-squares problem."""
+
+    gram: Array
+    products: Array
+    squares: float
+    n_rows: int
+
+    @classmethod
+    def of(cls, basis: Basis, coded: Coded, targets: Array, weights: Array) -> _Sums:
+        gram, products, roots = np.zeros(()), np.zeros(()), np.sqrt(weights).astype(np.float32)
+        for band, features in basis.bands(coded):
+            features *= roots[band]
+            gram = gram + (features.T @ features).astype(float)
+            products = products + features.T @ (targets[band] * roots[band])
+        return cls(gram, products, float(np.sum(weights * targets**2)), len(targets))
+
+    def solved(self, ridges: Array) -> tuple[Array, Array]:
+        """Return the coefficients, and the inverse factor of the matrix. The constant has no ridge."""
+        shift = np.r_[1e-6, ridges] + _LEAST_RIDGE * self.gram.diagonal()
+        inverse = factor.inverse_factor(factor.shifted_factor(self.gram, shift))
+        return inverse.T @ (inverse @ self.products), inverse
+
+
+class _Variances:
+    """The prior variance of each block of coefficients, and that of the noise."""
+
+    def __init__(self, blocks: Array, kinds: Array, n_outputs: int, logistic: bool) -> None:
+        self.blocks, self.kinds, self.logistic = blocks, kinds, logistic
+        self.noise, total = (1.0, 4.0) if logistic else (0.3 / n_outputs, 1 / n_outputs)
+        self.of_blocks = np.array([0.3, 1.0, 0.3])[kinds] * total / max(len(kinds), 1) ** 0.5
+
+    def ridges(self) -> Array:
+        return np.asarray(self.noise / self.of_blocks[self.blocks])
+
+    def learn(self, sums: _Sums, updates: int) -> Array:
+        """Set each variance to its sum of squares over the number of terms that the data determine. Return `ridges`."""
+        kinds = self.kinds
+        for _ in range(updates):
+            coefficients, inverse = sums.solved(self.ridges())
+            determined = (1 - self.ridges() * np.einsum("ij,ij->j", inverse, inverse)[1:]).clip(0, 1)
+            squares = np.bincount(self.blocks, np.mean(coefficients[1:] ** 2, axis=1), len(kinds))
+            pooled = np.exp(np.bincount(kinds, np.log(self.of_blocks))[kinds] / np.bincount(kinds)[kinds])
+            counts = np.bincount(self.blocks, determined, len(kinds)) + _POOLING
+            self.of_blocks = np.maximum((squares + _POOLING * pooled) / counts, 1e-9)
+            if not self.logistic:
+                left = sums.squares - np.vdot(coefficients, 2 * sums.products - sums.gram @ coefficients)
+                self.noise = max(left / coefficients.shape[1] / max(sums.n_rows - 1 - determined.sum(), 1), 1e-6)
+        return self.ridges()
+
+
+def _left_out(basis: Basis, coded: Coded, targets: Array, weights: Array, solved: tuple[Array, Array]) -> Array:
+    """Return the output for each of some rows of a least-squares problem, if that row had been left out of it."""
+    coefficients, inverse, out = solved[0], solved[1].astype(np.float32), np.empty(targets.shape)
     for band, features in basis.bands(coded):
-        features *= roots[band]
-        gram = gram + (features.T @ features).astype(float)
-        products = products + features.T @ (targets[band] * roots[band])
-    return gram, products
+        leverages = weights[band] * np.square(features @ inverse.T).sum(axis=1, keepdims=True)
+        out[band] = targets[band] - (targets[band] - features @ coefficients) / np.maximum(1 - leverages, 1e-3)
+    return out
 
 
-def _inverse_factor(gram: Array, ridges: Array) -> Array:
-    shift = np.r_[1e-6, ridges] + _LEAST_RIDGE * gram.diagonal()
-    return factor.inverse_factor(factor.shifted_factor(gram, shift))
+def fit_additive(
+    coded: Coded, targets: Array, folds: Sequence[Array], *, logistic: bool = False
+) -> tuple[Additive, Array]:
+    """Fit standardised targets, or one column of zeros and ones. Return the model and its leave-one-out outputs.
 
-
-def _updated_variances(squares: Array, determined: Array, blocks: Array, kinds: Array, variances: Array) -> Array:
-    """Return each block's sum of squared coefficients over the number of them that the data determine."""
-    squares, determined = (np.bincount(blocks, values, len(kinds)) for values in (squares, determined.clip(0, 1)))
-    pooled = np.exp(np.bincount(kinds, np.log(variances))[kinds] / np.bincount(kinds)[kinds])
-    return np.asarray(np.maximum((squares + _POOLING * pooled) / (determined + _POOLING), 1e-9))
-
-
-def fit_additive(coded: Coded, targets: Array, *, logistic: bool = False) -> tuple[Additive, Array]:
-    """Fit standardised targets, or one column of zeros and ones. Return the model and its leave-one-out outputs."""
+    Where the variances are many for the rows, the outputs for each of the `folds` use variances found without it.
+    """
     basis, (n_rows, n_outputs) = Basis.of(coded), targets.shape
-    blocks, kinds = basis.blocks(coded)
-    noise = 1.0 if logistic else 0.3 / n_outputs
-    variances = np.array([0.3, 1.0, 0.3])[kinds] * (4.0 if logistic else 1 / n_outputs) / max(len(kinds), 1) ** 0.5
-    outputs = np.where(targets > 0, 1.0, -1.0) + special.logit(targets.mean()) / 2 if logistic else targets
-    response, weights = targets, np.ones((n_rows, 1))
-    for _ in range(_NEWTON_STEPS if logistic else 1):
+    layout, steps = basis.blocks(coded), _NEWTON_STEPS if logistic else 1
+    variances, response, weights = _Variances(*layout, n_outputs, logistic), targets, np.ones((n_rows, 1))
+    outputs = 2 * targets - 1 + special.logit(targets.mean()) / 2 if logistic else targets
+    for _ in range(steps):
         if logistic:
             response, weights = _working_response(targets, outputs)
-        gram, products = _normal_equations(basis, coded, response, weights)
-        for _ in range(_UPDATES // _NEWTON_STEPS if logistic else _UPDATES):
-            ridges = noise / variances[blocks]
-            inverse = _inverse_factor(gram, ridges)
-            coefficients = inverse.T @ (inverse @ products)
-            determined = 1 - ridges * np.einsum("ij,ij->j", inverse, inverse)[1:]
-            variances = _updated_variances(np.mean(coefficients[1:] ** 2, axis=1), determined, blocks, kinds, variances)
-            if not logistic:
-                left = np.sum(response**2) - np.vdot(coefficients, 2 * products - gram @ coefficients)
-                noise = max(left / n_outputs / max(n_rows - 1 - determined.sum(), 1), 1e-6)
-        model = Additive(basis, coefficients, logistic)
+        sums = _Sums.of(basis, coded, response, weights)
+        solved = sums.solved(variances.learn(sums, _UPDATES // steps))
+        model = Additive(basis, solved[0], logistic)
         outputs = model.predict(coded)
-    single = inverse.astype(np.float32)
-    leverages = weights * np.vstack(
-        [np.square(features @ single.T).sum(axis=1, keepdims=True) for _, features in basis.bands(coded)]
-    )
-    return model, response - (response - outputs) / np.maximum(1 - leverages, 1e-3)
+    left_out = _left_out(basis, coded, response, weights, solved)
+    for rows in folds if _ROWS_FOR_A_VARIANCE * len(layout[1]) > n_rows else ():
+        rest = np.delete(np.arange(n_rows), rows)
+        others = _Sums.of(basis, coded.rows(rest), response[rest], weights[rest])
+        solved = sums.solved(_Variances(*layout, n_outputs, logistic).learn(others, _UPDATES))
+        left_out[rows] = _left_out(basis, coded.rows(rows), response[rows], weights[rows], solved)
+    return model, left_out

@@ -30,14 +30,14 @@ class Noise:
     """The residuals of the checked rows over their standard deviations, in rising order."""
 
     @classmethod
-    def of(cls, coded: Coded, signs: Array, residuals: Array, checked: Array) -> tuple[Noise, Array]:
-        """Learn from the residuals of all rows, and calibrate on the `checked` ones. Also return each row's std."""
-        sizes = np.abs(residuals) + 1e-9
+    def of(cls, coded: Coded, signs: Array, residuals: Array, folds: list[Array]) -> tuple[Noise, Array]:
+        """Learn from the residuals of all rows, and calibrate on those of the `folds`. Also return each row's std."""
+        sizes, checked = np.abs(residuals) + 1e-9, np.concatenate(folds)
         logs = np.log(sizes + _FLOOR * sizes.mean())
         centred, spread = logs - logs.mean(), logs.std() or 1.0
         varying = np.flatnonzero(np.ptp(signs, axis=0) > 1e-9).tolist()
         scales = [NumberScale.of(signs[:, sign]) for sign in varying]
-        model, left_out = fit_additive(coded.with_numbers(scales, signs[:, varying]), centred[:, None] / spread)
+        model, left_out = fit_additive(coded.with_numbers(scales, signs[:, varying]), centred[:, None] / spread, folds)
         left_out = left_out[:, 0].clip(-5, 5)
 
         def laplace_loss(power: float) -> float:

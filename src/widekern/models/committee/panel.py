@@ -33,8 +33,13 @@ class LeftOut(NamedTuple):
     """Indexed [member, row, output], in the targets' units."""
     variances: Array
     """The variances of `Panel.variance`."""
-    checked: Array
-    """The rows from which those members did not learn their kernels either. Only these show their true errors."""
+    folds: list[Array]
+    """The rows from which each copy of the members learned nothing. Only these show their true errors."""
+
+    @property
+    def checked(self) -> Array:
+        """The rows of all the folds."""
+        return np.concatenate(self.folds)
 
 
 def _folds(n_rows: int, effort: Effort, is_wide: bool, random: np.random.Generator) -> list[tuple[Array, Array]]:
@@ -75,7 +80,8 @@ class Panel:
         rows = folds[0][1][: 2 * _LARGEST_FOLD]
         encoding = encoding.strongest_first(encoding.apply(X[rows]), scale.apply(targets[rows]), MOST_COLUMNS)
         coded, logistic = encoding.apply(X), classify and targets.shape[1] == 1
-        additive, linear = fit_additive(coded, targets if logistic else scale.apply(targets), logistic=logistic)
+        wanted = targets if logistic else scale.apply(targets).astype(float)
+        additive, linear = fit_additive(coded, wanted, [rows for rows, _ in folds], logistic=logistic)
         panel = cls(encoding, additive, [], [Member(ADDITIVE, True, False, scale, [])], np.empty(0))
         if len(coded.n_levels):
             fitted = additive.predict(coded)
@@ -133,7 +139,7 @@ class Panel:
             if recipe is SMOOTH:
                 relative = variances[0]
                 self.amplitudes = np.mean((targets - outputs[-1]) ** 2 / relative[:, None], axis=0)
-        return LeftOut(np.array(outputs), relative, np.concatenate([rows for rows, _ in folds]))
+        return LeftOut(np.array(outputs), relative, [rows for rows, _ in folds])
 
     def training_features(self, X_train: Array, by_rank: bool) -> Features:
         """Return the features of the training rows, which are kept once they have been computed."""

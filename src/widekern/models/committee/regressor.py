@@ -89,7 +89,7 @@ class CommitteeRegressor(RegressorMixin, Committee):
             self._shares = regression_weights(left_out.outputs[:, checked, 0], targets[checked])
             predicted = self._combined(left_out.outputs)[:, 0]
             coded, signs = self._panel.encoding.apply(self.X_train_), self._signs(left_out.outputs, left_out.variances)
-            self._noise, std = Noise.of(coded, signs, targets - predicted, checked)
+            self._noise, std = Noise.of(coded, signs, targets - predicted, left_out.folds)
         self._usual_variance = float(np.quantile(left_out.variances, _USUAL_VARIANCES))
         self.leave_one_out_ = self._in_units(predicted)
         residuals, (low, high) = (targets - predicted)[checked], np.outer(self._noise.quantiles(0.95), std[checked])

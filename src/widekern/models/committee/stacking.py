@@ -16,17 +16,28 @@ _LEAST_WEIGHT = 0.01
 _MOST_NUMBERS = 2**23
 
 
+def _effective_variance(errors: Array) -> float:
+    """Return the variance of the noise as it bears on the weights, given errors that are indexed [row, member].
+
+    A row counts for as much as the good members differ there, and that is often where the noise is largest.
+    """
+    sizes = np.mean(errors**2, axis=0) + 1e-30
+    shares = (sizes.min() / sizes) ** 2
+    combined = np.average(errors, axis=1, weights=shares)
+    differences = (errors - combined[:, None]) ** 2 @ shares + 1e-30
+    return float(max(sizes.min(), np.average(combined**2, weights=differences)))
+
+
 def regression_weights(outputs: Array, targets: Array) -> Array:
     """Return non-negative weights that sum to 1, for predictions that are indexed [member, row].
 
     The members' errors are much alike, so a prior around equal weights keeps a few hundred rows from choosing one.
     """
     errors, count = (outputs - targets).T, len(outputs)
-    # A row counts for as much as the members differ there, and that is often where the noise is largest.
-    squares, differences = errors.mean(axis=1) ** 2, errors.var(axis=1) + 1e-30
-    errors = errors / (np.sqrt(max(squares.mean(), np.average(squares, weights=differences))) or 1.0)
-    heavy = 1e3 * np.sqrt(len(targets))
-    system = np.vstack([errors, np.eye(count) / _WEIGHT_SPREAD, np.full(count, heavy)])
+    heavy = 1e3 * np.sqrt(len(targets))  # the equation that holds the total at 1
+    system = np.vstack(
+        [errors / _effective_variance(errors) ** 0.5, np.eye(count) / _WEIGHT_SPREAD, np.full(count, heavy)]
+    )
     wanted = np.r_[np.zeros(len(targets)), np.full(count, 1 / count / _WEIGHT_SPREAD), heavy]
     weights = optimize.nnls(system, wanted, maxiter=100 * count)[0]
     weights[weights < _LEAST_WEIGHT * weights.sum()] = 0
