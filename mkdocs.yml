@@ -7,7 +7,7 @@ nav:
   - index.md
   - gallery/index.md
   - Tutorials: [tables.md, images.md, tutorial.md]
-  - How to: [kernels.md, committee.md, networks.md, layers.md, gradients.md, training.md, pytorch.md, ridge.md, gaussian-processes.md, hyperparameters.md, building-models.md, likelihoods.md, series-and-maps.md, checks.md, scaling.md, paper.md, from-neural-tangents.md]
+  - How to: [kernels.md, committee.md, networks.md, layers.md, sequences-and-graphs.md, gradients.md, training.md, pytorch.md, ridge.md, gaussian-processes.md, hyperparameters.md, building-models.md, likelihoods.md, series-and-maps.md, checks.md, scaling.md, paper.md, from-neural-tangents.md]
   - Reference: [api.md, command-line.md, options.md, reading-files.md, model-files.md, limits.md, benchmarks.md, contributing.md, architecture.md]
 not_in_nav: /gallery/*
 validation:

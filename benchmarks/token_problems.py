@@ -25,8 +25,8 @@ class Problem(NamedTuple):
 
 
 PROBLEMS = {
-    "attention-32": Problem(32, 32, 16, depth=2, count=384, batches=(8, 16, 32)),
-    "attention-128": Problem(128, 128, 16, depth=2, count=64, batches=(2, 4, 8)),
+    "attention-32": Problem(32, 32, 16, depth=2, count=384, batches=(16, 32, 64)),
+    "attention-128": Problem(128, 128, 16, depth=2, count=96, batches=(4, 8, 16)),
     "attention-ragged": Problem(16, 64, 16, depth=2, count=320, batches=(4, 8, 16), positions=True),
     "graphs-32": Problem(32, 32, 16, depth=3, count=384, batches=(8, 16, 32), degree=3),
     "graphs-ragged": Problem(16, 64, 16, depth=3, count=320, batches=(4, 8, 16), degree=3),

@@ -125,6 +125,7 @@ def test_each_sequence_is_as_if_it_stood_alone(name, rng):
     assert_near(network.tile(X[:2], X[::-1]), gram[:2, ::-1], 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", ["same", "circular"])
 def test_a_sequence_may_be_shorter_than_a_padded_window(padding, rng):
     hidden = [Conv(5, 1.0, 0.1, padding=padding), Erf(), Conv(4, stride=2, padding=padding)]
@@ -160,6 +161,8 @@ def test_positional_encodings_make_the_order_matter(rng):
 @pytest.mark.usefixtures("small_bundles")
 def test_gradients_match_differences(name, rng):
     network = kernels.Network([*HIDDEN[name], GlobalAvgPool(), Dense(1.1, 0.1)], "ntk")
+    # At a bias of 0, a token of little variance bends the kernel too sharply for differences.
+    network.set_params(**{key: 0.05 for key, value in network.get_params().items() if "bias" in key and value == 0})
     X, Y, weights = sequences(rng, [6, 17, 4]), sequences(rng, [5, 7]), rng.standard_normal((3, 2))
     rows, columns = (layers.ragged.pack("X", part) for part in (X, Y))
     expected = completed(Gradient(), network, rows, columns, weights, Wanted()).parameters
@@ -195,6 +198,7 @@ def test_conformance_and_single_precision(rng):
     assert_near(single, network(X), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_memory_limit_is_kept(rng):
     network, X = kernels.Network(TRANSFORMER, "ntk"), sequences(rng, rng.integers(20, 60, 40))
     network(X[:2])
@@ -243,6 +247,17 @@ def test_a_gaussian_process_on_sequences_is_that_of_the_matrix(rng):
     assert_near(mean, gain @ y, 1e-8)
     assert_near(covariance, network(test) - gain @ network(X, test), 1e-8)
     assert np.isfinite(cross_val_score(wk.KernelRidgeRegressor(network), X + test, np.arange(7.0), cv=2)).all()
+
+
+def test_what_needs_examples_of_one_shape_says_so(rng):
+    network, X, y = kernels.Network([Attention(), GlobalAvgPool(), Dense()]), sequences(rng, [3, 5, 4]), [7.0, 7.1, 6.9]
+    gp = wk.GPRegressor(network, 0.01, wk.means.Polynomial(degree=0), optimize=False).fit(X, y)
+    assert gp.predict(sequences(rng, [9, 2])) == pytest.approx(7.0, abs=0.5)
+    with pytest.raises(InputError, match="a derivative needs examples of one shape"):
+        gp.predict_gradient(X)
+    for mean in wk.means.Polynomial(degree=1), lambda X: X.sum():
+        with pytest.raises(InputError, match="needs examples of one shape"):
+            wk.GPRegressor(network, 0.01, mean, optimize=False).fit(X, y)
 
 
 @pytest.mark.parametrize(

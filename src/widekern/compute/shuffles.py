@@ -22,11 +22,11 @@ def transpose_block(context: Any, builder: Any, signature: Any, values: Any) -> 
     def place(pointer: Any, start: Any, row: int) -> Any:
         return builder.bitcast(builder.gep(pointer, [builder.add(start, start.type(row * lanes))]), kind.as_pointer())
 
-    rows = [builder.load(place(*values[:2], row), align=4) for row in range(side)]
+    rows = [builder.load(place(values[0], values[1], row), align=4) for row in range(side)]
     for bit in (1 << power for power in range(side.bit_length() - 1)):  # Exchange this bit of the row and the column.
         upper = [lane - bit + side if lane & bit else lane for lane in range(side)]
         masks = [ir.VectorType(index, side)([lane + shift for lane in upper]) for shift in (0, bit)]
         rows = [builder.shuffle_vector(rows[row & ~bit], rows[row | bit], masks[row & bit > 0]) for row in range(side)]
     for row, vector in enumerate(rows):
-        builder.store(vector, place(*values[2:], row), align=4)
+        builder.store(vector, place(values[2], values[3], row), align=4)
     return context.get_dummy_value()

@@ -186,24 +186,6 @@ def lane_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.extract_element(vector, index(0))
 
 
-def _zipped(builder: Any, values: Any, half: int) -> Any:
-    count = values[0].type.count
-    lanes = [half * count // 2 + lane // 2 + lane % 2 * count for lane in range(count)]
-    return builder.shuffle_vector(*values, ir.VectorType(ir.IntType(32), count)(lanes))
-
-
-@_primitive(lambda a, b: a)
-def zip_low(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """zip_low(a, b) is the vector a[0], b[0], a[1], b[1], and so on to their middle."""
-    return _zipped(builder, values, 0)
-
-
-@_primitive(lambda a, b: a)
-def zip_high(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """zip_high(a, b) goes on from where `zip_low` ends."""
-    return _zipped(builder, values, 1)
-
-
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """Return an array of zeros whose vectors do not straddle cache lines."""
     size = math.prod(shape) * dtype.itemsize

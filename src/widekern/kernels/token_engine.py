@@ -180,11 +180,13 @@ class TokenEngine:
         )
         per_token += _NUMBERS_PER_WEIGHT * longest * sum(isinstance(part, Attention) for part in parts)
         per_row = longest * per_token + (8 + _NUMBERS_PER_WEIGHT * len(parts)) * X[0].size
+        longest_edge = min(max(_MOST_TOKENS_PER_TILE // typical, 8), 2048)
+        is_alone = threads.thread_count() == 1  # Each tile prepares its bundles anew, which only pays with threads.
         return tiles.Footprint(
             fixed_bytes=self._matrix_bytes(max(longest, _TOKENS_PER_BUNDLE), np.dtype(np.float64), traced=traced),
             numbers_per_row=per_row,
-            longest_edge=min(max(_MOST_TOKENS_PER_TILE // typical, 8), 2048),
-            shortest_edge=max(_FEWEST_TOKENS_PER_TILE // typical, 4),
+            longest_edge=longest_edge,
+            shortest_edge=longest_edge if is_alone else max(_FEWEST_TOKENS_PER_TILE // typical, 4),
         )
 
     def footprint(self, X: Array) -> tiles.Footprint:

@@ -36,6 +36,12 @@ def is_packed(shape: tuple[int, ...]) -> bool:
     return shape[:-1] == _MARK
 
 
+def refuse_packed(what: str, X: Array) -> None:
+    """Keep packed rows from anything that would take their numbers for inputs."""
+    if is_packed(X.shape[1:]):
+        raise InputError(f"{what} needs examples of one shape, and not graphs or sequences of unequal length")
+
+
 def is_ragged(X: Any, axes: int = 2) -> bool:
     """Tell whether X is a graph, a list of graphs, or a list of arrays with this many axes that differ in length."""
     is_list = isinstance(X, list | tuple) or (getattr(X, "dtype", None) == np.dtype(object) and X.ndim == 1)
@@ -71,7 +77,7 @@ def pack(name: str, X: Any) -> Array:
     examples = [_example(f"{name}[{index}]", item) for index, item in enumerate(X)]
     if not examples:
         raise InputError(f"{name} is empty")
-    rows = []
+    rows: list[list[Any]] = []
     for index, (features, entries) in enumerate(examples):
         if (entries is None) != (examples[0].entries is None):
             raise InputError(f"{name} must hold only graphs or only sequences")

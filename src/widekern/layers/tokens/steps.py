@@ -19,6 +19,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute import panels, tape
 from widekern.compute.jets import Jet
+from widekern.compute.transposes import Pull
 from widekern.compute.vectors import lane_count
 from widekern.layers.activation import Activation
 from widekern.layers.attention import Attention, position_correlations
@@ -132,7 +133,7 @@ class Mixed(Step):
             return None
         return Factors(self._terms[0].matrix @ factors.features, factors.weights)
 
-    def _link(self, other: Self, source: Array) -> tuple[Array, tape.Pull]:
+    def _link(self, other: Self, source: Array) -> tuple[Array, Pull]:
         def pull(by: Array) -> Array:
             left, right = ([term.transposed for term in step._terms] for step in (self, other))
             return mixed(np.ascontiguousarray(by), left, right)

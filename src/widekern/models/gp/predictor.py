@@ -14,6 +14,7 @@ from widekern.kernels import Constant
 from widekern.kernels.independent import stacked
 from widekern.kernels.named import component, part_names
 from widekern.kernels.precomputed import Precomputed, indices
+from widekern.layers.ragged import refuse_packed
 from widekern.models.gp.designs.design import Design
 from widekern.models.gp.designs.fitted_mean import LinearisedMean
 from widekern.models.gp.likelihoods.pointwise import exponentiated
@@ -91,6 +92,7 @@ class Predictor(NamedTuple):
         """Return the derivatives by each input, indexed [point, input], and their standard deviations if asked."""
         design = self.design
         design.check_single_function("a derivative")
+        refuse_packed("a derivative", X)
         query = self._values(X)
         kernel = design.process_kernel(design.users_kernel(query.kernel), with_derivatives=True)
         query = query._replace(kernel=kernel, X=stacked(X, 1 + X[0].size)[len(X) :])

@@ -23,6 +23,7 @@ from widekern._checks import check_integer, finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.rows import column_positions, flat
+from widekern.layers.ragged import refuse_packed
 
 MOST_PARAMETERS = 1000
 PRIOR_WIDTH = 100.0
@@ -101,6 +102,9 @@ class Polynomial(ParametricMean):
         return self._slopes(X, centre, parameters) @ parameters
 
     def _slopes(self, X: Array, centre: Array, parameters: Array) -> Array:
+        if self.degree == 0:
+            return np.ones((len(X), 1))
+        refuse_packed("a polynomial mean", X)
         centred = flat(X) - centre
         return np.column_stack([np.prod(centred[:, p > 0] ** p[p > 0], axis=1) for p in self._powers(len(centre))])
 
@@ -166,6 +170,7 @@ class Function(ParametricMean):
         return np.array([*self.parameters.values()], float)
 
     def _values(self, X: Array, centre: Array, parameters: Array) -> Array:
+        refuse_packed("a mean function", X)
         named: dict[str, Any] = dict(zip(self.parameters, parameters.tolist(), strict=True))
         accepted = () if isinstance(self.function, np.ufunc) else inspect.signature(self.function).parameters
         amplitude = 1.0 if "amplitude" in accepted else named.pop("amplitude", 1.0)
@@ -200,6 +205,8 @@ class LinearisedMean:
 
         The prior's width follows the spread of y about that fit, or `least_spread` if that is larger.
         """
+        if not (isinstance(mean, Polynomial) and mean.degree == 0):
+            refuse_packed("this prior mean", X)
         centre, start = flat(X).mean(axis=0, dtype=np.float64), mean._start(X[0].size)
         if len(start) > len(y):
             raise InputError(f"the prior mean has {len(start)} parameters, but there are only {len(y)} measurements")

@@ -11,6 +11,8 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels import Brownian, Envelope, Kernel
 from widekern.kernels.operations import subkernels
+from widekern.layers.ragged import refuse_packed
+from widekern.models.gp.designs.fitted_mean import LinearisedMean
 from widekern.models.gp.observations import Observations
 
 GivenMean: TypeAlias = Callable[[Array], ArrayLike] | float | None
@@ -20,6 +22,8 @@ _NO_SPREAD = 1e-12  # the relative scale of a constant output among others
 def given_values(given: GivenMean, X: Array, n_columns: int) -> Array:
     """Evaluate the user's prior mean, and check that it has a row for each input and suits this many columns."""
     if callable(given):
+        if not isinstance(given, LinearisedMean):  # That one checks for itself, since a constant suits any input.
+            refuse_packed("a mean function", X)
         values = finite_array("the prior mean", given(np.asarray(X, np.float64)))
         values = values.reshape(len(values) if values.ndim else 1, -1)
     else:
