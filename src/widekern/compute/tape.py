@@ -33,7 +33,7 @@ class _Node(NamedTuple):
     """Turns the derivative by the array into that by each parent."""
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *arguments, **options: function(self, *arguments, **options)
 
 
