@@ -8,6 +8,7 @@ and those of a sum lie side by side.
 from __future__ import annotations
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
@@ -160,7 +161,7 @@ def _terms(kernel: Any, prefix: str = "") -> list[_Term]:
     first, second = _terms(kernel.k1, f"{prefix}k1__"), _terms(kernel.k2, f"{prefix}k2__")
     terms = first + second
     if kind is Product:
-        terms = [_Term(*(a + b for a, b in zip(one, other, strict=True))) for one in first for other in second]
+        terms = [_Term(*map(operator.add, one, other)) for one in first for other in second]
     if sum(term.size for term in terms) > MOST_STATES:
         raise InputError(f"this kernel needs more than {MOST_STATES} states, which is the limit")
     return terms

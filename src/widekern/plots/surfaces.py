@@ -49,7 +49,7 @@ def draw_maps(
         places = np.column_stack([_unbroken(places[:, 0]), places[:, 1]])
     low, high = places.min(axis=0), places.max(axis=0)
     if np.any(low == high):
-        raise InputError(f"a map needs two inputs that vary, but {names[np.argmax(low == high)]} does not")
+        raise InputError(f"a map needs two inputs that vary, but {names[int(np.argmax(low == high))]} does not")
     x, y = np.linspace(low, high, 2 * resolution + 1)[1::2].T  # the middles of the pixels
     layers = predict(np.tile(x, resolution), np.repeat(y, resolution))
     aspect = 1 / math.cos(math.radians(y.mean())) if is_lonlat else 1.0
