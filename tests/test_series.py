@@ -8,12 +8,12 @@ from widekern.kernels import RBF, SHO, Matern
 from widekern.kernels.named import walk
 
 
-def long_series(n, kernel, noise=0.1):
-    """Irregular times with a noisy draw of a process."""
+def long_series(n, kernel, regular=False):
+    """Times with a draw of a process, and noise of standard deviation 0.1."""
     rng = np.random.default_rng(0)
-    t = rng.uniform(0, n / 10, (n, 1))
+    t = np.arange(n)[:, None] / 10 if regular else rng.uniform(0, n / 10, (n, 1))
     prior = wk.GPRegressor(kernel, 1.0, optimize=False, normalize_y=False, solver="state-space").fit([[0.0]], [0.0])
-    return t, prior.sample_prior(t)[:, 0] + rng.normal(0, noise, n)
+    return t, prior.sample_prior(t)[:, 0] + rng.normal(0, 0.1, n)
 
 
 def smoothnesses(model):
@@ -83,3 +83,17 @@ def test_arrays_that_are_a_long_series_get_the_filter_unless_ridge_is_implied(ru
     assert run("fit", "series.npz", "--solver", "vecchia", "--json")["report"]["solver"] == "vecchia"
     for flags in ("--ridge", 0.1), ("--kernel", "matern:nu=0.5"):
         assert run("fit", "series.npz", *flags, "--json")["model"] == "KernelRidgeRegressor"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("height", [0.0, 8.0])
+def test_a_long_dated_series_is_filtered_and_keeps_its_season(height):
+    hours = np.arange(0, 6 * 8766, 3)
+    _, weather = long_series(len(hours), Matern(0.5, nu=1.5), regular=True)
+    dates = (np.datetime64("2001-01-01T00") + hours).astype(str)
+    table = {"when": np.char.add(dates, ":00"), "warmth": weather + height * np.sin(2 * np.pi * hours / 8766)}
+    model = wk.TableModel("warmth").fit(table)
+    assert model.model_.report_.solver == "state-space"
+    assert ("season.amplitude" in model.summary(errors=False).parameters) == bool(height)
+    spring, autumn = model.predict({"when": ["2008-04-02T00:00", "2008-10-01T00:00"]})
+    assert (spring - autumn) / 2 == pytest.approx(height, abs=1.0)

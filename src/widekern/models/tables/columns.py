@@ -22,7 +22,7 @@ MAX_FEATURES = 5000
 FEWEST_ROWS_OUTSIDE_POOL = 3
 
 _OFTEN_MISSING = 0.05
-_YEARS_FOR_SEASONS = 2.0
+YEARS_FOR_SEASONS = 2.0
 _LAST_YEAR = 10_000
 
 
@@ -223,6 +223,6 @@ def _fit_quantity(column: Column, values: Array) -> Column:
         centre=float(size * np.mean(scaled / size)),
         scale=float(size * np.std(scaled / size)) if np.ptp(scaled) > 0 else float(size),
         flags_missing=not is_seldom_blank(values),
-        seasonal=bool(column.kind == "date" and np.ptp(known) >= _YEARS_FOR_SEASONS),
+        seasonal=bool(column.kind == "date" and np.ptp(known) >= YEARS_FOR_SEASONS),
         n_blank=len(values) - len(known),
     )

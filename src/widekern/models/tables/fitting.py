@@ -14,6 +14,7 @@ from widekern.models.tables import places, predictions, training
 from widekern.models.tables.frames import as_list, as_table
 from widekern.models.tables.layout import Layout, Notation, Rows
 from widekern.models.tables.measurements import ErrorNames
+from widekern.models.tables.seasons import with_season
 from widekern.models.tables.survey import Roles, survey_table
 
 if TYPE_CHECKING:
@@ -95,4 +96,5 @@ def fit_one_kernel(
     settings = predictions.resource_settings(model) | of_regression | dict(model.settings or {})
     if formulas:
         settings = training.with_formula(formulas[0], layout, examples, settings)
-    return layout, *choice.fit_chosen(examples, name, kernel, settings, model.random_state)
+    learner, spread_model = choice.fit_chosen(examples, name, kernel, settings, model.random_state)
+    return layout, with_season(learner, layout, examples), spread_model

@@ -60,7 +60,10 @@ def describe_table(model: TableModel) -> dict[str, Any]:
 def _kernel_units(model: TableModel) -> str:
     if is_committee(model.model_):
         return "ranked and warped inputs"
-    return "the columns' own" if model.layout_.own_units else "standardised inputs"
+    units = "the columns' own" if model.layout_.own_units else "standardised inputs"
+    if model.layout_.lonlat:
+        return "kilometres" + f", and otherwise {units}" * (len(model.columns_) > 2)
+    return units
 
 
 def _model_reason(model: TableModel) -> str | None:

@@ -87,7 +87,8 @@ def _has_no_room_for_seasons(columns: Sequence[Column], n_rows: int, solver: str
     """Tell whether only the features for the time of year keep a table from the solver that it needs."""
     width = sum(column.width for column in columns)
     bare = width - 2 * sum(column.seasonal for column in columns)
-    is_too_wide = n_rows > CHOLESKY_ROWS and is_series_or_map(n_rows, bare) and not is_series_or_map(n_rows, width)
+    changes_solver = bare == 1 or not is_series_or_map(n_rows, width)
+    is_too_wide = n_rows > CHOLESKY_ROWS and is_series_or_map(n_rows, bare) and changes_solver
     return solver == STATE_SPACE or (solver == "auto" and is_too_wide)
 
 
