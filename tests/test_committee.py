@@ -54,6 +54,14 @@ def test_intervals_cover_where_the_noise_is_large_and_where_it_is_small(regresso
     assert regressor.report_.loo_rmse == pytest.approx(np.std(regressor.predict(X) - y), rel=0.2)
 
 
+@pytest.mark.parametrize("noises", [(1.0, 1.0), (0.01, 0.01, 1.0), (1.0,) * 7])
+def test_intervals_cover_when_many_rows_are_alike(noises, rng):
+    X = rng.integers(len(noises), size=(2400, 1))
+    y = rng.normal(X, np.take(noises, X))[:, 0]
+    low, high = wk.CommitteeRegressor("brief", [0]).fit(X[:400], y[:400]).predict_interval(X[400:])
+    assert 0.91 < np.mean((low < y[400:]) & (y[400:] < high)) < 0.985
+
+
 def test_what_is_unknown_widens_the_interval_by_how_much_it_matters(regressor):
     rows = np.tile([0.8, 1.0, 0.0, 4.0], (5, 1))
     rows[1, 1], rows[2, 2], rows[3, 3], rows[4, 1] = np.nan, np.nan, 99, 1e30

@@ -129,7 +129,7 @@ def test_a_rare_category_does_not_betray_its_own_rows(rng):
     coded, truth = Encoding.of(X, {0}).apply(X), rng.normal(size=500)[X.astype(int)]
     (found,) = find_effects(coded, 0, truth + noise, rng)
     assert abs(np.corrcoef(found.of_training_rows, noise[:, 0])[0, 1]) < 0.08
-    assert abs(np.corrcoef(found.of_training_rows, truth[:, 0])[0, 1]) > 0.7
+    assert abs(np.corrcoef(found.of_training_rows, truth[:, 0])[0, 1]) > 0.5
 
 
 def test_weights_go_as_the_inverse_variances_of_independent_errors(rng):

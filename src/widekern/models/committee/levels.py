@@ -14,8 +14,7 @@ from widekern.models.committee.encoding import Coded, sums_by_code
 from widekern.models.committee.scales import NumberScale
 
 _FEWEST_LEVELS, _MOST_DIRECTIONS = 4, 2
-_FOLDS = 10
-_ROWS_OF_A_SURE_EFFECT = 200
+_ROWS_OF_A_SURE_EFFECT = 100
 
 
 @dataclass
@@ -26,7 +25,11 @@ class LevelEffects:
     effects: Array
     """The effect of each code, which ends with a 0 for categories that were not seen."""
     of_training_rows: Array
-    """A rare category's effect would betray a row's own target, so each row has one that was found without its fold."""
+    """The effect that each training row is given.
+
+    A rare category's effect would betray a row's own target, so it is found from the rows before that one in a random
+    order (Prokhorenkova et al. 2018). Leaving out only the row or its fold would betray the target too, by its absence.
+    """
     scale: NumberScale
 
 
@@ -46,14 +49,15 @@ def find_effects(coded: Coded, column: int, residuals: Array, random: np.random.
     counts, residuals = np.bincount(codes), residuals - residuals.mean(axis=0)
     between = sums_by_code(codes, residuals, n_levels) / np.sqrt(counts[:, None])
     directions = np.linalg.svd(between, full_matrices=False)[2][:_MOST_DIRECTIONS]
-    cells = codes * _FOLDS + random.integers(_FOLDS, size=len(codes))
-    found = []
+    order, firsts = np.lexsort([random.uniform(size=len(codes)), codes]), np.cumsum(counts) - counts
+    places, found = np.argsort(order), []
     for along in directions @ residuals.T:
-        sums, sizes = np.bincount(codes, along), counts + _shrinkage(along, codes, counts)
-        apart = (sums[codes] - np.bincount(cells, along)[cells]) / (sizes[codes] - np.bincount(cells)[cells])
-        own = np.where(counts[codes] < _ROWS_OF_A_SURE_EFFECT, apart, (sums / sizes)[codes]).astype(np.float32)
+        shrinkage, running = _shrinkage(along, codes, counts), np.r_[0, np.cumsum(along[order])]
+        effects = np.bincount(codes, along) / (counts + shrinkage)
+        so_far = (running[places] - running[firsts[codes]]) / (places - firsts[codes] + shrinkage)
+        own = np.where(counts[codes] < _ROWS_OF_A_SURE_EFFECT, so_far, effects[codes]).astype(np.float32)
         if np.ptp(own) > 1e-6:
-            found.append(LevelEffects(column, np.r_[sums / sizes, 0], own, NumberScale.of(own.astype(float))))
+            found.append(LevelEffects(column, np.r_[effects, 0], own, NumberScale.of(own.astype(float))))
     return found
 
 

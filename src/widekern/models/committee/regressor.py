@@ -88,8 +88,8 @@ class CommitteeRegressor(RegressorMixin, Committee):
             checked = left_out.checked
             self._shares = regression_weights(left_out.outputs[:, checked, 0], targets[checked])
             predicted = self._combined(left_out.outputs)[:, 0]
-            coded, signs = self._panel.encoding.apply(self.X_train_), self._signs(left_out.outputs, left_out.variances)
-            self._noise, std = Noise.of(coded, signs, targets - predicted, left_out.folds)
+            coded = self._panel.encoding.apply(self.X_train_)
+            self._noise, std = Noise.of(coded, predicted, left_out.variances, targets - predicted, left_out.folds)
         self._usual_variance = float(np.quantile(left_out.variances, _USUAL_VARIANCES))
         self.leave_one_out_ = self._in_units(predicted)
         residuals, (low, high) = (targets - predicted)[checked], np.outer(self._noise.quantiles(0.95), std[checked])
@@ -106,11 +106,6 @@ class CommitteeRegressor(RegressorMixin, Committee):
 
     def _in_units(self, standardised: Array) -> Array:
         return np.asarray(self._units[0] + self._units[1] * standardised)
-
-    def _signs(self, outputs: Array, variances: Array) -> Array:
-        """Return what may foretell an error: the prediction, the posterior's width and the members' disagreement."""
-        mean = self._combined(outputs)
-        return np.column_stack([mean, np.log(variances), np.sqrt(self._combined((outputs - mean) ** 2))])
 
     def _variance_from_unknowns(self, X: Array, mean: Array) -> Array:
         """Return the mean squared change of each prediction when its unfamiliar cells take typical values.
@@ -139,9 +134,8 @@ class CommitteeRegressor(RegressorMixin, Committee):
             for coded, outputs in self._bands(rows):
                 variances = self._panel.variance(self.X_train_, coded)
                 beyond = np.maximum(variances - self._usual_variance, 0) * self._panel.amplitudes
-                parts.append(
-                    [self._combined(outputs)[:, 0], self._noise.std(coded, self._signs(outputs, variances)), beyond]
-                )
+                mean = self._combined(outputs)[:, 0]
+                parts.append([mean, self._noise.std(coded, mean, variances), beyond])
             mean, std, beyond = np.hstack(parts)
             return mean, std, np.sqrt(beyond + self._variance_from_unknowns(rows, mean))
 
