@@ -117,6 +117,14 @@ def test_units_do_not_matter_and_a_skewed_target_keeps_its_mean():
     assert first.leave_one_out_.mean() == pytest.approx(y.mean(), rel=0.1)
 
 
+def test_a_number_that_is_really_a_code_is_found(rng):
+    X = rng.integers(150, size=(900, 2))
+    truth = rng.normal(size=150)[X[:, 0]] + X[:, 1] / 100
+    model = wk.CommitteeRegressor("brief").fit(X[:700], rng.normal(truth, 0.2)[:700])
+    assert np.mean(np.abs(model.predict(X[700:]) - truth[700:])) < 0.2
+    assert [levels.column for levels in model._panel.encoding.categories] == [0]
+
+
 def test_columns_chosen_from_pure_noise_do_not_look_predictive(rng, monkeypatch):
     monkeypatch.setattr(panel, "MOST_COLUMNS", 10)
     model = wk.CommitteeClassifier("brief").fit(rng.normal(size=(150, 300)), rng.integers(3, size=150))

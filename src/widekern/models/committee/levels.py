@@ -15,6 +15,8 @@ from widekern.models.committee.scales import NumberScale
 
 _FEWEST_LEVELS, _MOST_DIRECTIONS = 4, 2
 _ROWS_OF_A_SURE_EFFECT = 100
+_FEWEST_CODES, _MOST_CODED = 16, 4
+_LEAST_SCORE, _LEAST_SHARE = 5.0, 0.005  # in standard errors, and of the residuals' variance
 
 
 @dataclass
@@ -59,6 +61,25 @@ def find_effects(coded: Coded, column: int, residuals: Array, random: np.random.
         if np.ptp(own) > 1e-6:
             found.append(LevelEffects(column, np.r_[effects, 0], own, NumberScale.of(own.astype(float))))
     return found
+
+
+def numbers_like_codes(X: Array, columns: list[int], residuals: Array) -> list[int]:
+    """Return the columns of numbers whose single values have effects that a curve has missed, as a shop's number may.
+
+    The test is of the products of residuals at equal values. Copies of a row would pass it, so they count once.
+    """
+    rows = np.unique(np.ascontiguousarray(X).view(f"V{X[0].nbytes}"), return_index=True)[1]
+    residuals, scores = residuals[rows] - residuals[rows].mean(axis=0), np.zeros(len(columns))
+    for index, column in enumerate(columns):
+        _, codes, counts = np.unique(X[rows, column], return_inverse=True, return_counts=True)
+        if _FEWEST_CODES <= len(counts) <= len(rows) / 3:
+            sums, squares, fourths = (
+                sums_by_code(codes, part, len(counts)) for part in (residuals, residuals**2, residuals**4)
+            )
+            products = np.sum((sums**2 - squares) / counts[:, None])
+            spread = np.sqrt(2 * np.sum((squares**2 - fourths).clip(0) / counts[:, None] ** 2))
+            scores[index] = products / spread if products > _LEAST_SHARE * squares.sum() and spread else 0
+    return [columns[index] for index in np.argsort(-scores)[:_MOST_CODED] if scores[index] > _LEAST_SCORE]
 
 
 def with_effects(coded: Coded, effects: list[LevelEffects], *, training: bool = False) -> Coded:

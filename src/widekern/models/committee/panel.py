@@ -13,8 +13,8 @@ from widekern._progress import Update
 from widekern._types import Array
 from widekern.gram import threads
 from widekern.models.committee.additive import Additive, fit_additive
-from widekern.models.committee.encoding import Coded, Encoding, Features
-from widekern.models.committee.levels import LevelEffects, find_effects, with_effects
+from widekern.models.committee.encoding import Coded, Encoding, Features, Levels
+from widekern.models.committee.levels import LevelEffects, find_effects, numbers_like_codes, with_effects
 from widekern.models.committee.members import Lesson, Member, TargetScale
 from widekern.models.committee.recipes import ADDITIVE, SMOOTH, Effort, Recipe
 from widekern.models.committee.solution import Problem, Solution
@@ -81,7 +81,13 @@ class Panel:
         encoding = encoding.strongest_first(encoding.apply(X[rows]), scale.apply(targets[rows]), MOST_COLUMNS)
         coded, logistic = encoding.apply(X), classify and targets.shape[1] == 1
         wanted = targets if logistic else scale.apply(targets).astype(float)
-        additive, linear = fit_additive(coded, wanted, [rows for rows, _ in folds], logistic=logistic)
+        left_out = [rows for rows, _ in folds]
+        additive, linear = fit_additive(coded, wanted, left_out, logistic=logistic)
+        misses = wanted - (special.expit(linear) if logistic else linear)
+        if like_codes := numbers_like_codes(X[rows], encoding.numbers, misses[rows]):
+            encoding.categories += [Levels.of(X, column, marks_blanks=False) for column in like_codes]
+            coded = encoding.apply(X)
+            additive, linear = fit_additive(coded, wanted, left_out, logistic=logistic)
         panel = cls(encoding, additive, [], [Member(ADDITIVE, True, False, scale, [])], np.empty(0))
         if len(coded.n_levels):
             fitted = additive.predict(coded)

@@ -115,7 +115,8 @@ class CommitteeRegressor(RegressorMixin, Committee):
         trained, unknown = self.X_train_, np.isnan(X)
         unknown &= np.isnan(trained).sum(axis=0) < _FAMILIAR_BLANKS
         for levels in self._panel.encoding.categories:
-            unknown[:, levels.column] |= levels.apply(X) == len(levels.values)
+            if levels.column not in self._panel.encoding.numbers:
+                unknown[:, levels.column] |= levels.apply(X) == len(levels.values)
         rows, variances = np.flatnonzero(unknown.any(axis=1)), np.zeros(len(X))
         if len(rows):
             typical = np.zeros((_STAND_INS, 1, X.shape[1]))
