@@ -9,7 +9,18 @@ from threadpoolctl import threadpool_limits
 
 import widekern as wk
 from widekern import InputError, MemoryLimitError, means
-from widekern.kernels import RBF, Columns, Matern, Periodic, Polynomial, RationalQuadratic, Scaled, Warped
+from widekern.kernels import (
+    RBF,
+    Columns,
+    Matern,
+    Oblique,
+    Periodic,
+    Polynomial,
+    Projected,
+    RationalQuadratic,
+    Scaled,
+    Warped,
+)
 from widekern.kernels.metric import Metric
 from widekern.kernels.radial_terms import RadialTerms
 from widekern.solvers.vecchia.tree import ABSENT, Tree
@@ -18,6 +29,7 @@ TWO_SCALES = (0.8 * Matern([0.4, 0.6], nu=1.5)).named("long") + (0.2 * Matern(0.
 KERNELS = {
     "two scales": TWO_SCALES,
     "wrapped": 2.0 * (Scaled(Columns(RBF(0.5), 1), [0.7, 1.3]) + 0.3) * 0.5 + Matern(0.3),
+    "oblique": 0.7 * Oblique([0.4, 0.6], -0.8, 1.5) + Projected(Scaled(RBF(), 0.8), [[1.0], [-2.0]]),
     "not compiled": 1.0 * RationalQuadratic([0.3, 0.5]) * Columns(Periodic(0.7), 0),
 }
 
@@ -246,7 +258,7 @@ def test_neighbours_are_the_rows_that_the_kernel_finds_most_alike(kernel, rng):
 
 
 def test_only_sums_of_radial_kernels_are_compiled():
-    assert [RadialTerms.of(kernel, 2) is not None for kernel in KERNELS.values()] == [True, True, False]
+    assert [RadialTerms.of(kernel, 2) is not None for kernel in KERNELS.values()] == [True, True, True, False]
     assert RadialTerms.of(Matern(nu=1.0), 2) is None
     assert RadialTerms.of(RBF() * Matern(), 2) is None
 

@@ -27,6 +27,16 @@ _NEGLIGIBLE = 1e-40  # smaller correlations are dropped, since their products wo
 _LEAST_PIVOT = 2e-15  # of the diagonal
 
 
+class Profiles(NamedTuple):
+    """The kernel sum_t amplitudes[t] profile(kinds[t], |(x - y) @ maps[t]|^2)."""
+
+    kinds: Array
+    amplitudes: Array
+    maps: Array
+    mixes: bool
+    """Whether a map's column may combine several inputs. If not, its zeros' derivatives are not computed."""
+
+
 class Solved(NamedTuple):
     """What the blocks give. The arrays that the stage did not reach hold nothing."""
 
@@ -63,18 +73,19 @@ def _take_pair(out: Pointer, first: Lanes, second: Lanes) -> None:
 
 
 @inline
-def _square(inputs: Pointer, stride: int, i: int, j: int, weights: Pointer, d: int) -> Lanes:
-    """Return the weighted squared distance between two slots."""
+def _square(points: Pointer, i: int, j: int, k: int) -> Lanes:
+    """Return the squared distance between two slots, each of which has k consecutive coordinates."""
     total = splat(0.0)
-    for axis in range(d):
-        gap = load(inputs, axis * stride + i) - load(inputs, axis * stride + j)
-        total += gap * gap * weights[axis]
+    for axis in range(k):
+        gap = load(points, i * k + axis) - load(points, j * k + axis)
+        total += gap * gap
     return total
 
 
 @loop(
     lambda real: (
-        *(read(real, 3), read(types.intp, 1), read(real, 1), read(real, 2), types.intp, real, types.intp),
+        *(read(real, 3), read(types.intp, 1), read(real, 1), read(real, 3), read(types.intp, 2)),
+        *(types.intp, real, types.intp, write(real, 3)),
         *(write(real, 3), write(real, 3), write(real, 3), write(real, 3), write(real, 2), write(real, 3)),
         write(real, 3),
     )
@@ -83,10 +94,12 @@ def _solve(
     table: Array,
     kinds: Array,
     amplitudes: Array,
-    weights: Array,
+    maps: Array,
+    pairs: Array,
     stage: int,
     count: float,
     m: int,
+    mapped: Array,
     given: Array,
     matrix: Array,
     vectors: Array,
@@ -95,7 +108,7 @@ def _solve(
     errors: Array,
     sums: Array,
 ) -> bool:
-    (n_blocks, size, n_fields), (n_terms, d) = table.shape, weights.shape
+    (n_blocks, size, n_fields), (n_terms, d, n_axes) = table.shape, maps.shape
     b, c, stride, n_vectors = size - m, n_fields - d - 1, matrix.shape[1], len(vectors) // 2
     inputs, noise, reciprocals = address(given, (0, 0, 0)), address(given, (d, 0, 0)), address(given, (d + 1, 0, 0))
     lower, back, signed = address(matrix, (0, 0, 0)), address(vectors, (0, 0, 0)), address(vectors, (n_vectors, 0, 0))
@@ -112,15 +125,23 @@ def _solve(
                     given[field, i, lane] = fields[field]
                 for column in range(c):
                     matrix[size + column, i, lane] = fields[d + 1 + column]
+        for term in range(n_terms):
+            for i in range(size):
+                for axis in range(n_axes):
+                    entry = splat(0.0)
+                    for field in range(d):  # from the first slot, so that a far origin costs no digits
+                        gap = load(inputs, field * stride + i) - load(inputs, field * stride)
+                        entry += gap * maps[term, field, axis]
+                    store(address(mapped, (term, 0, 0)), i * n_axes + axis, entry)
 
         # Fill and factorise four rows at a time, while they are in the nearest cache.
         for top in range(0, len(matrix), GRAIN):
             for i in range(top, min(top + GRAIN, size)):
                 row = advanced(lower, i * stride)
                 for term in range(n_terms):
-                    kind, amplitude, own = kinds[term], amplitudes[term], address(weights, (term, 0))
+                    kind, amplitude, own = kinds[term], amplitudes[term], address(mapped, (term, 0, 0))
                     for j in range(min(i, width)):
-                        value = profile(kind, _square(inputs, stride, i, j, own, d))[0]
+                        value = profile(kind, _square(own, i, j, n_axes))[0]
                         value = select(value > _NEGLIGIBLE, value * amplitude, 0.0)
                         store(row, j, value + load(row, j) if term else value)
                 store(row, min(i, width), load(noise, i) + prior)
@@ -205,21 +226,21 @@ def _solve(
                 ours, theirs = advanced(signed, top), advanced(back, left)
                 _subtract(advanced(lower, left), ours, theirs, stride, True, True, b + 2 * c)
             for term in range(n_terms):
-                kind, own, totals = kinds[term], address(weights, (term, 0)), address(slopes, (term, 0, 0))
+                kind, own, totals = kinds[term], address(mapped, (term, 0, 0)), address(slopes, (term, 0, 0))
                 for i in range(top, top + GRAIN):
                     row = advanced(lower, (i - top) * stride)
                     by_amplitude = load(row, i) * 0.5
                     for j in range(i):
-                        value, slope = profile(kind, _square(inputs, stride, i, j, own, d))
+                        value, slope = profile(kind, _square(own, i, j, n_axes))
                         by_amplitude += load(row, j) * select(value > _NEGLIGIBLE, value, 0.0)
                         store(reciprocals, j, load(row, j) * select(value > _NEGLIGIBLE, slope, 0.0))
-                    store(totals, d, load(totals, d) + by_amplitude * twice)
-                    for axis in range(d):
-                        by_weight = splat(0.0)
+                    store(totals, len(pairs), load(totals, len(pairs)) + by_amplitude * twice)
+                    for index in range(len(pairs)):
+                        xs, ys = advanced(inputs, pairs[index, 0] * stride), advanced(inputs, pairs[index, 1] * stride)
+                        x, y, moment = load(xs, i), load(ys, i), splat(0.0)
                         for j in range(i):
-                            gap = load(inputs, axis * stride + i) - load(inputs, axis * stride + j)
-                            by_weight += gap * gap * load(reciprocals, j)
-                        store(totals, axis, load(totals, axis) + by_weight * twice)
+                            moment += (x - load(xs, j)) * (y - load(ys, j)) * load(reciprocals, j)
+                        store(totals, index, load(totals, index) + moment * twice)
     return True
 
 
@@ -228,27 +249,28 @@ def whole_grains(count: int) -> int:
     return -(-count // GRAIN) * GRAIN
 
 
-def solve(
-    table: Array, m: int, kinds: Array, amplitudes: Array, weights: Array, stage: int, count: float
-) -> tuple[Solved, Array, Array]:
-    """Condition each block's targets on its first `m` slots. Also return the derivatives by amplitudes and weights.
+def solve(table: Array, m: int, profiles: Profiles, stage: int, count: float) -> tuple[Solved, Array, Array]:
+    """Condition each block's targets on its first `m` slots. Also return the derivatives by amplitudes and maps.
 
-    The kernel is sum_t amplitudes[t] profile(kinds[t], sum_k weights[t, k] (x_k - y_k)^2). `table` is indexed
-    [block, slot, field], and the fields are the inputs, the noise variance, and the columns of values. `count` is the
-    number of times that the determinant enters the density.
+    `table` is indexed [block, slot, field], and the fields are the inputs, the noise variance, and the columns of
+    values. `count` is the number of times that the determinant enters the density.
     """
-    (n_blocks, size, n_fields), (n_terms, d) = table.shape, weights.shape
+    kinds, amplitudes, maps, mixes = profiles
+    (n_blocks, size, n_fields), (n_terms, d, n_axes) = table.shape, maps.shape
+    pairs = np.argwhere(np.tri(d) if mixes else np.eye(d)).copy()
     b, c, real = size - m, n_fields - d - 1, table.dtype
     stride = size + 1  # odd, so that the rows do not compete for the same places in the cache
     given = aligned((d + 3, stride, LANES), real)
     matrix = aligned((size + whole_grains(c), stride, LANES), real)
     vectors = aligned((2 * whole_grains(b + 2 * c) if stage >= SOLVE else 2, stride, LANES), real)
-    slopes = aligned((n_terms, d + 1, LANES), real)
+    mapped = aligned((n_terms, size * n_axes, LANES), real)
+    slopes = aligned((n_terms, len(pairs) + 1, LANES), real)
     out = Solved(
         np.empty((n_blocks, b, c)), np.empty((n_blocks, b)), np.empty((n_blocks * (stage >= SOLVE), size, 2 + c))
     )
-    arrays = given, matrix, vectors, slopes, out.variances, out.errors, out.sums
-    if not _solve(table, kinds, amplitudes, weights, stage, count, m, *arrays):
+    arrays = mapped, given, matrix, vectors, slopes, out.variances, out.errors, out.sums
+    if not _solve(table, kinds, amplitudes, maps, pairs, stage, count, m, *arrays):
         raise np.linalg.LinAlgError("a block's covariance is not positive definite")
-    totals = slopes.sum(axis=2)
-    return out, totals[:, d], amplitudes[:, None] * totals[:, :d]
+    totals, moments, (rows, columns) = slopes.sum(axis=2), np.zeros((n_terms, d, d)), pairs.T
+    moments[:, rows, columns] = moments[:, columns, rows] = totals[:, :-1]
+    return out, totals[:, -1], 2 * amplitudes[:, None, None] * moments @ maps

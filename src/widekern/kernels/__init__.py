@@ -16,6 +16,7 @@ from widekern.kernels.learned_maps import Projected, Stretched
 from widekern.kernels.linear import Linear
 from widekern.kernels.network import Network
 from widekern.kernels.nodes import Nodes
+from widekern.kernels.oblique import Oblique
 from widekern.kernels.oscillator import SHO
 from widekern.kernels.parameters import Guess
 from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
@@ -48,6 +49,7 @@ __all__ = [
     "MonteCarlo",
     "Network",
     "Nodes",
+    "Oblique",
     "Periodic",
     "Polynomial",
     "Projected",

@@ -80,8 +80,8 @@ def _predict_blocks(terms: RadialTerms, m: int, table: Array) -> tuple[Array, Ar
     """Predict the process's values by the compiled loop. The new points follow `m` neighbours, with values of zero."""
 
     def solved(jitter: float) -> blocks.Solved:
-        table[:, :m, terms.weights.shape[1]] += jitter * terms.amplitudes.sum()
-        return blocks.solve(table, m, terms.kinds, terms.amplitudes, terms.weights, blocks.PREDICT, 1.0)[0]
+        table[:, :m, terms.profiles.maps.shape[1]] += jitter * terms.profiles.amplitudes.sum()
+        return blocks.solve(table, m, terms.profiles, blocks.PREDICT, 1.0)[0]
 
     table = terms.with_coordinates(table).copy()  # a cluster may send it read-only
     errors, variances, _ = with_jitter(solved, np.float64)[0]

@@ -46,7 +46,7 @@ def solve_blocks(
     if terms is None or size > LARGEST_COMPILED or m % GRAIN or size % GRAIN or len(table) < LANES // 8:
         return _one_by_one(kernel, d, m, stage, count, names, table)
     table = terms.with_coordinates(table)
-    solved, *slopes = blocks.solve(table, m, terms.kinds, terms.amplitudes, terms.weights, stage, count)
+    solved, *slopes = blocks.solve(table, m, terms.profiles, stage, count)
     return solved, terms.gradient(*slopes) if stage == DIFFERENTIATE else {}
 
 
