@@ -1,8 +1,9 @@
 """Land temperatures under clouds: the competition of Heaton et al. (2019), with no settings and beside GPBoost.
 
 Both tables have a header, and the columns longitude, latitude and temperature. With --blocks, sums of scales compete on
-held-out blocks of the training rows, and only the winner sees the test rows. The blocks are the training grid's own
-gaps, mirrored, so they have the sizes and shapes of clouds.
+held-out blocks of the training rows, and only the winner sees the test rows. Three blocks are the training grid's own
+gaps, mirrored, so they have the shapes of clouds, and four are strips along its edges. Each candidate's hyperparameters
+are fitted once, on all the training rows.
 """
 
 import argparse
@@ -20,13 +21,14 @@ from widekern import means
 from widekern.kernels import Matern, Oblique
 
 SCALES = {
-    "One scale": 1.0 * Matern(0.3, nu=0.5),
-    "Two scales": 1.0 * Matern([1.0, 1.0], nu=0.5) + 0.2 * Matern([0.03, 0.03], nu=1.5),
-    "Two oblique scales": 1.0 * Oblique([1.0, 1.0], nu=0.5) + 0.2 * Oblique([0.03, 0.03], nu=1.5),
+    "One scale": 4.0 * Matern(0.3, nu=0.5),
+    "Two scales": 4.0 * Matern([1.0, 1.0], nu=0.5) + 2.0 * Matern([0.02, 0.02], nu=1.5),
+    "Two oblique scales": 4.0 * Oblique([1.0, 1.0], nu=0.5) + 2.0 * Oblique([0.02, 0.02], nu=1.5),
     "Three oblique scales": (
-        0.5 * Oblique([1.0, 1.0], nu=1.5) + 0.2 * Oblique([0.2, 0.2], nu=0.5) + 0.2 * Oblique([0.03, 0.03], nu=1.5)
+        4.0 * Oblique([1.0, 1.0], nu=1.5) + 1.0 * Oblique([0.2, 0.2], nu=0.5) + 2.0 * Oblique([0.02, 0.02], nu=1.5)
     ),
 }
+STRIP = 1 / 6  # of the map's side
 TRENDS = {"constant": 0, "linear": 1}
 
 
@@ -41,24 +43,28 @@ def cells(rmse, crps, coverage):
     return f"{rmse:.3f}", f"{crps:.3f}", f"{coverage:.1%}"
 
 
-def fit_and_score(train, test, **settings):
-    model = wk.GPRegressor(**settings).fit(train[:, :2], train[:, 2])
+def fitted(train, **settings):
+    return wk.GPRegressor(**settings).fit(train[:, :2], train[:, 2])
+
+
+def scores_of(model, test):
     return scores(test[:, 2], *model.predict(test[:, :2], return_std=True, include_noise=True))
 
 
-def mirrored_gaps(X):
-    """Return masks of the rows that a gap would hide if the grid were mirrored, along each axis in turn."""
+def blocks(X):
+    """Return masks of the rows under the grid's gaps, mirrored in three ways, and of those along each edge."""
     places = tuple(np.unique(column, return_inverse=True)[1] for column in X.T)
     is_gap = np.ones([place.max() + 1 for place in places], bool)
     is_gap[places] = False
-    return [np.flip(is_gap, axis)[places] for axis in (0, 1)]
+    shares = ((X - X.min(axis=0)) / np.ptp(X, axis=0)).T
+    return [*(np.flip(is_gap, axes)[places] for axes in (0, 1, (0, 1))), *(shares < STRIP), *(shares > 1 - STRIP)]
 
 
 def with_no_settings(train, test, python, threads, clock):
     header("Method", "RMSE", "CRPS", "Coverage", "Seconds", "Peak GB")
-    fit_and_score(train[::200], test[:50], solver="vecchia")  # loads the compiled loops
+    scores_of(fitted(train[::200], solver="vecchia"), test[:50])  # loads the compiled loops
     start = getattr(time, clock)()
-    ours = fit_and_score(train, test)
+    ours = scores_of(fitted(train), test)
     row("`GPRegressor()`", *cells(*ours), getattr(time, clock)() - start, peak_gigabytes())
     if python:
         with tempfile.TemporaryDirectory() as folder:
@@ -68,16 +74,20 @@ def with_no_settings(train, test, python, threads, clock):
 
 
 def chosen_on_blocks(train, test):
-    header("Kernel", "Trend", "Rows", "RMSE", "CRPS", "Coverage")
-    masks, errors, candidates = mirrored_gaps(train[:, :2]), {}, {}
+    header("Kernel", "Trend", "Log likelihood", "Rows", "RMSE", "CRPS", "Coverage")
+    centre, masks, entries = [0, 0, train[:, 2].mean()], blocks(train[:, :2]), []
+    train, test = train - centre, test - centre
     for name, kernel in SCALES.items():
         for trend, degree in TRENDS.items():
-            candidates[name, trend] = settings = {"kernel": kernel, "mean": means.Polynomial(degree)}
-            held_out = np.mean([fit_and_score(train[~mask], train[mask], **settings) for mask in masks], axis=0)
-            errors[name, trend] = held_out[0]
-            row(name, trend, "held-out blocks", *cells(*held_out))
-    winner = min(errors, key=errors.get)
-    row(*winner, "test", *cells(*fit_and_score(train, test, **candidates[winner])))
+            settings = {"mean": means.Polynomial(degree), "normalize_y": False}
+            model = fitted(train, kernel=kernel, **settings)
+            settings |= {"kernel": model.kernel_, "noise_variance": model.noise_variance_, "optimize": False}
+            held_out = np.mean([scores_of(fitted(train[~mask], **settings), train[mask]) for mask in masks], axis=0)
+            labels = name, trend, f"{model.log_marginal_likelihood_:,.0f}"
+            entries.append((held_out[0], labels, model))
+            row(*labels, "Held-out blocks", *cells(*held_out))
+    _, labels, winner = min(entries, key=lambda entry: entry[0])
+    row(*labels, "Test", *cells(*scores_of(winner, test)))
 
 
 if __name__ == "__main__":

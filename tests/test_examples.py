@@ -122,6 +122,15 @@ def test_light_curve(run_example):
     assert abs(result["periods"].mean() - 3.9) < 3 * result["periods"].std() < 0.3
 
 
+@pytest.mark.slow
+def test_clouds(run_example):
+    result = run_example("clouds.py")
+    assert result["model"].report_.solver == "vecchia"
+    assert result["model"].noise_variance_ == pytest.approx(0.2**2, rel=0.2)
+    scores = ((result["draw"] - result["mean"]) / result["std"])[result["hidden"]]
+    assert scores.std() == pytest.approx(1, abs=0.25)
+
+
 def test_coal(run_example):
     result = run_example("coal.py")
     assert result["rate"][15] > 2 * result["rate"][85]

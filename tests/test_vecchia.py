@@ -145,6 +145,16 @@ def test_the_report_measures_the_errors(clouded):
     assert rough.report_.std_error > 5 * clouded[0].report_.std_error > 0
 
 
+def test_a_gap_gets_more_neighbours(clouded, monkeypatch):
+    model, exact, _ = clouded
+    new = np.array([[0.5, 0.5], [0.45, 0.55], [0.1, 0.1]])
+    true_std, std = (one.predict(new, return_std=True)[1] for one in (exact, model))
+    monkeypatch.setattr("widekern.solvers.vecchia.kriging._IN_A_GAP", 1)
+    usual_std = model.predict(new, return_std=True)[1]
+    assert np.all((std - true_std)[:2] < 0.5 * (usual_std - true_std)[:2])
+    assert std[2] == pytest.approx(usual_std[2], rel=1e-12)
+
+
 def test_a_prediction_does_not_depend_on_the_other_points(clouded):
     model, _, new = clouded
     crowd = np.vstack([new, np.repeat(new[:1], 300, axis=0), [[1e6, -1e9]]])
@@ -263,11 +273,32 @@ def test_only_sums_of_radial_kernels_are_compiled():
     assert RadialTerms.of(RBF() * Matern(), 2) is None
 
 
+def test_the_oblique_kernel_is_a_matern_in_a_tilted_metric(rng):
+    X, lengths, tilt = rng.random((9, 2)), np.array([0.3, 2.0]), -1.5
+    cosine = tilt / np.hypot(1, tilt)
+    metric = np.array([[1, -cosine], [-cosine, 1]]) / np.outer(lengths, lengths)
+    assert_same(Oblique(lengths, tilt, 0.5)(X), np.exp(-cdist(X, X, "mahalanobis", VI=metric)))
+    with pytest.raises(InputError, match="2 features make 1 pairs"):
+        Oblique(tilt=[0.0, 1.0])(X)
+
+
+@pytest.mark.slow
+def test_a_fit_finds_the_tilts_of_three_inputs(rng):
+    X, truth = rng.random((1500, 3)) * [1, 100, 1], Oblique([0.3, 40.0, 0.5], [1.0, 0.0, -0.6], 1.5)
+    y = np.linalg.cholesky(truth(X) + 0.003 * np.eye(len(X))) @ rng.standard_normal(len(X))
+    model = wk.GPRegressor(1.0 * Oblique(np.ones(3), np.zeros(3), 1.5), solver="vecchia").fit(X, y)
+    assert model.kernel_.k2.tilt == pytest.approx(truth.tilt, abs=0.2)
+
+
 @pytest.mark.slow
 def test_a_fit_finds_choleskys_hyperparameters(rng):
     X, y = field(rng, 1200)
-    ours, exact = both(1.0 * Matern([1.0, 1.0]), X * [1, 1000], y, optimize=True, noise_variance="auto")
-    assert exact.log_marginal_likelihood(ours.hyperparameters_) > exact.log_marginal_likelihood_ - 1
+    X = X * [1, 1000]
+    ours, exact = both(1.0 * Matern([1.0, 1.0]), X, y, optimize=True, noise_variance="auto")
+    lost = exact.log_marginal_likelihood_ - exact.log_marginal_likelihood(ours.hyperparameters_)
+    assert lost < ours.report_.log_likelihood_error / 2
+    ours.set_params(n_neighbours=100).fit(X, y)  # so smooth a function needs more
+    assert exact.log_marginal_likelihood(ours.hyperparameters_) > exact.log_marginal_likelihood_ - 0.3
 
 
 @pytest.mark.slow

@@ -25,6 +25,7 @@ SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 NOTICE = "<!-- Written by tools/build_gallery.py from examples/. -->"
 PUBLISHED_DATA = {
     "light_curve": "kepler.csv",
+    "clouds": "satellite-train.csv.gz",
     "co2": "co2.csv",
     "coal": "coal.csv",
     "cora": "cora.npz",

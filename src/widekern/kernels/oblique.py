@@ -1,5 +1,7 @@
 """A kernel whose functions have streaks in a direction that is fitted."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

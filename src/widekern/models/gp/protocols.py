@@ -152,6 +152,8 @@ class LinearTimeMarginal:
 
     explored_rows: ClassVar[int] = 2500
     """The number of rows on which hundreds of evaluations take about a second."""
+    negligible_nats = 0.0
+    """A gain that is not worth another evaluation, because an approximation blurs the summit by more."""
 
     def adapt(self, kernel: Kernel, parameters: Mapping[str, Any]) -> bool:
         """Make any approximation suit these hyperparameters, and tell whether it changed.

@@ -24,6 +24,7 @@ _WIDTHS = 4, 12, 32  # the new points in a compiled block; a cell with more take
 _CROWDED = 192  # new points in a cell, beyond which one factorisation by LAPACK is the faster
 _LONGEST = 2048  # new points in one product with a cell's factor
 _BLOCKS_AT_A_TIME, _CELLS_AT_A_TIME = 128, 16
+_IN_A_GAP, _MOST_IN_A_GAP = 3, 1000  # times as many neighbours, and a limit on that number
 _DRAWN_TOGETHER = 64
 _LEAST_JITTER = 1e-11
 
@@ -103,7 +104,7 @@ class Kriging:
             tree = Tree(metric(X))
         self.X = X
         self._kernel, self._metric, self._tree, self._count = kernel, metric, tree, count
-        self._table = table_of(X, noise, columns)
+        self._table, self._n_columns = table_of(X, noise, columns), columns.shape[1]
 
     def _cells(self, asked: Asked) -> tuple[Array, Array]:
         """Return the neighbours of each cell that holds some of the functionals, and each functional's cell."""
@@ -111,8 +112,21 @@ class Kriging:
         return self._tree.around(centres, self._count), labels
 
     def predict(self, asked: Asked, resources: Resources) -> tuple[Array, Array]:
-        """Return the functionals' means for each column, and their variances."""
-        return self._predict(asked, *self._cells(asked), resources)
+        """Return the functionals' means for each column, and their variances.
+
+        In a gap no row screens off the others, so more are used. Its cells are large and few, which pays for that.
+        """
+        centres, labels = self._tree.cells(self._metric(asked.places), self._count)
+        counts, more = np.full(len(centres), self._count), min(_IN_A_GAP * self._count, _MOST_IN_A_GAP, len(self.X))
+        if more > self._count:
+            counts[self._tree.are_in_gaps(centres, self._count)] = more
+        means, variances = np.empty((len(labels), self._n_columns)), np.empty(len(labels))
+        for count in np.unique(counts).tolist():
+            is_chosen = counts == count
+            rows, near = np.flatnonzero(is_chosen[labels]), self._tree.around(centres[is_chosen], count)
+            own_labels = (np.cumsum(is_chosen) - 1)[labels[rows]]
+            means[rows], variances[rows] = self._predict(_some(asked, rows), near, own_labels, resources)
+        return means, variances
 
     def predict_from(self, asked: Asked, count: int, resources: Resources) -> tuple[Array, Array]:
         """Predict a few functionals from another number of neighbours, which are centred on each."""
@@ -123,7 +137,7 @@ class Kriging:
     def _predict(self, asked: Asked, near: Array, labels: Array, resources: Resources) -> tuple[Array, Array]:
         n, d = asked.places.shape
         checked_diag(asked.kernel, asked.X)
-        means, variances = np.empty((n + 1, self._table.shape[1] - d - 1)), np.empty(n + 1)  # the last is for absences
+        means, variances = np.empty((n + 1, self._n_columns)), np.empty(n + 1)  # the last is for absences
         terms = RadialTerms.of(self._kernel, d) if asked.kernel is self._kernel else None
         crowds = np.bincount(labels)[labels]
         is_compiled = (crowds <= _CROWDED) & (terms is not None and near.shape[1] + _WIDTHS[-1] <= LARGEST_COMPILED)

@@ -15,6 +15,7 @@ _GROUPS_AT_A_TIME = 2048
 _THINNING = 4  # from one scale of a new point's neighbours to the next
 _NEAR_SHARE = 0.5  # of those neighbours, that are simply the nearest
 _FARTHEST = 1e100
+_HOLLOW = 0.2  # the empty share of the ball around the nearest points, beyond which its centre is in a gap
 
 
 def _shares(total: int, count: int) -> Array:
@@ -96,6 +97,12 @@ class Tree:
         quotas = [near, *_shares(count - near, len(sizes))] if len(sizes) else [count]
         ends = np.minimum(np.append(n, sizes), n if limits is None else np.reshape(limits, (-1, 1)))
         return self.gather(centres[:, None], ends, quotas)
+
+    def are_in_gaps(self, centres: Array, count: int) -> Array:
+        """Tell which centres lie in an empty space that is large beside the spacing of their `count` neighbours."""
+        ends = self.gather(centres[:, None], len(self.points), [int(np.ceil(_NEAR_SHARE * count))])[:, [0, -1]]
+        first, last = np.linalg.norm(self.points[ends] - centres[:, None], axis=2).T
+        return np.asarray(first > _HOLLOW ** (1 / centres.shape[1]) * last)
 
     def cells(self, points: Array, count: int) -> tuple[Array, Array]:
         """Group new points that can share `count` neighbours. Return the groups' centres, and each point's group.

@@ -33,7 +33,7 @@ from widekern.solvers.vecchia.kriging import Asked, Kriging
 
 _FOR_PREDICTION = 3  # times as many neighbours as the likelihood has, since each prediction is made only once
 _FOR_CHECKING = 4  # times as many again, against which the errors are measured
-_MOST_FOR_CHECKING = 2000
+_MOST_FOR_CHECKING = 800  # further neighbours
 _CHECKED_POINTS = 16
 _POOR_ERROR = 0.5
 _DENSE_ROWS = 2000  # up to here, a covariance is conditioned on all the points' neighbours at once
@@ -119,6 +119,7 @@ class VecchiaPosterior(Posterior):
 
     def _answers(self, query: Query, resources: Resources, n_neighbours: int | None = None) -> Iterator[_Answer]:
         """Answer a query for each noise, from the usual neighbours or else from this number of them."""
+        basis: Array | None
         if isinstance(query.kernel, Polynomial) and query.support_rows is not itself:  # the mean's own coefficients
             anywhere = self.support[np.zeros(len(query.X), int)]
             asked, basis = Asked(Constant(0.0), anywhere, anywhere), query.X
@@ -243,9 +244,8 @@ class VecchiaInference:
             lost = (
                 len(part.noise.outputs) * ordering.lost_nats(kernel, part.table, more(m), resources) for part in parts
             )
-            report.note_approximation(
-                log_likelihood_error=sum(lost), **posterior.errors(more(_FOR_PREDICTION * m), resources)
-            )
+            errors = posterior.errors(more(2 * _FOR_PREDICTION * m), resources)  # twice, to outdo those of a gap too
+            report.note_approximation(log_likelihood_error=sum(lost), **errors)
         log_likelihood = sum(part.log_density for part in parts)
         leave_one_out = partial(posterior.leave_one_out, resources=resources)
         return Solution(posterior, posterior.weights / data.scales, log_likelihood, report, leave_one_out)

@@ -36,6 +36,7 @@ _SAME_METRIC = 1.2  # a smaller distortion changes few neighbours
 _ARRAYS_OF_ROWS, _ARRAYS_OF_A_COLUMN = 16, 6  # that an evaluation holds at once
 _COPIES_OF_A_BLOCK = 8
 _SIZED_ROWS = 1000
+_NEGLIGIBLE_OF_A_ROW, _MOST_NEGLIGIBLE = 1e-6, 0.25  # nats; another choice of neighbours changes far more
 
 
 class Part(NamedTuple):
@@ -70,6 +71,7 @@ class VecchiaMarginalLikelihood(LinearTimeMarginal):
         self._bases: dict[Basis, Array] = {}
         n, (m, targets) = len(data.X), _COMPILED_BLOCK
         m = min(n_neighbours or m, n)
+        self.negligible_nats = min(_NEGLIGIBLE_OF_A_ROW * n, _MOST_NEGLIGIBLE)
         of_rows = _ARRAYS_OF_ROWS * n + _ARRAYS_OF_A_COLUMN * (data.X.size + data.residuals.size) + n * m // targets
         self.bytes_needed = 8 * (of_rows + _COPIES_OF_A_BLOCK * min(3 * m, n) ** 2)
 

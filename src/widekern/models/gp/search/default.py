@@ -128,6 +128,8 @@ def choose_model(
         long, *short = best.smoothnesses
         if short and long == SMOOTHNESSES[-1] > short[0]:  # two scales make one term look rougher than either is
             best = contest.enter([(best.design, (long, short[0] + 1))])
-        if best.design is not plain and len(best.smoothnesses) > 1:  # the long scale may be all the trend there is
+        # The long scale may be all the trend there is. A map keeps its trend, since its sample is a few small patches,
+        # which cannot tell the two apart.
+        if best.design is not plain and len(best.smoothnesses) > 1 and plain.X.shape[1] == 1:
             best = contest.enter([(plain, best.smoothnesses)])
     return Choice(best.design, best.kernel, best.ascent.values)

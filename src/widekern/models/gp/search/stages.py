@@ -82,10 +82,11 @@ class Ascent:
         """Move to the summit of a stage, and again whenever that changes the stage's approximation."""
         objective, n = Objective(marginal, self._objective.kernel, self._space), len(marginal.data.X)
         function, starts = Cost(objective).value_and_gradient, self._search.starts
-        enough, reached = _ENOUGH if is_last else _ENOUGH_ON_A_SAMPLE, None
+        linear, reached = cast(LinearTimeMarginal, marginal), False
+        enough = max(_ENOUGH if is_last else _ENOUGH_ON_A_SAMPLE, linear.negligible_nats)
         for _ in range(_MOST_ADAPTATIONS):
             point = self.best.point
-            if not cast(LinearTimeMarginal, marginal).adapt(*objective.settings(self.values)) and reached:
+            if not linear.adapt(*objective.settings(self.values)) and reached:
                 return
             self.best = Minimum(point, *function(point), False)
             if not math.isfinite(self.best.cost):
