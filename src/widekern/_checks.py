@@ -31,6 +31,13 @@ def check_positive(name: str, value: object, *, zero: bool = False, infinite: bo
         raise InputError(f"{name} must be {allowed}; got {value!r}")
 
 
+def check_level(level: float) -> None:
+    """Refuse an interval's level unless it is a probability."""
+    check_positive("level", level)
+    if level >= 1:
+        raise InputError(f"level is a probability, so it must be below 1; got {level}")
+
+
 def finite_array(name: str, values: ArrayLike, *, keep_float32: bool = False) -> Array:
     """`values` as a C-ordered float64 array that is neither empty nor holds NaN or infinity."""
     try:

@@ -10,6 +10,7 @@ from widekern.models.committee.noise import Noise
 from widekern.models.committee.panel import Panel
 from widekern.models.committee.recipes import EFFORTS
 from widekern.models.committee.regressor import CommitteeRegressor
+from widekern.models.committee.repeats import Repeats
 from widekern.models.committee.scales import Compression, NumberScale
 from widekern.models.committee.solution import Solution
 from widekern.models.committee.stacking import Link
@@ -27,6 +28,7 @@ PARTS = (
     Noise,
     NumberScale,
     Panel,
+    Repeats,
     Solution,
     TargetScale,
 )

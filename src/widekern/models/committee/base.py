@@ -25,6 +25,7 @@ from widekern.models.committee.encoding import Coded
 from widekern.models.committee.members import Member
 from widekern.models.committee.panel import MOST_COLUMNS, LeftOut, Panel
 from widekern.models.committee.recipes import EFFORTS, Effort
+from widekern.models.committee.repeats import Repeats
 from widekern.solvers.report import Report
 
 FEWEST_ROWS = 10
@@ -41,6 +42,9 @@ class Committee(BaseEstimator, ABC):
     leave_one_out_: Array
     report_: Report
     _panel: Panel
+    _repeats: Repeats
+    _rows: Array
+    """The training rows without their copies, to which the members are fitted."""
 
     def __init__(
         self,
@@ -70,6 +74,10 @@ class Committee(BaseEstimator, ABC):
     def _combined(self, outputs: Array) -> Array:
         """Return the prediction or the probabilities, indexed [row, output], from the members' outputs."""
 
+    @abstractmethod
+    def _known(self, positions: Array) -> Array:
+        """Return the targets of these training rows, in the form of `_combined`."""
+
     @property
     def members_(self) -> list[Member]:
         """The members, each with its `name` and its learned `kernel`."""
@@ -83,12 +91,14 @@ class Committee(BaseEstimator, ABC):
         return dict(zip(names, (weights / (weights.sum() or 1.0)).tolist(), strict=True))
 
     def _training_data(self, X: ArrayLike, y: ArrayLike, **options: Any) -> Array:
-        """Forget the last fit, and keep copies of the checked rows and targets."""
+        """Forget the last fit, and keep the rows and their targets. Return the targets of `_rows`."""
         self.__dict__.pop("report_", None)
         check_choice("effort", self.effort, EFFORTS)
         rows, targets = validate_data(self, X, y, copy=True, ensure_min_samples=FEWEST_ROWS, **_INPUTS, **options)
         self.X_train_, self.y_train_ = rows, targets.copy()
-        return self.y_train_
+        self._repeats = Repeats.of(rows, targets)
+        self._rows = self._repeats.merged(rows)
+        return self._repeats.merged(self.y_train_)
 
     def _affordable_effort(self, n_outputs: int) -> Effort:
         """Return the effort, with smaller cells if the memory limit needs them."""
@@ -108,7 +118,7 @@ class Committee(BaseEstimator, ABC):
 
     def _fit_panel(self, targets: Array, *, classify: bool) -> tuple[LeftOut, Report]:
         """Fit the members, and start the report."""
-        X = self.X_train_
+        X = self._rows
         categorical = np.asarray(self.categorical).ravel().tolist()
         for column in categorical:
             check_integer("each position in categorical", column, 0, X.shape[1] - 1)
@@ -123,6 +133,8 @@ class Committee(BaseEstimator, ABC):
         if size < len(X):
             report.solver = "local"
             report.note_approximation(cell_rows=size)
+        if n_copies := len(self.X_train_) - len(X):
+            report.n_copies = n_copies
         return left_out, report
 
     def _test_rows(self, X: ArrayLike) -> Array:
@@ -132,16 +144,18 @@ class Committee(BaseEstimator, ABC):
     def _bands(self, X: Array) -> Iterator[tuple[Coded, Array]]:
         """Yield many rows at a time, encoded, with the members' outputs for them."""
         panel = self._panel
-        numbers = len(panel.training_features(self.X_train_, True).groups) + 8 * len(panel.members) * len(
-            panel.amplitudes
-        )
-        for band in tiles.split_rows(len(X), numbers, _NUMBERS_AT_A_TIME):
+        n_features = len(panel.training_features(self._rows, by_rank=True).groups)
+        n_outputs = len(panel.members) * len(panel.amplitudes)
+        for band in tiles.split_rows(len(X), n_features + 8 * n_outputs, _NUMBERS_AT_A_TIME):
             coded = panel.encoding.apply(X[band])
-            yield coded, panel.outputs(self.X_train_, coded, self._weights() > 0)
+            yield coded, panel.outputs(self._rows, coded, self._weights() > 0)
 
     def _responses(self, X: Array) -> Array:
         with threads.team():
             return np.vstack([self._combined(outputs) for _, outputs in self._bands(X)])
+
+    def _recalled(self, X: Array, responses: Array) -> Array:
+        return self._repeats.recall(self.X_train_, X, responses, self._known)
 
     def _averages(self, X: ArrayLike, columns: int | Sequence[int], values: ArrayLike) -> tuple[Array, Array]:
         """Return the mean response over the rows, and its variance, when the columns take each of the values."""
@@ -164,25 +178,27 @@ class Committee(BaseEstimator, ABC):
         each = outputs.reshape(len(outputs), len(settings), len(rows), -1).mean(axis=2)
         shares = np.array(list(self.weights_.values()))
         disagreement = np.tensordot(shares, (each - np.tensordot(shares, each, 1)) ** 2, 1)
-        posterior = self._panel.variance_of_averages(self.X_train_, self._panel.encoding.apply(changed), len(settings))
+        posterior = self._panel.variance_of_averages(self._rows, self._panel.encoding.apply(changed), len(settings))
         return mean, posterior + disagreement
 
     def _common_state(self) -> dict[str, Any]:
         check_is_fitted(self)
         names = "X_train_", "y_train_", "leave_one_out_", "report_", "feature_names_in_"
-        return {name: vars(self)[name] for name in names if name in vars(self)} | {"panel": self._panel}
+        parts = {"panel": self._panel, "repeats": self._repeats}
+        return {name: vars(self)[name] for name in names if name in vars(self)} | parts
 
     def _load_common_state(self, state: State) -> None:
         """Take the entries of `_common_state`, after the subclass's own, and check that they can predict."""
         self.X_train_, self.y_train_ = state.take("X_train_", np.ndarray), state.take("y_train_", np.ndarray)
         self.leave_one_out_, self._panel = state.take_floats("leave_one_out_"), state.take("panel", Panel)
-        self.report_ = Report(**state.take("report_", dict))
+        self._repeats, self.report_ = state.take("repeats", Repeats), Report(**state.take("report_", dict))
         if self.X_train_.ndim != 2 or not len(self.X_train_) == len(self.y_train_) == len(self.leave_one_out_):
             raise InputError("the targets do not match the training rows")
         self.n_features_in_ = self.X_train_.shape[1]
         self.__dict__.update(take_feature_names(state, self.n_features_in_))
         try:
-            sound = bool(np.isfinite(self._responses(self.X_train_[:1])).all())
+            self._rows, first = self._repeats.merged(self.X_train_), self.X_train_[:1]
+            sound = bool(np.isfinite(self._recalled(first, self._responses(first))).all())
         except (AttributeError, LookupError, TypeError, ValueError):
             sound = False
         if not sound:

@@ -49,7 +49,7 @@ class CommitteeClassifier(ClassifierMixin, Committee):
         The probabilities for each training row from the other rows.
     report_ : Report
         How the rows were solved. `loo_error` and `loo_log_loss` are those of the `checked_rows`, from which no scale
-        was learned either.
+        was learned either. `n_copies` counts any copies of rows, which were fitted as one row.
     X_train_, y_train_ : ndarray
         The training rows and their labels.
 
@@ -86,9 +86,10 @@ class CommitteeClassifier(ClassifierMixin, Committee):
             left_out, report = self._fit_panel(targets, classify=True)
             checked = left_out.checked
             self._link = Link.of(left_out.outputs[:, checked], labels[checked], self._panel.additive.logistic)
-            self.leave_one_out_ = self._combined(left_out.outputs)
-        report.loo_error = float(np.mean(self.leave_one_out_[checked].argmax(axis=1) != labels[checked]))
-        report.loo_log_loss = float(-np.log(self.leave_one_out_[checked, labels[checked]].clip(1e-15)).mean())
+            probabilities = self._combined(left_out.outputs)
+        self.leave_one_out_ = self._repeats.spread(probabilities)
+        report.loo_error = float(np.mean(probabilities[checked].argmax(axis=1) != labels[checked]))
+        report.loo_log_loss = float(-np.log(probabilities[checked, labels[checked]].clip(1e-15)).mean())
         self.report_ = report
         return self
 
@@ -99,20 +100,27 @@ class CommitteeClassifier(ClassifierMixin, Committee):
         bands = tiles.split_rows(outputs.shape[1], len(self.classes_), _NUMBERS_AT_A_TIME)
         return np.vstack([self._link.probabilities(outputs[:, band]) for band in bands])
 
-    def predict_proba(self, X: ArrayLike) -> Array:
+    def _known(self, positions: Array) -> Array:
+        return np.asarray(self.y_train_[positions, None] == self.classes_, float)
+
+    def predict_proba(self, X: ArrayLike, *, recall: bool = True) -> Array:
         """Predict the probability of each class.
 
         Parameters
         ----------
         X : array-like of shape (m, n_columns)
             The rows, with NaN for blanks.
+        recall : bool, default=True
+            Whether a row that repeats a training row is taken for its copy, if the training rows had copies.
 
         Returns
         -------
         ndarray of shape (m, n_classes)
             The probabilities, in the order of `classes_`.
         """
-        return self._responses(self._test_rows(X))
+        rows = self._test_rows(X)
+        responses = self._responses(rows)
+        return self._recalled(rows, responses) if recall else responses
 
     def predict(self, X: ArrayLike) -> Array:
         """Predict the most probable class.

@@ -18,6 +18,7 @@ from widekern.models.committee.levels import LevelEffects, find_effects, numbers
 from widekern.models.committee.members import Lesson, Member, TargetScale
 from widekern.models.committee.recipes import ADDITIVE, SMOOTH, Effort, Recipe
 from widekern.models.committee.solution import Problem, Solution
+from widekern.models.committee.stacking import by_class
 
 MOST_COLUMNS = 400
 """Of more columns than this, those that explain least of the target by themselves are left out."""
@@ -42,9 +43,17 @@ class LeftOut(NamedTuple):
         return np.concatenate(self.folds)
 
 
-def _folds(n_rows: int, effort: Effort, is_wide: bool, random: np.random.Generator) -> list[tuple[Array, Array]]:
-    """Return the rows that each copy of a member leaves out, and those that it learns from, in a random order."""
-    order, size = random.permutation(n_rows), min(-(-n_rows // _FOLDS), _LARGEST_FOLD)
+def _stratified(order: Array, indicators: Array, random: np.random.Generator) -> Array:
+    """Rearrange shuffled rows so that every stretch of them has its share of each class, even of a rare one."""
+    labels = by_class(indicators[order]).argmax(axis=1)
+    counts = np.bincount(labels)
+    places_in_class = np.argsort(np.argsort(labels, kind="stable")) - (np.cumsum(counts) - counts)[labels]
+    return order[np.argsort((places_in_class + random.uniform(size=len(counts))[labels]) / counts[labels])]
+
+
+def _folds(order: Array, effort: Effort, is_wide: bool) -> list[tuple[Array, Array]]:
+    """Return the rows that each copy of a member leaves out, and those that it learns from, in the given order."""
+    size = min(-(-len(order) // _FOLDS), _LARGEST_FOLD)
     copies = 1 if is_wide else min(-(-effort.checked_rows // size), _FOLDS)
     return [
         (order[i * size : (i + 1) * size], np.r_[order[(i + 1) * size :], order[: i * size]]) for i in range(copies)
@@ -76,7 +85,8 @@ class Panel:
     ) -> tuple[Panel, LeftOut]:
         """Fit every member to targets that are indexed [row, output]. For classes, those are zeros and ones."""
         scale, encoding = TargetScale.of(targets), Encoding.of(X, categorical)
-        folds = _folds(len(X), effort, len(encoding.numbers) + len(encoding.categories) > MOST_COLUMNS, random)
+        order, is_wide = random.permutation(len(X)), len(encoding.numbers) + len(encoding.categories) > MOST_COLUMNS
+        folds = _folds(_stratified(order, targets, random) if classify else order, effort, is_wide)
         rows = folds[0][1][: 2 * _LARGEST_FOLD]
         encoding = encoding.strongest_first(encoding.apply(X[rows]), scale.apply(targets[rows]), MOST_COLUMNS)
         coded, logistic = encoding.apply(X), classify and targets.shape[1] == 1

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import RegressorMixin
 
-from widekern._checks import check_positive
-from widekern._errors import InputError
+from widekern._checks import check_level
 from widekern._state import State
 from widekern._types import Array
 from widekern.gram import threads
@@ -22,6 +21,7 @@ from widekern.models.committee.stacking import regression_weights
 _STAND_INS = 8
 _FAMILIAR_BLANKS = 30  # from this many, the model of the noise knows what a column's blanks cost
 _USUAL_VARIANCES = 0.99
+_ROWS_THAT_SHOW_A_FLOOR = 50  # whose intervals reach below 0, though no target does
 
 
 class CommitteeRegressor(RegressorMixin, Committee):
@@ -50,7 +50,7 @@ class CommitteeRegressor(RegressorMixin, Committee):
         The prediction for each training row from the other rows.
     report_ : Report
         How the rows were solved. `loo_rmse` and `loo_coverage` are those of the `checked_rows`, from which no scale
-        was learned either.
+        was learned either. `n_copies` counts any copies of rows, which were fitted as one row.
     X_train_, y_train_ : ndarray
         The training rows and their targets.
 
@@ -82,19 +82,21 @@ class CommitteeRegressor(RegressorMixin, Committee):
         given = self._training_data(X, y, y_numeric=True).astype(float)
         size = np.abs(given).max() or 1.0
         self._units = np.array([(given / size).mean(), (given / size).std()]) * size
-        targets = (given - self._units[0]) / (self._units[1] or 1.0)
+        targets = self._standardised(given)
         with threads.team():
             left_out, report = self._fit_panel(targets[:, None], classify=False)
             checked = left_out.checked
             self._shares = regression_weights(left_out.outputs[:, checked, 0], targets[checked])
             predicted = self._combined(left_out.outputs)[:, 0]
-            coded = self._panel.encoding.apply(self.X_train_)
+            coded = self._panel.encoding.apply(self._rows)
             self._noise, std = Noise.of(coded, predicted, left_out.variances, targets - predicted, left_out.folds)
         self._usual_variance = float(np.quantile(left_out.variances, _USUAL_VARIANCES))
-        self.leave_one_out_ = self._in_units(predicted)
-        residuals, (low, high) = (targets - predicted)[checked], np.outer(self._noise.quantiles(0.95), std[checked])
-        report.loo_rmse = float(np.sqrt(np.mean(residuals**2)) * self._units[1])
-        report.loo_coverage = float(np.mean((low <= residuals) & (residuals <= high)))
+        low, high = predicted + np.outer(self._noise.quantiles(0.95), std)
+        n_below_zero = np.count_nonzero(low < self._standardised(np.zeros(1)))
+        self._is_never_negative = bool(given.min() >= 0 and n_below_zero >= _ROWS_THAT_SHOW_A_FLOOR)
+        self.leave_one_out_ = self._repeats.spread(self._in_units(predicted))
+        report.loo_rmse = float(np.sqrt(np.mean((targets - predicted)[checked] ** 2)) * self._units[1])
+        report.loo_coverage = float(np.mean(((low <= targets) & (targets <= high))[checked]))
         self.report_ = report
         return self
 
@@ -104,15 +106,22 @@ class CommitteeRegressor(RegressorMixin, Committee):
     def _combined(self, outputs: Array) -> Array:
         return np.tensordot(self._shares, outputs, 1)
 
+    def _known(self, positions: Array) -> Array:
+        return self._standardised(self.y_train_[positions, None].astype(float))
+
+    def _standardised(self, targets: Array) -> Array:
+        return np.asarray((targets - self._units[0]) / (self._units[1] or 1.0))
+
     def _in_units(self, standardised: Array) -> Array:
-        return np.asarray(self._units[0] + self._units[1] * standardised)
+        targets = np.asarray(self._units[0] + self._units[1] * standardised)
+        return np.maximum(targets, 0) if self._is_never_negative else targets
 
     def _variance_from_unknowns(self, X: Array, mean: Array) -> Array:
         """Return the mean squared change of each prediction when its unfamiliar cells take typical values.
 
         Those are new categories, and blanks in columns that had few or none.
         """
-        trained, unknown = self.X_train_, np.isnan(X)
+        trained, unknown = self._rows, np.isnan(X)
         unknown &= np.isnan(trained).sum(axis=0) < _FAMILIAR_BLANKS
         for levels in self._panel.encoding.categories:
             if levels.column not in self._panel.encoding.numbers:
@@ -128,19 +137,19 @@ class CommitteeRegressor(RegressorMixin, Committee):
             variances[rows] = np.mean((changed.reshape(_STAND_INS, -1) - mean[rows]) ** 2, axis=0)
         return variances
 
-    def _distribution(self, X: ArrayLike) -> tuple[Array, Array, Array]:
+    def _distribution(self, rows: Array) -> tuple[Array, Array, Array]:
         """Return the standardised mean, the std of errors like those seen in training, and that of what is new."""
-        rows, parts = self._test_rows(X), []
+        parts = []
         with threads.team():
             for coded, outputs in self._bands(rows):
-                variances = self._panel.variance(self.X_train_, coded)
+                variances = self._panel.variance(self._rows, coded)
                 beyond = np.maximum(variances - self._usual_variance, 0) * self._panel.amplitudes
                 mean = self._combined(outputs)[:, 0]
                 parts.append([mean, self._noise.std(coded, mean, variances), beyond])
             mean, std, beyond = np.hstack(parts)
             return mean, std, np.sqrt(beyond + self._variance_from_unknowns(rows, mean))
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+    def predict(self, X: ArrayLike, return_std: bool = False, *, recall: bool = True) -> Any:
         """Predict the mean of the target.
 
         Parameters
@@ -149,16 +158,18 @@ class CommitteeRegressor(RegressorMixin, Committee):
             The rows, with NaN for blanks.
         return_std : bool, default=False
             Whether to return the standard deviation of a new observation too.
+        recall : bool, default=True
+            Whether a row that repeats a training row is taken for its copy, if the training rows had copies.
 
         Returns
         -------
         ndarray of shape (m,), or a pair of them
             The predictions, and perhaps their standard deviations.
         """
-        if not return_std:
-            return self._in_units(self._responses(self._test_rows(X))[:, 0])
-        mean, std, new = self._distribution(X)
-        return self._in_units(mean), np.hypot(std, new) * self._units[1]
+        rows = self._test_rows(X)
+        mean, *spreads = self._distribution(rows) if return_std else (self._responses(rows)[:, 0],)
+        mean = self._in_units(self._recalled(rows, mean[:, None])[:, 0] if recall else mean)
+        return (mean, np.hypot(*spreads) * self._units[1]) if return_std else mean
 
     def predict_interval(self, X: ArrayLike, level: float = 0.95) -> tuple[Array, Array]:
         """Predict the central interval of a new observation. It has the skew and the tails of the residuals.
@@ -175,10 +186,10 @@ class CommitteeRegressor(RegressorMixin, Committee):
         low, high : ndarray of shape (m,)
             The ends of the intervals.
         """
-        check_positive("level", level)
-        if level >= 1:
-            raise InputError(f"level is a probability, so it must be below 1; got {level}")
-        mean, std, new = self._distribution(X)
+        check_level(level)
+        rows = self._test_rows(X)
+        mean, std, new = self._distribution(rows)
+        mean = self._recalled(rows, mean[:, None])[:, 0]
         low, high = np.outer(self._noise.quantiles(level), std)
         middle, margin = mean + (low + high) / 2, np.hypot((high - low) / 2, special.ndtri((1 + level) / 2) * new)
         return self._in_units(middle - margin), self._in_units(middle + margin)
@@ -210,6 +221,7 @@ class CommitteeRegressor(RegressorMixin, Committee):
             "weights": self._shares,
             "noise": self._noise,
             "usual_variance": self._usual_variance,
+            "is_never_negative": self._is_never_negative,
         }
         return State(1, entries | own)
 
@@ -217,4 +229,5 @@ class CommitteeRegressor(RegressorMixin, Committee):
         state.check_version(1)
         self._units, self._shares = state.take_floats("units"), state.take_floats("weights")
         self._noise, self._usual_variance = state.take("noise", Noise), state.take("usual_variance", float)
+        self._is_never_negative = state.take("is_never_negative", bool)
         self._load_common_state(state)

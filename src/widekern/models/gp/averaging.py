@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from widekern._checks import check_integer
+from widekern._checks import check_integer, check_level
 from widekern._types import Array
 from widekern.gram.memory import require
 from widekern.models.gp.likelihoods.quantiles import mixture_interval
 from widekern.models.gp.predictions import as_grid
-from widekern.models.gp.predictor import Predictor, check_level, check_one_spread
+from widekern.models.gp.predictor import Predictor, check_one_spread
 
 _ARRAYS_OF_A_FORECAST = 6
 

@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widekern._checks import check_integer
+from widekern._checks import check_integer, check_level
 from widekern._types import Array
 from widekern.kernels.base import check_kernel
 from widekern.kernels.rows import as_rows
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.designs.fitted_mean import Polynomial
 from widekern.models.gp.designs.prior_mean import given_values
-from widekern.models.gp.predictor import check_level
 from widekern.models.gp.protocols import gaussian_draws
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widekern._checks import check_positive
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram.resources import Resources
@@ -29,13 +28,6 @@ def check_one_spread(return_std: bool, return_cov: bool) -> None:
     """Refuse a request for both kinds of spread."""
     if return_std and return_cov:
         raise InputError("ask for return_std or return_cov, not both")
-
-
-def check_level(level: float) -> None:
-    """Refuse an interval's level unless it is a probability."""
-    check_positive("level", level)
-    if level >= 1:
-        raise InputError(f"level is a probability, so it must be below 1; got {level}")
 
 
 class Predictor(NamedTuple):

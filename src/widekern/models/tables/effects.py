@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import norm
 
-from widekern._checks import check_positive
+from widekern._checks import check_level
 from widekern._errors import InputError
 from widekern._progress import track
 from widekern._types import Array
@@ -63,10 +63,11 @@ def most_moved_classes(effects: Sequence[Effect]) -> Array:
 def _responses(model: TableModel, X: Array) -> Array:
     """Return the learner's prediction as one column, or a column with the probability of each class."""
     learner = model.model_
+    options = {"recall": False} if is_committee(learner) else {}  # a row that is made up is no copy of another
     if model.classes_ is None:
-        return learner.predict(X)[:, None]
+        return learner.predict(X, **options)[:, None]
     if hasattr(learner, "predict_proba"):
-        return learner.predict_proba(X)
+        return learner.predict_proba(X, **options)
     return (learner.predict(X)[:, None] == model.classes_).astype(float)
 
 
@@ -139,9 +140,7 @@ def _averages(model: TableModel, positions: list[int], settings: Array) -> tuple
 
 def effect(model: TableModel, name: Any, values: Any, level: float) -> Effect:
     """Return the partial dependence on one input, at these cells or at its usual values."""
-    check_positive("level", level)
-    if level >= 1:
-        raise InputError(f"level is a probability, so it must be below 1; got {level}")
+    check_level(level)
     share_resources(model)
     names = [column.name for column in model.columns_]
     index = names.index(find(dict.fromkeys(names, np.empty(0)), name))

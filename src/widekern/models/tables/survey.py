@@ -17,7 +17,6 @@ from widekern.models.tables import advice, dates
 from widekern.models.tables.categories import category_key, spelling_matters
 from widekern.models.tables.cells import ColumnCells
 from widekern.models.tables.columns import (
-    FEWEST_ROWS_OUTSIDE_POOL,
     MAX_CATEGORIES,
     MAX_FEATURES,
     Column,
@@ -112,12 +111,9 @@ class _Survey:
         values = column.read(cells)
         values = values[values != ""]
         counts = Counter(values)
-        encoded = fit_encoding(column, values, coded=self.coded)
-        sizes = [counts[category] for category in encoded.categories] if encoded else []
-        outside_pool = sum(size for size in sizes if size >= FEWEST_ROWS_OUTSIDE_POOL or len(counts) <= MAX_CATEGORIES)
         if len(values) >= advice.FEWEST_FOR_IDENTIFIER and len(counts) > 0.9 * len(values):
             reason = "other text in nearly every row, like an identifier"
-        elif len(counts) > 1 and outside_pool < _LEAST_SHARE_OUTSIDE_POOL * len(values):
+        elif not self.coded and _is_mostly_pooled(column, values):
             reason = f"{len(counts):,} categories, most of them rare"
         else:
             if is_mostly_numbers:
@@ -193,6 +189,14 @@ class _Survey:
         return Column(self.target, "category", categories=tuple(sorted(spellings.values())))
 
 
+def _is_mostly_pooled(column: Column, values: Array) -> bool:
+    """Tell whether nearly all of these categories would share the one feature that a kernel has for rare ones."""
+    if len(set(values)) <= MAX_CATEGORIES:
+        return False
+    encoded = fit_encoding(column, values)
+    return encoded is None or bool(np.isin(values, encoded.categories).mean() < _LEAST_SHARE_OUTSIDE_POOL)
+
+
 def _are_opposed(upper: ColumnCells, lower: ColumnCells) -> bool:
     """Tell whether, in most of the rows in which either column is negative, the other is not."""
     above, below = (np.char.startswith(cells.labels, "-") for cells in (upper, lower))
@@ -212,7 +216,7 @@ def survey_table(
 ) -> tuple[Layout, Rows]:
     """Parse a training table. Returns its layout, with inputs that are yet to be encoded, and its typed rows.
 
-    `coded` says that the learner can take any number of categories, so fewer columns are left out for having many.
+    `coded` says that the learner can take any number of categories, so no column is left out for having many.
     """
     survey = _Survey(as_table(frame), roles, notation, coded=coded)
     name, cells = survey.target, survey.cells[survey.target]
