@@ -10,7 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widekern as wk
 from widekern import InputError, MemoryLimitError
-from widekern.models.committee import EFFORTS, panel
+from widekern.models.committee import EFFORTS, assembly
+from widekern.models.committee.repeats import Repeats
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -71,6 +72,58 @@ def test_what_is_unknown_widens_the_interval_by_how_much_it_matters(regressor):
     assert far > 1.3 * known
 
 
+def test_intervals_follow_how_well_a_category_is_known(rng):
+    X = np.column_stack([rng.integers(500, size=2400), rng.normal(size=2400)])
+    y = rng.normal(0, 2, 500)[X[:, 0].astype(int)] + X[:, 1] + rng.normal(0, 0.3, 2400)
+    low, high = wk.CommitteeRegressor("brief", [0]).fit(X[:600], y[:600]).predict_interval(X[600:])
+    inside, seen = (low < y[600:]) & (y[600:] < high), np.isin(X[600:, 0], X[:600, 0])
+    assert 0.9 < min(inside[seen].mean(), inside[~seen].mean()) <= inside.mean() < 0.99  # 200 rows calibrate
+    assert 2 * np.mean((high - low)[seen]) < np.mean((high - low)[~seen])
+
+
+def test_copies_of_rows_change_nothing_for_new_rows_and_are_recalled(tmp_path):
+    X, mean, std, rng = table(200, 5)
+    y, new, twice = mean + std * rng.normal(size=200), table(50, 6)[0], np.r_[:200, :150]
+    plain, copied = (wk.CommitteeRegressor("brief", [3]).fit(X[rows], y[rows]) for rows in (np.arange(200), twice))
+    wk.save(copied, tmp_path / "model.wk")
+    copied = wk.load(tmp_path / "model.wk")
+    np.testing.assert_allclose(copied.predict_interval(new), plain.predict_interval(new))
+    np.testing.assert_allclose(copied.leave_one_out_, plain.leave_one_out_[twice])
+    np.testing.assert_allclose(copied.predict(X, recall=False), plain.predict(X))
+    assert copied.report_.n_copies == 150
+    assert np.std(copied.predict(X) - y) < 0.02 * np.std(plain.predict(X) - y)
+
+
+def test_an_oversampled_class_does_not_look_predictable(rng):
+    X, y = rng.normal(size=(400, 3)), rng.uniform(size=200) < 0.25
+    rows = np.r_[:200, np.flatnonzero(y).repeat(2)]
+    model = wk.CommitteeClassifier("brief").fit(X[rows], y[rows])
+    assert model.report_.loo_log_loss > 0.45
+    assert model.predict_proba(X[200:])[:, 1].mean() == pytest.approx(y.mean(), abs=0.05)
+    assert model.predict(X[:200]).tolist() == y.tolist()
+
+
+@pytest.mark.parametrize("share", [0.002, 0.5])
+def test_rows_that_agree_by_chance_are_no_copies(share, rng):
+    X = rng.integers(200, size=(3000, 1)).astype(float) * [1, 2]
+    assert Repeats.of(X, rng.uniform(size=3000) < share).trust == 0
+
+
+def test_a_rare_class_is_shared_among_the_folds(rng):
+    targets = (np.arange(900) < 6)[:, None].astype(float)
+    for _ in range(5):
+        folds = assembly._folds(assembly.Job(targets, targets, (), True, EFFORTS["default"], rng), n_columns=1)
+        assert [targets[fold.checked].sum() for fold in folds] == [2, 2, 2]
+
+
+def test_amounts_that_pile_up_at_zero_are_not_predicted_below_it(rng):
+    X = rng.normal(size=(300, 2))
+    y = np.maximum(X[:, 0] + rng.normal(size=300), 0)
+    lowest = [wk.CommitteeRegressor("brief").fit(X, own).predict_interval(X)[0].min() for own in (y, y - 1e-9)]
+    assert lowest[0] == 0
+    assert lowest[1] < -0.1
+
+
 def test_an_average_follows_the_threshold_within_its_band(regressor):
     X = table(40, 2)[0]
     mean, std = regressor.predict_average(X, 0, [0.45, 0.8])
@@ -126,7 +179,7 @@ def test_a_number_that_is_really_a_code_is_found(rng):
 
 
 def test_columns_chosen_from_pure_noise_do_not_look_predictive(rng, monkeypatch):
-    monkeypatch.setattr(panel, "MOST_COLUMNS", 10)
+    monkeypatch.setattr(assembly, "MOST_COLUMNS", 10)
     model = wk.CommitteeClassifier("brief").fit(rng.normal(size=(150, 300)), rng.integers(3, size=150))
     assert model.report_.loo_log_loss > 1.0
     assert model.predict_proba(rng.normal(size=(100, 300))).max(axis=1).mean() < 0.55

@@ -13,7 +13,7 @@ from helpers import assert_near
 from table_helpers import SALES, parse
 from widekern import InputError, analysis
 from widekern.models import choice
-from widekern.models.tables import describe_table, training
+from widekern.models.tables import describe_table, fitting, training
 
 TOWNS = {"Lyon": 0.0, "Oslo": 30.0, "Porto": -20.0}
 
@@ -129,6 +129,12 @@ def test_the_committee_gets_raw_numbers_and_codes_by_frequency():
 def test_any_number_of_categories_is_one_feature(rng):
     layout, X = coded({"shop": [f"shop {k % 400}" for k in range(2000)], "y": rng.standard_normal(2000)})
     assert (X.shape, len(np.unique(X)), layout.inputs[0].pooled) == ((2000, 1), 400, False)
+
+
+def test_text_is_kept_for_a_committee_even_if_its_categories_are_all_rare(rng):
+    table = {"family": [f"family {k // 2}" for k in range(600)], "y": rng.standard_normal(600)}
+    layout = fitting.parse(wk.TableModel("y"), table, coded=True)[0]
+    assert [len(column.categories) for column in layout.inputs] == [300]
 
 
 def test_a_date_brings_its_weekday_and_its_hour(rng):

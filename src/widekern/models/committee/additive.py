@@ -87,9 +87,8 @@ class Additive:
         """Return what one column of categories adds to the outputs of encoded rows."""
         columns, codes = indicator_layout(coded.n_levels, self.basis.most_levels)
         effects = np.zeros((coded.n_levels[column] + 1, self.coefficients.shape[1]))
-        effects[codes[columns == column]] = self.coefficients[len(self.coefficients) - len(columns) :][
-            columns == column
-        ]
+        of_indicators, own = self.coefficients[len(self.coefficients) - len(columns) :], columns == column
+        effects[codes[own]] = of_indicators[own]
         return effects[coded.codes[:, column]]
 
 

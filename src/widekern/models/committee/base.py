@@ -20,10 +20,11 @@ from widekern._types import Array, MemoryLimit
 from widekern.gram import memory, threads, tiles
 from widekern.kernels.rows import column_positions
 from widekern.models.base import take_feature_names
+from widekern.models.committee.assembly import MOST_COLUMNS, Job, LeftOut, assemble
 from widekern.models.committee.cells import largest_solve
 from widekern.models.committee.encoding import Coded
 from widekern.models.committee.members import Member
-from widekern.models.committee.panel import MOST_COLUMNS, LeftOut, Panel
+from widekern.models.committee.panel import Panel
 from widekern.models.committee.recipes import EFFORTS, Effort
 from widekern.models.committee.repeats import Repeats
 from widekern.solvers.report import Report
@@ -125,7 +126,7 @@ class Committee(BaseEstimator, ABC):
         effort = self._affordable_effort(targets.shape[1])
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         with track("Fitting the committee") as update:
-            self._panel, left_out = Panel.of(X, targets, categorical, classify, effort, random, update)
+            self._panel, left_out = assemble(Job(X, targets, categorical, classify, effort, random), update)
         size = largest_solve(len(X), effort.cell_rows)
         report = Report(
             solver="cholesky", dtype="float32", exact=True, converged=True, checked_rows=len(left_out.checked)

@@ -47,7 +47,7 @@ class FeatureMap:
         self._cosines = (
             np.cos(np.pi * orders * (np.arange(_INTERVALS) + 0.5) / _INTERVALS) * 0.8 * recipe.bend / orders**0.5
         )
-        self._start = 2 / n_groups if recipe.smoothness is None else 0.5 / np.sqrt(n_groups)
+        self._start = 2 / n_groups if recipe.by_rank else 0.5 / np.sqrt(n_groups)
         self._width = (features.high - features.low) / _INTERVALS
         self.inner: Kernel = Laplacian() if recipe.smoothness is None else Matern(nu=recipe.smoothness)
         self.refresh()

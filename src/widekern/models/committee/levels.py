@@ -18,6 +18,9 @@ _ROWS_OF_A_SURE_EFFECT = 100
 _FEWEST_CODES, _MOST_CODED = 16, 4
 _LEAST_SCORE, _LEAST_SHARE = 5.0, 0.005  # in standard errors, and of the residuals' variance
 
+FAMILIAR_ROWS = 30
+"""From this many rows with a blank, or with a category of their own, the model of the noise knows what that costs."""
+
 
 @dataclass
 class LevelEffects:
@@ -33,6 +36,15 @@ class LevelEffects:
     order (Prokhorenkova et al. 2018). Leaving out only the row or its fold would betray the target too, by its absence.
     """
     scale: NumberScale
+    counts: Array
+    """The number of training rows with each code, which ends with a 0 too."""
+    n_earlier: Array
+    """The number of rows from which each training row's effect was found."""
+
+    @property
+    def expects_new(self) -> bool:
+        """Whether so many categories have one row that new ones are no surprise."""
+        return bool(np.count_nonzero(self.counts == 1) >= FAMILIAR_ROWS)
 
 
 def _shrinkage(residuals: Array, codes: Array, counts: Array) -> float:
@@ -52,14 +64,19 @@ def find_effects(coded: Coded, column: int, residuals: Array, random: np.random.
     between = sums_by_code(codes, residuals, n_levels) / np.sqrt(counts[:, None])
     directions = np.linalg.svd(between, full_matrices=False)[2][:_MOST_DIRECTIONS]
     order, firsts = np.lexsort([random.uniform(size=len(codes)), codes]), np.cumsum(counts) - counts
-    places, found = np.argsort(order), []
+    places, is_rare, found = np.argsort(order), counts[codes] < _ROWS_OF_A_SURE_EFFECT, []
+    n_earlier = np.where(is_rare, places - firsts[codes], counts[codes])
     for along in directions @ residuals.T:
         shrinkage, running = _shrinkage(along, codes, counts), np.r_[0, np.cumsum(along[order])]
         effects = np.bincount(codes, along) / (counts + shrinkage)
-        so_far = (running[places] - running[firsts[codes]]) / (places - firsts[codes] + shrinkage)
-        own = np.where(counts[codes] < _ROWS_OF_A_SURE_EFFECT, so_far, effects[codes]).astype(np.float32)
+        so_far = (running[places] - running[firsts[codes]]) / (n_earlier + shrinkage)
+        own = np.where(is_rare, so_far, effects[codes]).astype(np.float32)
         if np.ptp(own) > 1e-6:
-            found.append(LevelEffects(column, np.r_[effects, 0], own, NumberScale.of(own.astype(float))))
+            found.append(
+                LevelEffects(
+                    column, np.r_[effects, 0], own, NumberScale.of(own.astype(float)), np.r_[counts, 0], n_earlier
+                )
+            )
     return found
 
 
@@ -80,6 +97,21 @@ def numbers_like_codes(X: Array, columns: list[int], residuals: Array) -> list[i
             spread = np.sqrt(2 * np.sum((squares**2 - fourths).clip(0) / counts[:, None] ** 2))
             scores[index] = products / spread if products > _LEAST_SHARE * squares.sum() and spread else 0
     return [columns[index] for index in np.argsort(-scores)[:_MOST_CODED] if scores[index] > _LEAST_SCORE]
+
+
+def rarities(coded: Coded, effects: list[LevelEffects], n_indicators: int, *, training: bool = False) -> list[Array]:
+    """Return how little is known of each row's category, in the columns that have many rare ones.
+
+    Each such column has a measure for its indicators, which only the first `n_indicators` categories have, and
+    one for its effects, which give a training row only the rows before it.
+    """
+    counts = []
+    for own in effects:
+        if own.expects_new:
+            codes = coded.codes[:, own.column]
+            others = own.counts[codes] - training
+            counts += [np.where(codes < n_indicators, others, 0), own.n_earlier if training else others]
+    return [1 / (1 + count) for count in counts]
 
 
 def with_effects(coded: Coded, effects: list[LevelEffects], *, training: bool = False) -> Coded:

@@ -26,6 +26,11 @@ class Recipe(NamedTuple):
     lends_to_network: bool = False
     """Whether a network's kernel on this member's learned features is a further member."""
 
+    @property
+    def by_rank(self) -> bool:
+        """Whether the kernel is the L1 Laplace kernel on ranks."""
+        return self.smoothness is None
+
 
 SMOOTH = Recipe("matern", 1.5, bend=0.6, by_evidence=True)
 """This member is in every committee. Its posterior variance tells how far a row is from the training rows."""

@@ -15,11 +15,11 @@ from widekern._state import State
 from widekern._types import Array
 from widekern.gram import threads
 from widekern.models.committee.base import Committee
-from widekern.models.committee.noise import Noise
+from widekern.models.committee.levels import FAMILIAR_ROWS
+from widekern.models.committee.noise import Noise, Signs
 from widekern.models.committee.stacking import regression_weights
 
 _STAND_INS = 8
-_FAMILIAR_BLANKS = 30  # from this many, the model of the noise knows what a column's blanks cost
 _USUAL_VARIANCES = 0.99
 _ROWS_THAT_SHOW_A_FLOOR = 50  # whose intervals reach below 0, though no target does
 
@@ -50,7 +50,8 @@ class CommitteeRegressor(RegressorMixin, Committee):
         The prediction for each training row from the other rows.
     report_ : Report
         How the rows were solved. `loo_rmse` and `loo_coverage` are those of the `checked_rows`, from which no scale
-        was learned either. `n_copies` counts any copies of rows, which were fitted as one row.
+        was learned either. The intervals are calibrated on those rows, so `loo_coverage` is always close to 95%.
+        `n_copies` counts any copies of rows, which were fitted as one row.
     X_train_, y_train_ : ndarray
         The training rows and their targets.
 
@@ -89,7 +90,12 @@ class CommitteeRegressor(RegressorMixin, Committee):
             self._shares = regression_weights(left_out.outputs[:, checked, 0], targets[checked])
             predicted = self._combined(left_out.outputs)[:, 0]
             coded = self._panel.encoding.apply(self._rows)
-            self._noise, std = Noise.of(coded, predicted, left_out.variances, targets - predicted, left_out.folds)
+            signs = Signs(
+                predicted,
+                left_out.variances,
+                self._panel.rarities(coded, training=True),
+            )
+            self._noise, std = Noise.of(coded, signs, targets - predicted, left_out.folds)
         self._usual_variance = float(np.quantile(left_out.variances, _USUAL_VARIANCES))
         low, high = predicted + np.outer(self._noise.quantiles(0.95), std)
         n_below_zero = np.count_nonzero(low < self._standardised(np.zeros(1)))
@@ -119,12 +125,13 @@ class CommitteeRegressor(RegressorMixin, Committee):
     def _variance_from_unknowns(self, X: Array, mean: Array) -> Array:
         """Return the mean squared change of each prediction when its unfamiliar cells take typical values.
 
-        Those are new categories, and blanks in columns that had few or none.
+        Those are new categories in columns that had few rare ones, and blanks in columns that had few or none.
         """
         trained, unknown = self._rows, np.isnan(X)
-        unknown &= np.isnan(trained).sum(axis=0) < _FAMILIAR_BLANKS
-        for levels in self._panel.encoding.categories:
-            if levels.column not in self._panel.encoding.numbers:
+        unknown &= np.isnan(trained).sum(axis=0) < FAMILIAR_ROWS
+        encoding, familiar = self._panel.encoding, {own.column for own in self._panel.effects if own.expects_new}
+        for index, levels in enumerate(encoding.categories):
+            if index not in familiar and levels.column not in encoding.numbers:
                 unknown[:, levels.column] |= levels.apply(X) == len(levels.values)
         rows, variances = np.flatnonzero(unknown.any(axis=1)), np.zeros(len(X))
         if len(rows):
@@ -145,7 +152,8 @@ class CommitteeRegressor(RegressorMixin, Committee):
                 variances = self._panel.variance(self._rows, coded)
                 beyond = np.maximum(variances - self._usual_variance, 0) * self._panel.amplitudes
                 mean = self._combined(outputs)[:, 0]
-                parts.append([mean, self._noise.std(coded, mean, variances), beyond])
+                signs = Signs(mean, variances, self._panel.rarities(coded))
+                parts.append([mean, self._noise.std(coded, signs), beyond])
             mean, std, beyond = np.hstack(parts)
             return mean, std, np.sqrt(beyond + self._variance_from_unknowns(rows, mean))
 

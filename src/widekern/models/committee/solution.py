@@ -131,9 +131,8 @@ class Solution:
             for group in np.unique(positions // size):
                 rows = mapped[positions[positions // size == group]]
                 whitened = factor.solve_lower(lower, (gram(inner, theirs, rows) + np.float32(OFFSET)).sum(axis=1))
-                parts[cell, group] = np.sum(gram(inner, rows, rows) + OFFSET, dtype=float) - np.sum(
-                    whitened**2, dtype=float
-                )
+                prior = np.sum(gram(inner, rows, rows) + OFFSET, dtype=float)
+                parts[cell, group] = prior - np.sum(whitened**2, dtype=float)
 
         self._in_each_cell(trained, mapped, work)
         return np.asarray(np.maximum(parts, 0).sum(axis=0) / size**2)

@@ -19,8 +19,8 @@ from widekern.models.tables.numbers import MARKS
 
 MAX_CATEGORIES = 200
 MAX_FEATURES = 5000
-FEWEST_ROWS_OUTSIDE_POOL = 3
 
+_FEWEST_ROWS_OUTSIDE_POOL = 3
 _OFTEN_MISSING = 0.05
 YEARS_FOR_SEASONS = 2.0
 _LAST_YEAR = 10_000
@@ -208,7 +208,7 @@ def _fit_categories(column: Column, values: Array) -> Column | None:
     kept = tuple(
         category
         for category, count in counts.most_common(MAX_CATEGORIES - 1 if pooled else None)
-        if not pooled or count >= FEWEST_ROWS_OUTSIDE_POOL
+        if not pooled or count >= _FEWEST_ROWS_OUTSIDE_POOL
     )
     return replace(column, categories=kept, pooled=pooled) if len(kept) + pooled > 1 else None
 

@@ -397,9 +397,8 @@ class TableModel(PosteriorMethods, ResourceMixin):
         else:
             suits_task = np.array_equal(self.classes_, getattr(self.model_, "classes_", ())) and not self.log_target_
         suits_coding = {column.coded for column in self.columns_} == {choice.is_committee(self.model_)}
-        if not (suits_task and suits_coding) or self.model_.n_features_in_ != sum(
-            column.width for column in self.columns_
-        ):
+        suits_width = self.model_.n_features_in_ == sum(column.width for column in self.columns_)
+        if not (suits_task and suits_coding and suits_width):
             raise ValueError("the columns do not match the model")
 
 
