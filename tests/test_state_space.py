@@ -165,6 +165,16 @@ def test_bad_questions_are_refused():
         gp.set_params(memory_limit="1MB").sample_y(new, 10**6)
 
 
+@pytest.mark.parametrize("ask", ["predict", "predict_gradient"])
+def test_many_predictions_are_made_in_bands_within_the_memory_limit(ask):
+    X, y, errors, _ = series()
+    outputs, errors = np.column_stack([y, y**2]), np.column_stack([errors, errors[::-1]])
+    models = both(0.7 * Matern(2.0), X, outputs, errors)
+    models[0].set_params(memory_limit="100kB")
+    new = np.random.default_rng(1).uniform(0, 13, (1500, 1)).round(2)
+    assert_agree(models, lambda gp: getattr(gp, ask)(new, return_std=True))
+
+
 def test_fixed_may_be_a_set():
     X, y, *_ = series()
     X, y = np.vstack([X, X[:20]]), np.append(y, y[:20])

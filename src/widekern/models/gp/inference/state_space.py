@@ -18,6 +18,7 @@ from widekern._state import State
 from widekern._types import Array
 from widekern.gram.memory import require
 from widekern.gram.resources import Resources
+from widekern.gram.tiles import split_rows
 from widekern.kernels import Constant, Kernel, Polynomial
 from widekern.kernels.derivatives import Derivatives
 from widekern.kernels.markov import MarkovForm
@@ -42,8 +43,9 @@ from widekern.solvers.factor import with_jitter
 from widekern.solvers.kalman import STRETCH_ROWS, Smoothed, Smoother, Stretch, stretches
 from widekern.solvers.report import Report
 
-_ARRAYS_OF_ROWS, _ARRAYS_OF_A_COLUMN = 8, 5  # that an evaluation holds at once
+_ARRAYS_OF_ROWS, _ARRAYS_OF_A_COLUMN = 12, 5  # that a fit holds at once
 _ARRAYS_OF_STATES = 5  # of one stretch
+_BAND_BYTES, _SHARES_OF_THE_BUDGET = 2**25, 4  # for the predictions that are made together
 
 
 class _Filtered(NamedTuple):
@@ -178,6 +180,12 @@ class _Solved(NamedTuple):
     """The diagonal of the inverse of the data's covariance, indexed [row, noise]."""
 
 
+def _bytes_of_a_time(smoother: Smoother, *, jointly: bool) -> int:
+    """Return the memory that smoothing takes for each time that is asked about."""
+    size = smoother.form.size
+    return 8 * (_ARRAYS_OF_ROWS + _ARRAYS_OF_A_COLUMN * smoother.targets.shape[1] + size * (4 + size * jointly))
+
+
 class _Asked(NamedTuple):
     """A query, as the values or slopes of some of the kernel's terms, plus a sum of the fitted mean's coefficients."""
 
@@ -202,8 +210,8 @@ class _Asked(NamedTuple):
 
     def smoothed(self, smoother: Smoother, resources: Resources, *, jointly: bool) -> Smoothed:
         """Answer from a smoother whose unmeasured rows are at these times."""
-        size, count = smoother.form.size, len(self.times)
-        needed = 8 * count * (_ARRAYS_OF_ROWS + size * (4 + size * jointly))
+        count = len(self.times)
+        needed = count * _bytes_of_a_time(smoother, jointly=jointly)
         require(needed, resources.budget, f"smoothing at {count:,} times", "ask for fewer at once")
         functional = smoother.form.functional(self.part, self.times, slope=self.is_slope)
         return smoother.at_unmeasured(functional, jointly=jointly)
@@ -250,14 +258,19 @@ class StateSpacePosterior(Posterior):
         return self.moments(query, resources)[0]
 
     def moments(self, query: Query, resources: Resources) -> tuple[Array, Array]:
-        """Return the smoothed means and variances."""
-        asked, scales = _Asked.of(query), self.process.data.scales
-        means, variances = np.empty((2, len(query.X), len(scales)))
-        for answer in self._answers(asked, resources, jointly=False):
-            means[:, answer.outputs] = answer.means
-            own = answer.smoothed.variances()[asked.places] + np.sum(answer.trend_spread**2, axis=1)
-            variances[:, answer.outputs] = own[:, None]
-        return means * scales, variances * scales**2
+        """Return the smoothed means and variances, for one span of time after another."""
+        scales, order = self.process.data.scales, np.argsort(flat(query.X)[:, 0], kind="stable")
+        means, variances = np.empty((2, len(order), len(scales)))
+        smoother = max((part.smoother for part in self._solved(resources).parts), key=lambda own: own.targets.size)
+        room = min(resources.budget // _SHARES_OF_THE_BUDGET, _BAND_BYTES)
+        for band in split_rows(len(order), _bytes_of_a_time(smoother, jointly=False), room):
+            rows = order[band]
+            asked = _Asked.of(query._replace(X=query.X[rows]))
+            for answer in self._answers(asked, resources, jointly=False):
+                own = answer.smoothed.variances()[asked.places] + np.sum(answer.trend_spread**2, axis=1)
+                means[rows[:, None], answer.outputs] = answer.means * scales[answer.outputs]
+                variances[rows[:, None], answer.outputs] = own[:, None] * scales[answer.outputs] ** 2
+        return means, variances
 
     def joint(self, query: Query, operator: Array | None, resources: Resources) -> tuple[Array, Array]:
         """Return the means and the whole covariance, in time that is linear in the training rows."""
