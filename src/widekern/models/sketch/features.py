@@ -21,7 +21,7 @@ from widekern._types import Array, MemoryLimit
 from widekern.gram import memory
 from widekern.gram.resources import Resources
 from widekern.kernels import Network
-from widekern.layers import Activation, LayerNorm
+from widekern.layers import Activation, Coupled, LayerNorm
 from widekern.layers.architecture import Architecture
 from widekern.models.base import check_example_shape, take_feature_names
 from widekern.models.resources import ResourceMixin
@@ -39,7 +39,9 @@ _STATE_VERSION = 1
 
 def _count_activations(architecture: Architecture) -> int:
     """Count the activations that need landmarks, including those in branches."""
-    return sum(isinstance(part, Activation) and not isinstance(part, LayerNorm) for part in architecture.parts)
+    # A coupled activation is among the parts together with the plain one that it holds, and the two count once.
+    activations = (part for part in architecture.parts if isinstance(part, Activation))
+    return sum(not isinstance(part, LayerNorm | Coupled) for part in activations)
 
 
 def _for_each_activation(name: str, value: Any, count: int) -> list[int]:
