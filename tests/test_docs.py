@@ -15,6 +15,7 @@ from widekern.kernels.spelling import calls_in, own_kernel, parse
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = "gaussian-processes", "images", "tutorial"  # Their examples take several seconds each.
 
 
 def blocks(page, language):
@@ -22,7 +23,9 @@ def blocks(page, language):
 
 
 def with_marks(page):
-    return pytest.param(page, marks=needs_torch if "widekern.torch" in "".join(blocks(page, "python")) else ())
+    if "widekern.torch" in "".join(blocks(page, "python")):
+        return pytest.param(page, marks=needs_torch)
+    return pytest.param(page, marks=pytest.mark.slow if page.stem in SLOW_PAGES else ())
 
 
 @pytest.mark.filterwarnings("ignore:.*ended on its", "error::widekern.FitWarning")
