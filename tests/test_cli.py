@@ -199,8 +199,8 @@ def test_a_network_from_a_toml_file(run, folder, tmp_path):
     assert result["test_error"] < 0.15
     assert wk.load("model.wk")[-1].kernel_.layers[0] == wk.layers.Conv((3, 3))
     assert run("fit", folder, "--kernel", "convnet", "--json")["scaling"] == "max"
-    (tmp_path / "net.toml").write_text('layers = [{ type = "Dense" }, { type = "Conv", width = 3 }]')
-    assert "layers[1]: the conv layer has no parameter 'width'" in run("fit", folder, "--kernel", "net.toml", status=2)
+    (tmp_path / "net.toml").write_text('layers = [{ type = "Dense" }, { type = "Conv", colour = 3 }]')
+    assert "layers[1]: the conv layer has no parameter 'colour'" in run("fit", folder, "--kernel", "net.toml", status=2)
 
 
 @pytest.mark.parametrize(
