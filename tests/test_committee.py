@@ -1,6 +1,7 @@
 """The committees as a user meets them, on tables whose truth is known."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -197,6 +198,21 @@ def test_degenerate_tables_get_finite_answers(case, rng):
     model = wk.CommitteeRegressor("brief", [0, 1] if case in ("only categories", "row names") else []).fit(X, y)
     low, high = model.predict_interval(X + 1)
     assert np.all((low <= y.mean()) & (y.mean() <= high) & (high - low < 30))
+
+
+@pytest.mark.slow
+def test_predictions_for_many_wide_rows_with_blanks_hold_the_memory_limit(rng):
+    X, new = rng.normal(size=(60, 300)), rng.normal(size=(3000, 300))
+    new[:, 0] = np.nan
+    model = wk.CommitteeRegressor("brief").fit(X, X[:, 0])
+    expected = model.predict_interval(new[:5])
+    tracemalloc.start()
+    try:
+        low, high = model.set_params(memory_limit="30MB").predict_interval(new)
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose((low[:5], high[:5]), expected, atol=1e-3)
 
 
 def test_bad_calls_are_refused(regressor):

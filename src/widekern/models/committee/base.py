@@ -32,6 +32,7 @@ from widekern.solvers.report import Report
 FEWEST_ROWS = 10
 _SMALLEST_CELL = 256
 _NUMBERS_AT_A_TIME = 2**23
+_BYTES_FOR_A_NUMBER = 64  # of a band, with all that is made from it
 _INPUTS: dict[str, Any] = {"dtype": np.float64, "order": "C", "ensure_all_finite": "allow-nan"}
 
 
@@ -142,12 +143,17 @@ class Committee(BaseEstimator, ABC):
         check_is_fitted(self)
         return np.asarray(validate_data(self, X, reset=False, **_INPUTS))
 
+    def _split(self, n_rows: int, numbers_in_row: int) -> list[slice]:
+        """Divide new rows into bands that suit the memory limit."""
+        most = min(_NUMBERS_AT_A_TIME, memory.budget(self.memory_limit) // _BYTES_FOR_A_NUMBER)
+        return tiles.split_rows(n_rows, numbers_in_row, most)
+
     def _bands(self, X: Array) -> Iterator[tuple[Coded, Array]]:
         """Yield many rows at a time, encoded, with the members' outputs for them."""
         panel = self._panel
         n_features = len(panel.training_features(self._rows, by_rank=True).groups)
         n_outputs = len(panel.members) * len(panel.amplitudes)
-        for band in tiles.split_rows(len(X), n_features + 8 * n_outputs, _NUMBERS_AT_A_TIME):
+        for band in self._split(len(X), max(n_features, X.shape[1]) + 8 * n_outputs):
             coded = panel.encoding.apply(X[band])
             yield coded, panel.outputs(self._rows, coded, self._weights() > 0)
 

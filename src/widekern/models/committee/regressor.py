@@ -140,8 +140,9 @@ class CommitteeRegressor(RegressorMixin, Committee):
                 known = np.sort(trained[~np.isnan(trained[:, column]), column])
                 places = (np.random.default_rng(column).permutation(_STAND_INS) + 0.5) * len(known) / _STAND_INS
                 typical[:, 0, column] = known[places.astype(int)] if len(known) else np.nan
-            changed = self._responses(np.concatenate(np.where(unknown[rows], typical, X[rows])))
-            variances[rows] = np.mean((changed.reshape(_STAND_INS, -1) - mean[rows]) ** 2, axis=0)
+            for own in (rows[band] for band in self._split(len(rows), typical.size)):
+                changed = self._responses(np.concatenate(np.where(unknown[own], typical, X[own])))
+                variances[own] = np.mean((changed.reshape(_STAND_INS, -1) - mean[own]) ** 2, axis=0)
         return variances
 
     def _distribution(self, rows: Array) -> tuple[Array, Array, Array]:
