@@ -73,6 +73,16 @@ def test_what_is_unknown_widens_the_interval_by_how_much_it_matters(regressor):
     assert far > 1.3 * known
 
 
+def test_an_interval_beyond_the_range_reaches_the_straight_line_of_a_column_that_matters(rng):
+    X = np.column_stack([rng.uniform(-1, 1, (200, 2)), np.arange(200) % 3 == 0])
+    model = wk.CommitteeRegressor("brief", [2]).fit(X, X[:, 0] + 2 * X[:, 2] + rng.normal(0, 0.05, 200))
+    low, high = model.predict_interval([[3, 0, 0], [30, 0, 0], [0, 3, 0]])
+    assert 3 < high[0] < 6
+    assert 30 < high[1] < 75
+    assert high[2] - low[2] < 1
+    assert model.predict([[0, 0, 7], [0, 0, np.nan]]) == pytest.approx(1, abs=0.3)  # between the two categories
+
+
 def test_intervals_follow_how_well_a_category_is_known(rng):
     X = np.column_stack([rng.integers(500, size=2400), rng.normal(size=2400)])
     y = rng.normal(0, 2, 500)[X[:, 0].astype(int)] + X[:, 1] + rng.normal(0, 0.3, 2400)

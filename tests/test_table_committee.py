@@ -157,6 +157,18 @@ def test_a_regression_is_accurate_and_its_intervals_hold(regression):
     assert weights == {f"{name}.weight": weight for name, weight in regression.model_.weights_.items()}
 
 
+def test_a_wild_target_is_named_by_its_row():
+    rents = FLATS.rent.to_numpy().copy()
+    rents[[0, 7]] = np.nan, 1e5
+    with pytest.warns(UserWarning, match="'rent' is so far from its other values in 1 row, above all in row 8,"):
+        wk.TableModel("rent", effort="quick").fit(FLATS.assign(rent=rents))
+
+
+def test_a_category_that_was_never_seen_has_no_effect_to_show(regression):
+    with pytest.raises(InputError, match="no training row has 'Olso' in 'town'"):
+        regression.effect("town", ["Lyon", "Olso"])
+
+
 def test_classes_get_probabilities(classification):
     scores = analysis.score_table(classification, with_bands(FLATS), with_bands(NEW_FLATS))
     assert classification.classes_.tolist() == ["cheap", "dear", "middling"]

@@ -60,7 +60,7 @@ def note_approximation(model: Any) -> None:
     """Say what is approximate in a model, for a command whose output has no report."""
     learner = model.model_ if isinstance(model, TableModel) else steps(model)[-1]
     if "approximate" in learner.report_:
-        console.say(f"Approximate in this model: {learner.report_.approximate}. 'widekern info' gives the errors.")
+        console.say(f"Approximate in this model: {learner.report_.approximate}. 'widekern info' says how.")
 
 
 def describe(model: Any) -> dict[str, Any]:

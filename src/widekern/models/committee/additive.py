@@ -67,7 +67,7 @@ class Basis:
             constant[...], lines[...] = 1, coded.scores[band]
             steps = np.repeat(coded.ranks[band], self.n_ramps, axis=1) * counts - middles
             np.multiply(steps.clip(-0.5, 0.5, out=steps), counts**-0.5, out=ramps)
-            indicators[...] = coded.codes[band][:, columns] == codes
+            indicators[...] = coded.rows(band).indicators(columns, codes)
             yield band, out
 
 

@@ -32,6 +32,11 @@ class Coded(NamedTuple):
         """Return some of the rows."""
         return Coded(self.ranks[chosen], self.scores[chosen], self.codes[chosen], self.n_levels)
 
+    def indicators(self, columns: Array, codes: Array) -> Array:
+        """Return the indicators of `indicator_layout`. An unknown category lies midway between a column's only two."""
+        own = self.codes[:, columns]
+        return np.where((own == 2) & (self.n_levels[columns] == 2), np.float32(0.5), own == codes)
+
     def with_numbers(self, scales: list[NumberScale], numbers: Array) -> Coded:
         """Return these rows with further columns of numbers in front."""
         more = np.empty((2, len(self.ranks), len(scales)), np.float32)
@@ -149,6 +154,6 @@ class Features(NamedTuple):
         numbers = coded.ranks if by_rank else coded.scores
         if not numbers.shape[1] + len(columns):  # no column varies, but a kernel needs a feature
             numbers = np.zeros((len(numbers), 1), np.float32)
-        values = np.hstack([numbers, (coded.codes[:, columns] == codes) * heights])
+        values = np.hstack([numbers, coded.indicators(columns, codes) * heights])
         groups = np.r_[np.arange(numbers.shape[1]), numbers.shape[1] + columns]
         return cls(values, numbers.shape[1], groups, *((0.0, 1.0) if by_rank else (-LARGEST_SCORE, LARGEST_SCORE)))

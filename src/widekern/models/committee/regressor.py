@@ -15,11 +15,10 @@ from widekern._state import State
 from widekern._types import Array
 from widekern.gram import threads
 from widekern.models.committee.base import Committee
-from widekern.models.committee.levels import FAMILIAR_ROWS
 from widekern.models.committee.noise import Noise, Signs
+from widekern.models.committee.novelty import Novelty
 from widekern.models.committee.stacking import regression_weights
 
-_STAND_INS = 8
 _USUAL_VARIANCES = 0.99
 _ROWS_THAT_SHOW_A_FLOOR = 50  # whose intervals reach below 0, though no target does
 
@@ -122,29 +121,6 @@ class CommitteeRegressor(RegressorMixin, Committee):
         targets = np.asarray(self._units[0] + self._units[1] * standardised)
         return np.maximum(targets, 0) if self._is_never_negative else targets
 
-    def _variance_from_unknowns(self, X: Array, mean: Array) -> Array:
-        """Return the mean squared change of each prediction when its unfamiliar cells take typical values.
-
-        Those are new categories in columns that had few rare ones, and blanks in columns that had few or none.
-        """
-        trained, unknown = self._rows, np.isnan(X)
-        unknown &= np.isnan(trained).sum(axis=0) < FAMILIAR_ROWS
-        encoding, familiar = self._panel.encoding, {own.column for own in self._panel.effects if own.expects_new}
-        for index, levels in enumerate(encoding.categories):
-            if index not in familiar and levels.column not in encoding.numbers:
-                unknown[:, levels.column] |= levels.apply(X) == len(levels.values)
-        rows, variances = np.flatnonzero(unknown.any(axis=1)), np.zeros(len(X))
-        if len(rows):
-            typical = np.zeros((_STAND_INS, 1, X.shape[1]))
-            for column in np.flatnonzero(unknown.any(axis=0)):
-                known = np.sort(trained[~np.isnan(trained[:, column]), column])
-                places = (np.random.default_rng(column).permutation(_STAND_INS) + 0.5) * len(known) / _STAND_INS
-                typical[:, 0, column] = known[places.astype(int)] if len(known) else np.nan
-            for own in (rows[band] for band in self._split(len(rows), typical.size)):
-                changed = self._responses(np.concatenate(np.where(unknown[own], typical, X[own])))
-                variances[own] = np.mean((changed.reshape(_STAND_INS, -1) - mean[own]) ** 2, axis=0)
-        return variances
-
     def _distribution(self, rows: Array) -> tuple[Array, Array, Array]:
         """Return the standardised mean, the std of errors like those seen in training, and that of what is new."""
         parts = []
@@ -156,7 +132,8 @@ class CommitteeRegressor(RegressorMixin, Committee):
                 signs = Signs(mean, variances, self._panel.rarities(coded))
                 parts.append([mean, self._noise.std(coded, signs), beyond])
             mean, std, beyond = np.hstack(parts)
-            return mean, std, np.sqrt(beyond + self._variance_from_unknowns(rows, mean))
+            novelty = Novelty(self._panel, self._rows, self._responses, self._split)
+            return mean, std, np.sqrt(beyond + novelty.variance(rows, mean))
 
     def predict(self, X: ArrayLike, return_std: bool = False, *, recall: bool = True) -> Any:
         """Predict the mean of the target.

@@ -77,6 +77,18 @@ class NumberScale:
         spread = bulk.std() if np.ptp(bulk) else compressed.std()
         return cls(size, float(np.median(known)), knots, ranks, compression, float(bulk.mean()), float(spread))
 
+    @property
+    def median(self) -> float:
+        """The median of the training values."""
+        return self.fill * self.size
+
+    def excess(self, column: Array) -> Array:
+        """Return how far each number lies beyond the training values, over the reach of those from their median."""
+        low, high = self.knots[[1, -2]]
+        with np.errstate(over="ignore"):
+            beyond = np.maximum(low - column / self.size, column / self.size - high)
+            return np.asarray(np.fmax(beyond, 0) / max(high - self.fill, self.fill - low))
+
     def apply(self, column: Array) -> tuple[Array, Array]:
         """Return the ranks and the scores."""
         with np.errstate(over="ignore"):

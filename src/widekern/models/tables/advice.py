@@ -30,6 +30,7 @@ _FILL_VALUE_RATIO = 1e10  # to the range of the other values; gridded data are f
 _THREE_DIGITS = re.compile(r"[-+]?[1-9]\d\d")
 _TOTAL_TOLERANCE = 1e-3  # published figures are rounded after they are added up
 _LEAST_TOTAL_RATIO = 2.5  # to the largest other value; the last term of a doubling series is nearly a total too
+_WILD_RATIO = 10  # of a target's distance from the median to the range of the middle 98% of them
 _FEWEST_OTHER_VALUES = 5
 _NAMES_LISTED = 4
 _CURRENCY_PROBES = 1000
@@ -101,6 +102,18 @@ def warn_of_totals(numbers: Mapping[str, Array]) -> None:
                 f"the {place} number in {listing(list(map(repr, names)))} is the sum of the others. "
                 "If it belongs to a row of totals, remove that row, which is now taken for data."
             )
+
+
+def warn_of_wild_targets(name: str, y: Array, positions: Array) -> None:
+    """Warn of a few targets so far from the others that they rule a fit by least squares. Rows are counted from 1."""
+    low, middle, high = np.quantile(y, [0.01, 0.5, 0.99])
+    distances = np.abs(y - middle)
+    if high > low and (count := int(np.sum(distances / _WILD_RATIO > high - low))):
+        warn(
+            f"{name!r} is so far from its other values in {counted(count, 'row')}, above all in row "
+            f"{positions[np.argmax(distances)] + 1}, that every prediction may suffer. Correct any slip, name the "
+            'target in `log` if it has a long tail, or pass `likelihood="student-t"`.'
+        )
 
 
 def _continues_long_tail(value: float, others: Array) -> bool:

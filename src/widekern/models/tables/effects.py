@@ -149,6 +149,8 @@ def effect(model: TableModel, name: Any, values: Any, level: float) -> Effect:
         values = _usual_values(column, model.model_.X_train_[:, place], is_only_input=len(names) == 1)
     elif cells := as_list(values):
         values = column.read(ColumnCells(column.name, as_table({"": cells})[""], model.layout_.missing))
+        if column.kind == "category" and (unknown := column.unknown(values)).any():
+            raise InputError(f"no training row has {cells[np.argmax(unknown)]!r} in {column.name!r}")
     else:
         raise InputError("`values` is empty")
     width = column.width - column.weekly - column.daily  # weekdays and hours are averaged over, like other inputs

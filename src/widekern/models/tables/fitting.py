@@ -10,7 +10,7 @@ from widekern.kernels import Kernel
 from widekern.models import choice
 from widekern.models.committee import EFFORTS
 from widekern.models.gp.regressor import GPRegressor
-from widekern.models.tables import places, predictions, training
+from widekern.models.tables import advice, places, predictions, training
 from widekern.models.tables.frames import as_list, as_table
 from widekern.models.tables.layout import Layout, Notation, Rows
 from widekern.models.tables.measurements import ErrorNames
@@ -65,6 +65,8 @@ def regression_settings(model: TableModel, layout: Layout) -> dict[str, Any]:
 def fit_committee(model: TableModel, layout: Layout, rows: Rows, classify: bool) -> tuple[Layout, Any, None]:
     """Return what `fit_one_kernel` does, for a committee."""
     layout, examples = training.encode(layout, rows, model.memory_limit, classify=classify, coded=True)
+    if not classify:
+        advice.warn_of_wild_targets(layout.target.name, examples.y, rows.positions)
     settings = {name: getattr(model, name) for name in ("effort", "memory_limit", "random_state")}
     settings |= dict(model.settings or {}) | {"categorical": training.code_features(layout)}
     return layout, choice.fit_committee(examples, settings), None
