@@ -2,6 +2,7 @@
 
 import runpy
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from scipy import integrate, special
 
 import widekern as wk
-from helpers import Unchanged, assert_near, built, reference, write_idx
+from helpers import Unchanged, assert_near, built, check_against_differences, reference, write_idx
 from quick import slow_except
 from widekern import InputError, MemoryLimitError, kernels, layers
 from widekern.kernels.engines import NumpyEngine
@@ -17,6 +18,8 @@ from widekern.layers import Conv, Coupled, Dense, Exp, Flatten, GaussianPool, Gl
 from widekern.layers.activations import ReluSquared
 from widekern.layers.architecture import Architecture
 from widekern.layers.convolutions import Windowed
+from widekern.layers.program import compile_program
+from widekern.layers.program_size import estimated_size
 from widekern.testing import check_layer
 
 Bilinear = runpy.run_path(Path(__file__).parents[1] / "docs" / "contributing" / "layer.py")["Bilinear"]
@@ -183,6 +186,50 @@ def test_a_network_with_an_own_layer_keeps_within_the_memory_limit(rng):
     assert_near(actual, expected, 1e-9)
     with pytest.raises(MemoryLimitError, match=r"needs [\d,]+ bytes"):
         network(np.zeros((2, 200, 200, 1)), memory_limit="1GB")
+
+
+def test_the_tables_of_a_large_volume_are_refused_before_they_are_made():
+    network = kernels.Network([Conv(3), Relu(), Conv(3), Relu(), GlobalAvgPool(), Dense()])
+    X = np.ones((1, 32, 32, 32, 1))
+    tracemalloc.start()
+    for call in network, partial(network.input_gradient, weights=np.ones((1, 1))):
+        with pytest.raises(MemoryLimitError):
+            call(X, X, memory_limit="1GB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e8
+
+
+@pytest.mark.parametrize(
+    ("hidden", "shape"),
+    [
+        ([Conv(3), Relu(), layers.AvgPool(2), Conv(3), Relu()], (6, 6, 4, 1)),
+        ([Conv(3, stride=2, padding="circular"), Relu(), layers.ConvTranspose(3, stride=2), Relu()], (41, 1)),
+        ([Conv(3), layers.Residual([layers.AvgPool(3, 1, "same"), Conv(3)]), Relu(), layers.LocalConv(3)], (9, 7, 1)),
+    ],
+)
+def test_the_estimate_of_a_program_covers_its_real_size(hidden, shape):
+    graph = Architecture([*hidden, GlobalAvgPool(), Dense()]).graph(shape)
+    estimate = estimated_size(graph.shapes, graph.operations)
+    tracemalloc.start()
+    program = compile_program(graph.shapes, graph.operations, keeps_nodes=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert program.vectors <= estimate.vectors
+    assert estimate.table_bytes / 3 < peak < estimate.table_bytes + 1e5
+
+
+@pytest.mark.slow
+def test_a_long_signal_takes_memory_in_proportion_to_its_length(rng):
+    X, stack = rng.standard_normal((2, 4000, 1)), [Conv(3, 2.0), Relu(), Conv(2, stride=2), Relu(), Flatten(), Dense()]
+    network = kernels.Network(stack)
+    check_against_differences(network, X[:1, :600], X[1:, :600], rng)
+    tracemalloc.start()
+    actual = network(X, memory_limit="100MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e8
+    assert_near(actual, numpy_limit(stack, X, X)[0], 1e-7)
 
 
 class Steeper(layers.Tanh):

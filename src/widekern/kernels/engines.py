@@ -138,7 +138,8 @@ class GeneralEngine:
             nngp[...] = planes[0]
 
     def diagonal(self, X: Array) -> Array:
-        memory.require(self.limit.work_bytes(self.planes), memory.budget(None), "this network", "use smaller images")
+        needed = self.limit.table_bytes + self.limit.work_bytes(self.planes)
+        memory.require(needed, memory.budget(None), "this network", "use smaller images")
         out = np.empty(len(X))
 
         def compute(rows: slice) -> None:
@@ -150,7 +151,7 @@ class GeneralEngine:
     def footprint(self, X: Array) -> tiles.Footprint:
         edge = min(max(math.isqrt(_PAIRS_PER_TILE // self.limit.cost), _SHORTEST_EDGE), _LONGEST_EDGE)
         return tiles.Footprint(
-            fixed_bytes=self.limit.work_bytes(self.planes),
+            fixed_bytes=self.limit.work_bytes(self.planes) + self.limit.table_bytes // threads.thread_count(),
             numbers_per_row=3 * (self.limit.factors_per_row + X[0].size),
             longest_edge=tiles.round_edge(edge),
             shortest_edge=edge // 3,
@@ -162,7 +163,8 @@ class GeneralEngine:
     def gradient_footprint(self, X: Array) -> tiles.Footprint:
         limit = LimitGradient(self._architecture.graph(X.shape[1:]), self.limit.channels, [], self.planes)
         numbers = 5 * limit.factors_per_row + 8 * X[0].size
-        return self.footprint(X)._replace(fixed_bytes=limit.gradient_bytes(), numbers_per_row=numbers)
+        fixed = limit.gradient_bytes() + limit.table_bytes // threads.thread_count()
+        return self.footprint(X)._replace(fixed_bytes=fixed, numbers_per_row=numbers)
 
 
 class NumpyEngine:

@@ -15,7 +15,7 @@ from widekern.layers.covariance import Channels
 from widekern.layers.dropout import Dropout
 from widekern.layers.graph import Graph
 from widekern.layers.pooling import Flatten, Pooling, check_can_pool
-from widekern.layers.program import compile_program
+from widekern.layers.program import program_size
 from widekern.layers.weights import Dense
 
 MAX_LAYERS = 5000
@@ -128,6 +128,6 @@ class Architecture:
         """Count the pairs of pixels that one entry of the kernel takes, over all layers."""
         if self.is_compiled:
             graph = self.graph(shape)
-            return compile_program(graph.shapes, graph.operations).cost
+            return program_size(graph.shapes, graph.operations).cost
         (*grid, _), _ = self.image_shape(shape)
         return len(self.parts) * math.prod(grid) ** (2 if self.needs_all_pairs else 1)

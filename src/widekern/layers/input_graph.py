@@ -53,7 +53,7 @@ class Graph:
         if features.ndim != 2:
             raise InputError(f"features must have a row for each node, but its shape is {features.shape}")
         edges, weights = _edge_list(self.edges, self.weights, len(features))
-        edges, weights = _distinct(edges if self.directed else np.sort(edges, axis=1), weights, len(features))
+        edges, weights = _distinct(edges, weights, len(features), directed=self.directed)
         for name, array in ("features", features.copy()), ("edges", edges), ("weights", weights):
             array.flags.writeable = False
             object.__setattr__(self, name, array)
@@ -105,13 +105,15 @@ def _edge_list(edges: Any, weights: Any, n_nodes: int) -> tuple[Array, Array]:
     return node_numbers("edges", pairs, n_nodes), weights
 
 
-def _distinct(edges: Array, weights: Array, n_nodes: int) -> tuple[Array, Array]:
+def _distinct(edges: Array, weights: Array, n_nodes: int, *, directed: bool) -> tuple[Array, Array]:
     """Keep one copy of each edge."""
+    edges = edges if directed else np.sort(edges, axis=1)
     _, first, inverse = np.unique(edges[:, 0] * n_nodes + edges[:, 1], return_index=True, return_inverse=True)
     conflicts = ~np.isclose(weights, weights[first][inverse], rtol=1e-6, atol=0)
     if conflicts.any():
         edge = tuple(edges[conflicts.argmax()].tolist())
-        raise InputError(f"the edge {edge} has two different weights; if its directions differ, pass directed=True")
+        remedy = "list it once" if directed else "if its directions differ, pass directed=True"
+        raise InputError(f"the edge {edge} has two different weights; {remedy}")
     return edges[first], weights[first]
 
 

@@ -1,7 +1,8 @@
 """The infinite-width limit of any architecture, on the general engine."""
 
+import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from widekern.compute.vectors import VECTOR_BYTES, aligned, lane_count
 from widekern.layers.activation import Activation, lifted
 from widekern.layers.graph import Graph, Operation
 from widekern.layers.precision import check_range
-from widekern.layers.program import Program, compile_program
+from widekern.layers.program import Program, compile_program, program_size
 from widekern.layers.windows import tap_counts
 
 PAIRS_PER_CALL = 2**26  # pixel pairs, or tens of milliseconds, between chances to be interrupted
+_MOST_SUMS_BY_MATRIX = 256  # The matrix of a longer axis would grow with the square of its length.
+_COMPILING = threading.Lock()  # Threads that need the same tables would otherwise each make them.
 
 
 class Batch(NamedTuple):
@@ -34,24 +37,20 @@ class Limit:
 
     def __init__(self, graph: Graph, channels: int, *, keeps_nodes: bool = False) -> None:
         self._graph, self.channels = graph, channels
-        self.is_flat = graph.shapes[0] == (1, 1)
-        program = partial(compile_program, graph.shapes, keeps_nodes=keeps_nodes)
-        self._program = program(graph.operations)
+        self.is_flat, self._keeps_nodes = graph.shapes[0] == (1, 1), keeps_nodes
         # A pixel's variance after pooling needs the covariances of its window: a program of its own.
         self._poolings = {
-            operation: program([*graph.operations[:index], operation.without_activation()])
+            operation: [*graph.operations[:index], operation.without_activation()]
             for index, operation in enumerate(graph.operations)
             if operation.pooled and any(later.activation for later in graph.operations[index:])
         }
-        self._means = {
-            operation: [
-                tap_counts(window, n)
-                for window, n in zip(operation.windows, graph.shapes[operation.source], strict=True)
-            ]
-            for operation in graph.operations
-            if not operation.pooled
-        }
-        self.cost, self.positions = self._program.cost, self._program.vectors
+        self._size, *self._pooling_sizes = (
+            program_size(graph.shapes, operations, keeps_nodes=keeps_nodes)
+            for operations in (graph.operations, *self._poolings.values())
+        )
+        self.cost = self._size.cost
+        self.table_bytes = sum(size.table_bytes for size in (self._size, *self._pooling_sizes))
+        """The memory of the programs, which all threads share. They are made when they are first used."""
         self.rows_at_a_time = lane_count(np.dtype(np.float32))
         """A number of rows whose diagonal makes one task."""
         self.factors_per_row = sum(
@@ -60,9 +59,36 @@ class Limit:
             if op.activation
         )
 
+    @cached_property
+    def _programs(self) -> dict[Operation | None, Program]:
+        """The program of each pooling, and under None that of the whole graph."""
+        with _COMPILING:
+            return {
+                key: compile_program(self._graph.shapes, operations, keeps_nodes=self._keeps_nodes)
+                for key, operations in [(None, self._graph.operations), *self._poolings.items()]
+            }
+
+    @property
+    def _program(self) -> Program:
+        return self._programs[None]
+
+    @property
+    def positions(self) -> int:
+        """The size of one plane of the work space, in vectors."""
+        return self._program.vectors
+
+    @cached_property
+    def _sums(self) -> dict[Operation, list[Callable[[Array], Array]]]:
+        """For each operation but the poolings, the functions that sum over its windows' rows and over their columns."""
+        return {
+            operation: list(map(_summation, operation.windows, self._graph.shapes[operation.source]))
+            for operation in self._graph.operations
+            if not operation.pooled
+        }
+
     def work_bytes(self, planes: int) -> int:
         """Return the size of the work space and of the temporaries of one vector of inputs."""
-        vectors = max(program.vectors for program in (self._program, *self._poolings.values()))
+        vectors = max(size.vectors for size in (self._size, *self._pooling_sizes))
         pixels = max(height * width for height, width in self._graph.shapes)
         return VECTOR_BYTES * (planes * vectors + 2 * self.factors_per_row + (24 + 3 * self.channels) * pixels)
 
@@ -103,14 +129,14 @@ class Limit:
     def _variance(self, operation: Operation, before: Array, batch: Batch) -> Array:
         """Return the variances of an operation's sums, or after the last activation an upper bound on them."""
         if operation in self._poolings:
-            own = self._paired(self._poolings[operation], batch, self._graph.shapes[operation.target], planes=1)
+            own = self._paired(self._programs[operation], batch, self._graph.shapes[operation.target], planes=1)
             return own[0].astype(np.float64)
         if operation.pooled:
             return np.broadcast_to(
                 before.max(axis=(0, 1)), (*self._graph.shapes[operation.target], before.shape[2])
             ).copy()
-        rows, columns = self._means[operation]
-        summed = columns @ (rows @ before.reshape(len(before), -1)).reshape(len(rows), *before.shape[1:])
+        over_rows, over_columns = self._sums[operation]
+        summed = over_columns(over_rows(before.reshape(len(before), -1)).reshape(-1, *before.shape[1:]))
         summed *= operation.weight
         summed += operation.bias
         return summed
@@ -190,6 +216,19 @@ class Limit:
                 part = slice(start, start + step)
                 run(out[:, part, b : b + 1], X[part], others, fx[part], fy, self.channels, False)
         return out.reshape(planes, len(X), -1)[:, :, : len(Y)]
+
+
+def _summation(window: Array, length: int) -> Callable[[Array], Array]:
+    """Return the function that sums an array over a window, along the last axis but one."""
+    if len(window) <= _MOST_SUMS_BY_MATRIX:
+        matrix = tap_counts(window, length)
+        return lambda x: matrix @ x
+
+    def by_taps(x: Array) -> Any:
+        padded = np.pad(x, [*[(0, 0)] * (x.ndim - 2), (0, 1), (0, 0)])
+        return sum(np.take(padded, tap, axis=x.ndim - 2) for tap in window.T)
+
+    return by_taps
 
 
 def has_fewer_idle_lanes(X: Array, Y: Array) -> bool:

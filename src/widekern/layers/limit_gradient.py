@@ -62,9 +62,10 @@ class LimitGradient(Limit):
     def gradient_bytes(self) -> int:
         """Return the size of the work spaces, and of what is traced for one vector of inputs."""
         pixels = sum(int(np.prod(self._graph.shapes[operation.target])) for operation in self._graph.operations)
-        paired = max((program.vectors for program in self._poolings.values()), default=0)
+        paired = max((size.vectors for size in self._pooling_sizes), default=0)
         traced = _TRACED_ARRAYS * (pixels + self.factors_per_row // 2) * self._vectors_per_batch
-        return self.work_bytes(self._planes) + 2 * VECTOR_BYTES * (self._planes * (self.positions + paired) + traced)
+        vectors = self._planes * (self._size.vectors + paired) + traced
+        return self.work_bytes(self._planes) + 2 * VECTOR_BYTES * vectors
 
     def _reversal(
         self, program: Program, dtype: np.dtype, planes: int, counts: Sequence[int], *, own: bool

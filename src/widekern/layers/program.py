@@ -17,9 +17,12 @@ from scipy.sparse.csgraph import connected_components
 from widekern._types import Array
 from widekern.compute import spatial
 from widekern.layers.graph import Operation
+from widekern.layers.program_size import ProgramSize, estimated_size
 
 _SMALLEST_GROUP = 4  # pairs; smaller groups are merged, since each costs a fixed overhead
+_MOST_GROUPS = 4096  # on one axis, since each also costs the interpreter time while the tables are made
 _REMEMBERED_PROGRAMS = 32
+_SMALL_TABLES = 2**26  # bytes; tables up to this size are made in under a second
 
 
 class Program(NamedTuple):
@@ -33,8 +36,6 @@ class Program(NamedTuple):
     vectors: int
     """The size of one plane of the work space."""
     longest_row: int
-    cost: int
-    """Pixel pairs computed for one entry, over all steps."""
 
 
 class _Links(NamedTuple):
@@ -89,7 +90,8 @@ class _Axis:
         edges = np.concatenate([np.zeros((2, 0), int), *ends], axis=1)
         _, labels = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(bounds[-1],) * 2))
         sizes = np.bincount(labels)
-        merged = np.unique((np.cumsum(sizes) - sizes) // (_SMALLEST_GROUP * len(nodes)), return_inverse=True)[1][labels]
+        smallest = max(_SMALLEST_GROUP * len(nodes), len(labels) // _MOST_GROUPS)
+        merged = np.unique((np.cumsum(sizes) - sizes) // smallest, return_inverse=True)[1][labels]
         for node, groups in zip(nodes, np.split(merged, bounds[1:-1]), strict=True):
             rank = np.argsort(np.argsort(groups, kind="stable"))
             self.groups[node] = groups
@@ -200,10 +202,26 @@ def compile_program(
 ) -> Program:
     """Return the tables that compute the last operation's target, between equal pixels of two images.
 
-    They take milliseconds to make, so the last few are remembered. With `keeps_nodes`, no node overwrites another, as a
-    gradient requires.
+    The last few are remembered. With `keeps_nodes`, no node overwrites another, as a gradient requires.
     """
-    return _compiled(_Structure((*shapes, *map(_describe, operations)), keeps_nodes, shapes, operations))
+    return _compiled(_structure(shapes, operations, keeps_nodes))
+
+
+def program_size(
+    shapes: Sequence[tuple[int, int]], operations: Sequence[Operation], *, keeps_nodes: bool = False
+) -> ProgramSize:
+    """Return what `compile_program`'s result needs. Large tables are not made, so they can be refused in time."""
+    return _measured(_structure(shapes, operations, keeps_nodes))
+
+
+def _structure(shapes: Sequence[tuple[int, int]], operations: Sequence[Operation], keeps_nodes: bool) -> _Structure:
+    return _Structure((*shapes, *map(_describe, operations)), keeps_nodes, shapes, operations)
+
+
+@lru_cache(_REMEMBERED_PROGRAMS)
+def _measured(structure: _Structure) -> ProgramSize:
+    size = estimated_size(structure.shapes, [structure.operations[i] for i in _needed_positions(structure.operations)])
+    return size if size.table_bytes > _SMALL_TABLES else size._replace(vectors=_compiled(structure).vectors)
 
 
 def _needed_positions(operations: Sequence[Operation]) -> list[int]:
@@ -252,5 +270,4 @@ def _compiled(structure: _Structure) -> Program:
 
     integers = bounds, steps, writer.spans, np.concatenate(writer.entries), np.concatenate([*writer.taps, [0]])
     tables = tuple(np.array(table, np.int64) for table in integers)
-    cost = sum(len(axes[0].needs[node]) * len(axes[1].needs[node]) for node in nodes)
-    return Program(tables, np.concatenate([*writer.tap_weights, [0.0]]), order, vectors, longest_row, cost)
+    return Program(tables, np.concatenate([*writer.tap_weights, [0.0]]), order, vectors, longest_row)
