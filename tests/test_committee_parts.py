@@ -14,6 +14,7 @@ from widekern.models.committee.cells import Cells
 from widekern.models.committee.encoding import Encoding, Features
 from widekern.models.committee.feature_map import FeatureMap
 from widekern.models.committee.levels import find_effects
+from widekern.models.committee.repeats import Repeats
 from widekern.models.committee.scales import LARGEST_SCORE, NumberScale
 from widekern.models.committee.solution import Problem, Solution
 from widekern.models.committee.stacking import Link, regression_weights
@@ -144,3 +145,13 @@ def test_the_link_repairs_an_overconfident_member_and_ignores_a_useless_one(rng)
     outputs = np.array([special.expit(3 * logits), rng.uniform(size=4000)])[:, :, None]
     link = Link.of(outputs, labels, logistic=True)
     assert np.abs(link.probabilities(outputs)[:, 1] - special.expit(logits)).mean() < 0.02
+
+
+def test_equal_rows_that_agree_as_the_model_expects_earn_no_trust(rng):
+    X = rng.integers(300, size=(3000, 1)).astype(float)
+    chances = np.where(X % 2 == [0, 1], 0.995, 0.005)
+    labels = (rng.uniform(size=3000) < chances[:, 1]).astype(int)
+    sure, ignorant = Repeats.of(X, labels), Repeats.of(X, labels)
+    sure.temper(X, labels, chances)
+    ignorant.temper(X, labels, np.full((3000, 2), 0.5))
+    assert sure.trust < 0.4 < 0.8 < ignorant.trust

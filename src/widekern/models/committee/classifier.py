@@ -90,6 +90,7 @@ class CommitteeClassifier(ClassifierMixin, Committee):
         self.leave_one_out_ = self._repeats.spread(probabilities)
         report.loo_error = float(np.mean(probabilities[checked].argmax(axis=1) != labels[checked]))
         report.loo_log_loss = float(-np.log(probabilities[checked, labels[checked]].clip(1e-15)).mean())
+        self._repeats.temper(self.X_train_, self._repeats.spread(labels), self.leave_one_out_)
         self.report_ = report
         return self
 

@@ -15,7 +15,7 @@ from widekern._types import Array
 from widekern.models.committee.encoding import sums_by_code
 from widekern.models.copies import are_coincidences, find_copies
 
-_LEAST_TRUST = 0.8
+_LEAST_TRUST, _SLIGHTEST_TRUST = 0.8, 0.01
 _FEWEST_DIFFERENT_ROWS = 20
 
 
@@ -52,6 +52,19 @@ class Repeats:
         ):
             return cls(own, 0.0)
         return cls(np.where(agree[inputs.group], inputs.first[inputs.group], own), trust)
+
+    def temper(self, X: Array, labels: Array, probabilities: Array) -> None:
+        """Lower the trust to the share of the disagreements between equal rows that the model expects, but are absent.
+
+        Where the inputs nearly decide the class, equal rows agree without being copies.
+        """
+        if self.trust:
+            groups, n_classes = find_copies(X).group, probabilities.shape[1]
+            sizes, cells = np.bincount(groups)[groups], np.unique(groups * n_classes + labels, return_inverse=True)[1]
+            shared = sizes > 1
+            seen = np.sum((sizes - np.bincount(cells)[cells])[shared] / (sizes * (sizes - 1))[shared])
+            expected = np.sum(((1 - np.square(probabilities).sum(axis=1)) / sizes)[shared])
+            self.trust = float(np.clip(1 - (seen + 1) / (expected + 1), _SLIGHTEST_TRUST, self.trust))
 
     def merged(self, rows: Array) -> Array:
         """Return the entries of the training rows that are no copies."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from widekern.kernels import SHO
+from widekern.kernels import SHO, Constant
 from widekern.models.choice import Examples
 from widekern.models.gp.inference.selection import STATE_SPACE
 from widekern.models.gp.regressor import GPRegressor
@@ -29,7 +29,7 @@ def with_season(learner: Any, layout: Layout, examples: Examples) -> Any:
     date = layout.inputs[0]
     if date.kind != "date" or np.ptp(examples.X) * date.scale < YEARS_FOR_SEASONS:
         return learner
-    kernel = learner.kernel_ + (0.5 * SHO(1 / date.scale, _QUALITY)).named("season")
+    kernel = learner.kernel_ + (Constant(0.5) * SHO(1 / date.scale, _QUALITY)).named("season")
     fixed = ["season.period", "season.quality"]
     seasonal = clone(learner).set_params(kernel=kernel, mean=learner.given_["mean"], fixed=fixed)
     with warnings.catch_warnings(action="ignore"):  # the first fit has warned of whatever is wrong with the data
