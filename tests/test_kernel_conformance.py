@@ -41,6 +41,7 @@ BUILT_IN = [
     kernels.Scaled(kernels.Matern(), [0.5, 1.0, 2.0]),
     kernels.Oblique([0.5, 1.0, 2.0], [0.7, 0.0, -1.2], nu=1.5),
     kernels.Oblique(0.8, 0.3),
+    kernels.SpaceTime(0.8, [0.5, 1.5], nu=1.5),
     kernels.Columns(kernels.RBF(), [2, 0]),
     kernels.Warped(kernels.RBF(), "logit", 1),
     kernels.Warped(kernels.RBF(), lambda x: np.log(x) ** 3),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import widekern as wk
 from widekern import plots
-from widekern.kernels import Columns, LonLat, Matern
+from widekern.kernels import Columns, LonLat, Matern, SpaceTime
 from widekern.kernels.globe import globe_columns
 from widekern.models.gp.inference import selection
 
@@ -48,6 +48,28 @@ def test_further_inputs_get_their_own_scales():
     gp = wk.GPRegressor(lonlat=(1, 2)).fit(np.column_stack([hours, X]), y + hours / 12)
     assert globe_columns(gp.kernel_, 3) == [1, 2]
     assert np.diff(gp.predict([[6, 180, 55], [18, 180, 55]])) == pytest.approx(1, abs=0.2)
+    row, steps = np.array([[6.0, 180, 55]]), 1e-3 * np.eye(3)
+    assert_allclose(gp.predict_gradient(row)[0], (gp.predict(row + steps) - gp.predict(row - steps)) / 2e-3, atol=1e-5)
+
+
+def test_a_data_frames_places_may_be_named():
+    X, y = pacific(40)
+    frame = pytest.importorskip("pandas").DataFrame({"lat": X[:, 1], "lon": X[:, 0]})
+    assert globe_columns(wk.GPRegressor(lonlat=("lon", "lat"), optimize=False).fit(frame, y).kernel_, 2) == [1, 0]
+
+
+@pytest.mark.slow
+def test_a_comparison_warns_when_the_approximation_decides_it():
+    X, y = pacific(300)
+    settings = {"kernel": 1.0 * LonLat(Matern(3000.0)), "noise_variance": 0.01, "fixed": ["kernel", "noise_variance"]}
+    exact, rough, close = (
+        wk.GPRegressor(**settings, solver=solver, n_neighbours=count).fit(X, y)
+        for solver, count in [("cholesky", "auto"), ("vecchia", 8), ("vecchia", 280)]
+    )
+    assert rough.summary().checks["log_likelihood_error"] == rough.report_.log_likelihood_error
+    wk.compare({"exact": exact, "close": close})
+    with pytest.warns(RuntimeWarning, match="ranking and the probabilities cannot be trusted"):
+        wk.compare({"exact": exact, "rough": rough})
 
 
 @pytest.mark.slow
@@ -87,6 +109,8 @@ def test_a_large_map_is_fitted_in_linear_time_and_joins_at_the_date_line(monkeyp
         ({"lonlat": ("lon", "lat")}, pacific(9)[0], "positions of a longitude and a latitude"),
         ({"lonlat": True, "kernel": Matern()}, pacific(9)[0], "inside kernels.LonLat"),
         ({"kernel": LonLat(Matern())}, np.eye(9, 3), "with Columns"),
+        ({"kernel": LonLat(SpaceTime())}, pacific(9)[0], "and then 1 for time_scale"),
+        ({"kernel": SpaceTime()}, np.eye(9, 1), "leaves no place"),
     ],
 )
 def test_what_are_not_places_is_refused(settings, X, message):

@@ -22,6 +22,7 @@ from widekern.kernels.parameters import Guess
 from widekern.kernels.presets import conv_stochastic, convnet, myrtle5, myrtle7, myrtle10, resnet32
 from widekern.kernels.rational import RationalQuadratic
 from widekern.kernels.sampled import Bochner, MonteCarlo, RandomLayer
+from widekern.kernels.space_time import SpaceTime
 from widekern.kernels.spectral_mixture import SpectralMixture
 from widekern.kernels.wrappers import Columns, Periodic, Scaled, Warped
 
@@ -56,6 +57,7 @@ __all__ = [
     "RandomLayer",
     "RationalQuadratic",
     "Scaled",
+    "SpaceTime",
     "SpectralMixture",
     "Stochastic",
     "Stretched",

@@ -11,6 +11,7 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.base import Kernel
 from widekern.kernels.rows import column_positions, flat
+from widekern.kernels.space_time import SpaceTime
 from widekern.kernels.wrappers import Columns, Mapped
 
 EARTH_RADIUS = 6371.0088
@@ -18,11 +19,12 @@ EARTH_RADIUS = 6371.0088
 POLE = 90.0
 
 
-def on_globe(degrees: Array) -> Array:
-    """Turn longitudes and latitudes, along the last axis, into three Cartesian coordinates in kilometres."""
-    longitude, latitude = np.moveaxis(np.radians(degrees, dtype=np.float64), -1, 0)
+def on_globe(rows: Array) -> Array:
+    """Replace the longitude and the latitude that lead the last axis by three Cartesian coordinates in kilometres."""
+    longitude, latitude = np.moveaxis(np.radians(rows[..., :2], dtype=np.float64), -1, 0)
     from_axis = EARTH_RADIUS * np.cos(latitude)
-    return np.stack([from_axis * np.cos(longitude), from_axis * np.sin(longitude), EARTH_RADIUS * np.sin(latitude)], -1)
+    coordinates = from_axis * np.cos(longitude), from_axis * np.sin(longitude), EARTH_RADIUS * np.sin(latitude)
+    return np.concatenate([np.stack(coordinates, -1), rows[..., 2:]], -1)
 
 
 class LonLat(Mapped):
@@ -30,8 +32,8 @@ class LonLat(Mapped):
 
     The inner kernel gets each place's three Cartesian coordinates in kilometres, so its length scale is in kilometres,
     and nothing special happens at the poles or the date line. Distances are chords, under which every kernel stays
-    positive definite. Up to 3,000 km they are within 1% of distances along the surface. With further features, put this
-    kernel inside `Columns`.
+    positive definite. Up to 3,000 km they are within 1% of distances along the surface. With further features, either
+    wrap a `SpaceTime`, which gets them as they are, or put this kernel inside `Columns`.
 
     Parameters
     ----------
@@ -54,11 +56,11 @@ class LonLat(Mapped):
         self.validate_arguments()
 
     def _map(self, X: Array) -> Array:
-        rows = flat(X)
-        if rows.shape[1] != 2:
+        rows, n_times = flat(X), np.size(self.kernel.time_scale) if isinstance(self.kernel, SpaceTime) else 0
+        if rows.shape[1] != 2 + n_times:
             raise InputError(
-                f"LonLat takes a longitude and a latitude, but the inputs have {rows.shape[1]} features. Choose those "
-                "two with Columns."
+                f"LonLat takes a longitude and a latitude{f', and then {n_times} for time_scale' * (n_times > 0)}, but "
+                f"the inputs have {rows.shape[1]} features. Choose them with Columns."
             )
         if (beyond := np.abs(rows[:, 1]) > POLE).any():
             raise InputError(
@@ -67,10 +69,11 @@ class LonLat(Mapped):
         return on_globe(rows)
 
     def _pull_back(self, X: Array, by_mapped: Array) -> tuple[dict[str, Any], Array]:
-        (x, y, z), (by_x, by_y, by_z) = on_globe(flat(X)).T, by_mapped.T
+        (x, y, z), (by_x, by_y, by_z) = on_globe(flat(X)).T[:3], by_mapped.T[:3]
         longitude = np.radians(flat(X)[:, 0])
         by_latitude = np.hypot(x, y) * by_z - z * (np.cos(longitude) * by_x + np.sin(longitude) * by_y)
-        return {}, np.radians(np.column_stack([x * by_y - y * by_x, by_latitude])).reshape(X.shape)
+        by_degrees = np.radians(np.column_stack([x * by_y - y * by_x, by_latitude]))
+        return {}, np.hstack([by_degrees, by_mapped[:, 3:]]).reshape(X.shape)
 
 
 def globe_columns(kernel: Kernel | Sequence[Kernel], n_features: int) -> list[int] | None:

@@ -11,15 +11,15 @@ from widekern._checks import finite_array
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.classic import Matern, scales
-from widekern.kernels.gradients import Gradient, Wanted, like
+from widekern.kernels.gradients import like
 from widekern.kernels.parameters import Guess
 from widekern.kernels.rows import flat
-from widekern.kernels.wrappers import Mapped
+from widekern.kernels.wrappers import MappedMatern
 
 _TILT_SPREAD = 1.5
 
 
-class Oblique(Mapped):
+class Oblique(MappedMatern):
     """A `Matern` kernel whose contours are ellipses that need not lie along the axes (geometric anisotropy).
 
     It suits maps with ridges, fronts or a prevailing wind. With u = (x - y) / length_scale for two features, the
@@ -45,7 +45,6 @@ class Oblique(Mapped):
     """
 
     hyperparameters = {"length_scale": "positive", "tilt": "signed"}  # noqa: RUF012
-    _prefix = "profile"
 
     def __init__(self, length_scale: ArrayLike = 1.0, tilt: ArrayLike = 0.0, nu: float = 2.5) -> None:
         self.length_scale = length_scale
@@ -57,9 +56,6 @@ class Oblique(Mapped):
         Matern(self.length_scale, self.nu)
         if finite_array("tilt", self.tilt).ndim > 1:
             raise InputError(f"tilt must be a number, or a vector of them; got {self.tilt!r}")
-
-    def _inner(self) -> Matern:
-        return Matern(1.0, self.nu)
 
     def _axes(self, d: int) -> Array:
         """Return the unit vector that each feature's axis becomes, as the rows of a lower triangle."""
@@ -82,11 +78,6 @@ class Oblique(Mapped):
             "tilt": like(self.tilt, by_tilts[np.tri(len(axes), k=-1, dtype=bool)]),
         }
         return own, (by_mapped @ axes.T / lengths).reshape(X.shape)
-
-    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
-        gradient = super().weighted_gradient(X, Y, weights, wanted)
-        gradient.parameters.pop(f"{self._prefix}__length_scale", None)
-        return gradient
 
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         tilt = Guess(np.zeros(np.shape(self.tilt))[()], _TILT_SPREAD, positive=False, off_at_zero=False)

@@ -16,7 +16,7 @@ from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.base import BuiltIn, Kernel, check_kernel
-from widekern.kernels.classic import RBF, scales, spreads
+from widekern.kernels.classic import RBF, Matern, scales, spreads
 from widekern.kernels.collapse import networks_within
 from widekern.kernels.gradients import Gradient, Wanted, like, through_function, tile_gradient
 from widekern.kernels.nesting import nested
@@ -81,6 +81,21 @@ class Mapped(BuiltIn):
 
     def suggest_priors(self, X: Array, variance: float | None) -> dict[str, Guess]:
         return nested(self._prefix, suggested_priors(self._inner(), self._mapped(X), variance))
+
+
+class MappedMatern(Mapped):
+    """A `Matern` kernel of length scale 1, on inputs that a linear map has given their scales."""
+
+    nu: float
+    _prefix = "profile"
+
+    def _inner(self) -> Matern:
+        return Matern(1.0, self.nu)
+
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        gradient = super().weighted_gradient(X, Y, weights, wanted)
+        gradient.parameters.pop(f"{self._prefix}__length_scale", None)
+        return gradient
 
 
 class Scaled(Mapped):

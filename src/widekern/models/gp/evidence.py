@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from widekern.models.copies import Copies
 from widekern.models.gp.averaging import Averaged
 from widekern.models.gp.base import GaussianProcess
 from widekern.models.gp.designs.design import Design
-from widekern.models.gp.inference.selection import Sizes, inference_of
+from widekern.models.gp.inference.selection import VECCHIA, Sizes, inference_of
 from widekern.models.gp.integration.methods import METHODS, Integral, resampled
 from widekern.models.gp.predictor import Predictor
 from widekern.models.gp.protocols import LinearTimeMarginal, Process
@@ -31,6 +32,8 @@ from widekern.models.gp.search.objective import Objective
 from widekern.solvers.cholesky import CholeskySolver
 
 _STATE_VERSION = 1
+_HARMLESS_NATS = 1.0
+_MARGIN = 5  # the loss is estimated for data that follow the model, and others can lose several times as much
 _NEGLIGIBLE_MODEL = 1e-6
 _NEGLIGIBLE_DRAW = 1e-9
 _FEWEST_DRAWS = 64
@@ -355,4 +358,23 @@ def compare(
     for name, model in models.items():
         design = _shared_design(model, leader.observations_.t0, merged)
         evidences[name] = _evidence(model, design, method, n_samples, random_state)
-    return Comparison(evidences, np.log([weights[name] for name in models]))
+    comparison = Comparison(evidences, np.log([weights[name] for name in models]))
+    _warn_if_too_close(comparison)
+    return comparison
+
+
+def _warn_if_too_close(comparison: Comparison) -> None:
+    """Warn if a rival is behind the best model by no more than Vecchia's approximation may have cost it."""
+    best, *rivals = comparison.evidences.items()
+    for name, rival in rivals:
+        report, lead = rival.model.report_, best[1].log_evidence - rival.log_evidence
+        lost = report.get("log_likelihood_error", 0.0) if report.solver == VECCHIA else 0.0
+        if lost > max(lead / _MARGIN, _HARMLESS_NATS):
+            warnings.warn(
+                f"{best[0]!r} leads {name!r} by {lead:.1f} in log evidence, but Vecchia's approximation costs {name!r} "
+                f"{lost:.1f} or more, so the ranking and the probabilities cannot be trusted. Raise `n_neighbours`, or "
+                "use an exact solver.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            return

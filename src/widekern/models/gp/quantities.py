@@ -18,6 +18,7 @@ from widekern.kernels.named import Named, part_names, short_names, terms
 from widekern.kernels.operations import suggested_priors
 from widekern.kernels.precomputed import Precomputed
 from widekern.kernels.rows import column_positions
+from widekern.kernels.space_time import SpaceTime
 from widekern.models.gp.designs.design import Design
 from widekern.models.gp.likelihoods.gaussian import NOISE
 from widekern.models.gp.likelihoods.varying_noise import GRADIENT_NOISE, NOISE_SHAPE
@@ -83,7 +84,7 @@ def _owners(kernel: Kernel, path: str, features: Sequence[Feature]) -> Iterator[
     if isinstance(kernel, Columns):
         features = [features[position] for position in column_positions(kernel.columns)]
     elif isinstance(kernel, LonLat):
-        features = [Feature(axis, "km") for axis in "xyz"]
+        features = [*(Feature(axis, "km") for axis in "xyz"), *features[2:]]
     elif isinstance(kernel, Scaled | Warped):
         features = [Feature(own.name, f"{type(kernel).__name__.lower()} {own.name}") for own in features]
     for step, part in kernel.named_subkernels().items():
@@ -118,6 +119,10 @@ class Quantities:
                     yield from amplitudes.get(name, ())
                 elif isinstance(owner, SpectralMixture):
                     yield from self._by_component(name, features)
+                elif isinstance(owner, SpaceTime):
+                    count = np.size(owner.time_scale)
+                    own = features[-count:] if name.endswith("time_scale") else features[:-count]
+                    yield from self._lengths(name, own)
                 elif name in self._distances and not isinstance(owner, Gibbs):  # whose scale is a ratio
                     yield from self._lengths(name, features)
                 elif isinstance(owner, Coregional):

@@ -105,9 +105,10 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         A cluster whose workers compute the tiles.
     device : {"cpu", "cuda"}, default="cpu"
         Where kernels are computed and factorised.
-    lonlat : bool or pair of int, default=False
-        The positions of a longitude and a latitude in degrees, or True if they are the first two inputs. The default
-        kernel then measures distance on the globe, in kilometres. A kernel of your own does so inside `kernels.LonLat`.
+    lonlat : bool, or pair of int or str, default=False
+        The positions or the names of a longitude and a latitude in degrees, or True if they are the first two inputs.
+        The default kernel then measures distance on the globe, in kilometres. A kernel of your own does so inside
+        `kernels.LonLat`.
 
     Attributes
     ----------
@@ -179,7 +180,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         cache: Folder = None,
         client: Any = None,
         device: str = "cpu",
-        lonlat: bool | Sequence[int] = False,
+        lonlat: bool | Sequence[int | str] = False,
     ) -> None:
         self.kernel = kernel
         self.noise_variance = noise_variance
@@ -333,12 +334,15 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
         return self._fit(kernel, observations)
 
     def _default_kernel(self, X: Array, nu: float = 2.5) -> Kernel:
-        return fitting.default_kernel(X, nu, fitting.lonlat_columns(self.lonlat, X))
+        return fitting.default_kernel(X, nu, self._lonlat_columns(X))
+
+    def _lonlat_columns(self, X: Array) -> list[int]:
+        return fitting.lonlat_columns(self.lonlat, X, list(getattr(self, "feature_names_in_", ())))
 
     def _fit(self, kernel: Any, observations: Observations) -> Self:
         mean = self.mean if callable(self.mean) else copy.copy(self.mean)
         self._remember_settings(mean=mean, likelihood=self.likelihood)
-        if fitting.lonlat_columns(self.lonlat, self.X_train_):
+        if self._lonlat_columns(self.X_train_):
             if self.kernel is not None:
                 raise InputError("`lonlat` is for the default kernel. Put a kernel of your own inside kernels.LonLat.")
             self.given_["kernel"] = kernel
@@ -391,7 +395,7 @@ class GPRegressor(RegressorMixin, RegressionPredictions):
     def _choose_model(self, design: Design, kernel: Kernel, inference: Inference) -> default.Choice:
         """Choose the kernel, and a trend unless the mean was given. From then on, they count as given."""
         X, designs = design.X, [design]
-        lonlat = fitting.lonlat_columns(self.lonlat, X)
+        lonlat = self._lonlat_columns(X)
         # A trend in longitude would break where that wraps around.
         trend = Polynomial(columns=tuple(k for k in range(X.shape[1]) if k != lonlat[0]) if lonlat else None)
         if self.mean is None and self.normalize_y and design.observations.y[0].size == 1:

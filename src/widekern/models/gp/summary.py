@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from widekern.models.gp.base import GaussianProcess
 
 FIXED, ON_BOUND, VAGUE = "fixed", "at a bound", "not determined by the data"
-_CHECKS = "loo_rmse", "loo_error", "loo_skill", "loo_coverage", "neighbour_correlation", "n_outliers", "approximate"
+_OF_THE_FIT = "loo_rmse", "loo_error", "loo_skill", "loo_coverage", "neighbour_correlation", "n_outliers"
+_CHECKS = *_OF_THE_FIT, "approximate", "log_likelihood_error", "mean_error", "std_error"
 _POWER_OF_INPUT = re.compile(r"x(\d+)(?:\^(\d+))?")
 
 

@@ -9,8 +9,9 @@ from widekern._checks import check_choice
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.gram.resources import Resources
-from widekern.kernels import SHO, Brownian, Constant, Kernel, Linear, Matern, Oblique, Periodic
+from widekern.kernels import SHO, Brownian, Constant, Kernel, Linear, Matern, Periodic
 from widekern.kernels.named import walk
+from widekern.kernels.wrappers import MappedMatern
 from widekern.models.gp.data import TrainingData
 from widekern.models.gp.designs.design import POINTWISE, Design
 from widekern.models.gp.inference.dense import DenseInference
@@ -97,7 +98,7 @@ def _refusal(name: str, design: Design, kernel: Kernel, data: TrainingData) -> s
 def _is_screened(kernel: Kernel) -> bool:
     """Tell whether near rows hide far ones, as Vecchia's approximation needs. Smooth or periodic functions do not."""
     for _, part in walk(kernel):
-        is_rough = isinstance(part, Matern | Oblique) and math.isfinite(part.nu)
+        is_rough = isinstance(part, Matern | MappedMatern) and math.isfinite(part.nu)
         is_harmless = bool(part.named_subkernels()) or isinstance(part, Constant | Linear | Brownian | SHO)
         if isinstance(part, Periodic) or not (is_rough or is_harmless):
             return False

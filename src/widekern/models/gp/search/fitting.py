@@ -46,7 +46,7 @@ class Hyperparameters(NamedTuple):
     """How many rows the search used, if that was not all of them."""
 
 
-def _matern(X: Array, nu: float) -> Kernel:
+def _matern(X: Array, nu: float) -> Matern:
     """Return a Matern with a length scale for each column, or one for all of an image's pixels."""
     features = X[0].size
     return Matern(spreads(X, np.ones(features) if X.ndim == 2 else 1.0) * features**0.5, nu)
@@ -62,18 +62,20 @@ def default_kernel(X: Array, nu: float = 2.5, lonlat: Sequence[int] = ()) -> Ker
     return kernel * Columns(_matern(X[:, others], nu), others) if others else kernel
 
 
-def lonlat_columns(lonlat: Any, X: Array) -> list[int]:
+def lonlat_columns(lonlat: Any, X: Array, names: list[str]) -> list[int]:
     """Return the positions of the longitude and the latitude from the setting `lonlat`, or none if it is off."""
     if isinstance(lonlat, bool | np.bool_ | None):
         if not lonlat:
             return []
         lonlat = 0, 1
     given = np.asarray(lonlat)
+    if given.ndim == 1 and set(given.tolist()) <= set(names):
+        given = np.array([names.index(name) for name in given])
     is_pair = given.dtype.kind in "iu" and given.shape == (2,) and given[0] != given[1]
     if not (is_pair and X.ndim == 2 and 0 <= given.min() <= given.max() < X.shape[1]):
         raise InputError(
             f"`lonlat` must be True or the positions of a longitude and a latitude among the {X[0].size} features, "
-            f"counted from 0; got {lonlat!r}"
+            f"counted from 0, or their names in a data frame; got {lonlat!r}"
         )
     return list(map(int, given))
 
