@@ -8,6 +8,7 @@ import widekern as wk
 from widekern import plots
 from widekern.kernels import Columns, LonLat, Matern, SpaceTime
 from widekern.kernels.globe import globe_columns
+from widekern.kernels.radial_terms import RadialTerms
 from widekern.models.gp.inference import selection
 
 
@@ -48,6 +49,8 @@ def test_further_inputs_get_their_own_scales():
     gp = wk.GPRegressor(lonlat=(1, 2)).fit(np.column_stack([hours, X]), y + hours / 12)
     assert globe_columns(gp.kernel_, 3) == [1, 2]
     assert np.diff(gp.predict([[6, 180, 55], [18, 180, 55]])) == pytest.approx(1, abs=0.2)
+    units = {name: own.unit for name, own in gp.summary(errors=False).parameters.items()}
+    assert (units["length_scale"], units["time_scale"]) == ("km", "x0")
     row, steps = np.array([[6.0, 180, 55]]), 1e-3 * np.eye(3)
     assert_allclose(gp.predict_gradient(row)[0], (gp.predict(row + steps) - gp.predict(row - steps)) / 2e-3, atol=1e-5)
 
@@ -70,6 +73,36 @@ def test_a_comparison_warns_when_the_approximation_decides_it():
     wk.compare({"exact": exact, "close": close})
     with pytest.warns(RuntimeWarning, match="ranking and the probabilities cannot be trusted"):
         wk.compare({"exact": exact, "rough": rough})
+
+
+def stations(count, days):
+    """Daily readings of a wave that passes some stations, in the columns day, longitude and latitude."""
+    X = np.column_stack([np.tile(np.arange(days), count), np.repeat(pacific(count)[0], days, axis=0)])
+    return X, np.sin(X[:, 1] % 360 / 15 + X[:, 0] / 5) + np.random.default_rng(3).normal(0, 0.2, len(X))
+
+
+@pytest.mark.slow
+def test_vecchias_compiled_loop_takes_places_and_times():
+    X, y = stations(8, 9)
+    kernel = 0.5 * Columns(LonLat(SpaceTime(900.0, 4.0, 1.5)), [1, 2, 0])
+    assert RadialTerms.of(kernel, 3) is not None
+    compiled, exact = (
+        wk.GPRegressor(kernel, 0.04, optimize=False, solver=solver, n_neighbours=len(X)).fit(X, y)
+        for solver in ("vecchia", "cholesky")
+    )
+    assert_allclose(compiled.predict(X + 0.5, True), exact.predict(X + 0.5, True), atol=1e-7)
+    (value, slopes), (expected, gradient) = (gp.log_marginal_likelihood(eval_gradient=True) for gp in (compiled, exact))
+    assert_allclose([value, *map(slopes.get, gradient)], [expected, *gradient.values()], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_default_fits_many_days_at_many_stations_by_the_compiled_loop():
+    X, y = stations(40, 150)
+    gp = wk.GPRegressor(lonlat=(1, 2)).fit(X[:5600], y[:5600])
+    assert gp.report_.solver == "vecchia"
+    assert RadialTerms.of(gp.kernel_, 3) is not None
+    low, high = gp.predict_interval(X[5600:])
+    assert 0.92 < np.mean((low < y[5600:]) & (y[5600:] < high)) < 0.99
 
 
 @pytest.mark.slow

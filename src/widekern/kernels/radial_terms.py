@@ -23,7 +23,7 @@ from widekern.kernels.learned_maps import Projected
 from widekern.kernels.named import Named
 from widekern.kernels.nesting import nested
 from widekern.kernels.oblique import Oblique
-from widekern.kernels.wrappers import Columns, Mapped, Scaled
+from widekern.kernels.wrappers import Columns, Mapped, MappedMatern, Scaled
 
 
 class _Step(NamedTuple):
@@ -41,7 +41,7 @@ class _Term(NamedTuple):
     kind: int = radial.GAUSSIAN
     steps: tuple[_Step, ...] = ()
     lonlat: tuple[int, ...] = ()
-    """The inputs that are a longitude and a latitude. If there are such, the steps start from places on the globe."""
+    """The inputs of a `LonLat`, the longitude first. If there are such, the steps start from places on the globe."""
 
 
 def _frame(d: int) -> Array:
@@ -55,16 +55,16 @@ def _joined(prefix: str, name: str) -> str:
 
 def _terms(kernel: Kernel, prefix: str, frame: Array, steps: tuple[_Step, ...]) -> list[_Term] | None:
     """Expand a kernel to which these steps bring this frame, or return None if it has another form."""
-    if isinstance(kernel, RBF | Matern | Oblique):
-        last, profile = (kernel, kernel._inner()) if isinstance(kernel, Oblique) else (None, kernel)
+    if isinstance(kernel, RBF | Matern | MappedMatern):
+        last, profile = (kernel, kernel._inner()) if isinstance(kernel, MappedMatern) else (None, kernel)
         steps += (_Step(last or Scaled(profile, profile.length_scale), prefix, frame),)
         return None if profile._kind() == radial.SQUARED_DISTANCE else [_Term({}, profile._kind(), steps)]
     if isinstance(kernel, Constant):
         return [_Term({_joined(prefix, "value"): float(kernel.value)})]
     if isinstance(kernel, Named):
         return _terms(kernel.part, prefix, frame, steps)
-    if isinstance(kernel, LonLat) and frame.shape[1] == 2 and all(isinstance(own.wrapper, Columns) for own in steps):
-        inner = _terms(kernel.kernel, _joined(prefix, "kernel"), _frame(3), ())
+    if isinstance(kernel, LonLat) and all(isinstance(own.wrapper, Columns) for own in steps):
+        inner = _terms(kernel.kernel, _joined(prefix, "kernel"), _frame(frame.shape[1] + 1), ())
         if inner is None or any(term.lonlat for term in inner):
             return None
         return [term._replace(lonlat=tuple(frame.argmax(axis=0).tolist())) for term in inner]
@@ -95,7 +95,7 @@ class RadialTerms:
     def __init__(self, terms: list[_Term], n_inputs: int) -> None:
         self._terms, self._n_inputs = terms, n_inputs
         self._lonlat = next((term.lonlat for term in terms if term.steps), ())
-        d = 3 if self._lonlat else n_inputs
+        d = len(self._lonlat) + 1 if self._lonlat else n_inputs
         ends = [term.steps[-1].wrapper._mapped(term.steps[-1].frame) if term.steps else _frame(d) * 0 for term in terms]
         self._widths = [end.shape[1] for end in ends]
         maps = np.zeros((len(terms), d, max(self._widths)))

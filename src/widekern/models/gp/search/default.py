@@ -48,7 +48,7 @@ def _split(values: Mapping[str, Any]) -> list[dict[str, Any]]:
     own = within("kernel", values)
 
     def term(prefix: str, variance: float, length: float) -> dict[str, Any]:
-        factors = {"value": variance, "length_scale": length}
+        factors = {"value": variance, "length_scale": length, "time_scale": length}
         return nested(prefix, {name: value * factors[name.rpartition("__")[2]] for name, value in own.items()})
 
     return [{**values, **term("kernel__k1", *long), **term("kernel__k2", *short)} for long, short in _SPLITS]

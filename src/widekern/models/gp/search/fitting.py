@@ -10,7 +10,7 @@ from widekern._checks import check_integer
 from widekern._errors import InputError
 from widekern._progress import track
 from widekern._types import Array
-from widekern.kernels import Columns, Constant, Kernel, LonLat, Matern
+from widekern.kernels import Columns, Constant, Kernel, LonLat, Matern, SpaceTime
 from widekern.kernels.classic import spreads
 from widekern.kernels.globe import on_globe
 from widekern.models.gp.inference.marginal import SHARE_FOR_FACTORS
@@ -53,13 +53,13 @@ def _matern(X: Array, nu: float) -> Matern:
 
 
 def default_kernel(X: Array, nu: float = 2.5, lonlat: Sequence[int] = ()) -> Kernel:
-    """Return a Matern times a constant. `lonlat` are two columns that get a factor of their own, on the globe."""
+    """Return a Matern times a constant. `lonlat` are two columns that share one length scale, on the globe."""
     if not lonlat:
         return Constant() * _matern(X, nu)
-    places = LonLat(Matern(float(spreads(on_globe(X[:, lonlat]), 1.0)) * 3**0.5, nu))
-    kernel = Constant() * (places if [*lonlat] == [*range(X.shape[1])] else Columns(places, list(lonlat)))
     others = [column for column in range(X.shape[1]) if column not in lonlat]
-    return kernel * Columns(_matern(X[:, others], nu), others) if others else kernel
+    length, columns = float(spreads(on_globe(X[:, lonlat]), 1.0)) * 3**0.5, [*lonlat, *others]
+    kernel = LonLat(SpaceTime(length, _matern(X[:, others], nu).length_scale, nu) if others else Matern(length, nu))
+    return Constant() * (kernel if columns == sorted(columns) else Columns(kernel, columns))
 
 
 def lonlat_columns(lonlat: Any, X: Array, names: list[str]) -> list[int]:
