@@ -325,3 +325,18 @@ def test_threads_and_a_cluster_give_the_same_answers(name, rng):
     ):
         assert_same(answers(client), alone)
     assert len({task["worker"] for task in stream.data}) == 2
+
+
+@pytest.mark.slow
+def test_the_reported_error_includes_what_pooling_costs():
+    rng = np.random.default_rng(2)
+    X, new, kernel = rng.random((3000, 2)), rng.random((300, 2)), 1.0 * Matern([0.5, 0.5])
+    y = np.linalg.cholesky(kernel(X) + 0.3 * np.eye(len(X))) @ rng.normal(size=len(X))
+    exact, model = (
+        wk.GPRegressor(kernel, 0.3, optimize=False, normalize_y=False, solver=solver).fit(X, y)
+        for solver in ("cholesky", "vecchia")
+    )
+    means, stds = model.predict(new, return_std=True)
+    error = np.sqrt(np.mean(((means - exact.predict(new)) / stds) ** 2))
+    assert error < 0.3
+    assert model.report_.mean_error == pytest.approx(error, rel=0.5)

@@ -26,6 +26,8 @@ _LONGEST = 2048  # new points in one product with a cell's factor
 _BLOCKS_AT_A_TIME, _CELLS_AT_A_TIME = 128, 16
 _IN_A_GAP, _MOST_IN_A_GAP = 3, 1000  # times as many neighbours, and a limit on that number
 _DRAWN_TOGETHER = 64
+POOLING_TOLERANCE = 0.015
+"""It is small because the errors of neighbouring pools have one sign, and so add up."""
 _LEAST_JITTER = 1e-11
 
 
@@ -96,12 +98,21 @@ class Kriging:
     """
 
     def __init__(
-        self, kernel: Kernel, metric: Metric, tree: Tree, X: Array, noise: Array, columns: Array, count: int
+        self,
+        kernel: Kernel,
+        metric: Metric,
+        tree: Tree,
+        X: Array,
+        noise: Array,
+        columns: Array,
+        count: int,
+        tolerance: float,
     ) -> None:
-        if len(X) > count and (groups := close_groups(kernel, tree, X, noise, count)) is not None:
+        self.is_pooled = False
+        if len(X) > count and (groups := close_groups(kernel, tree, X, noise, count, tolerance)) is not None:
             pool = Pool(groups, noise)
             X, noise, columns = pool.centres(X), pool.noise, pool.means(columns)
-            tree = Tree(metric(X))
+            tree, self.is_pooled = Tree(metric(X)), True
         self.X = X
         self._kernel, self._metric, self._tree, self._count = kernel, metric, tree, count
         self._table, self._n_columns = table_of(X, noise, columns), columns.shape[1]

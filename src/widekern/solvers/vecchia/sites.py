@@ -12,7 +12,6 @@ from widekern.solvers.vecchia.tree import Tree
 
 _PROBES = 24
 _MEMBERS = 32  # of a probed cell, that stand for all of it
-_TOLERANCE = 0.05  # the variance that pooling may add to a cell's mean, as a share of that mean's noise
 _MOST_LABELS = 2.0**62
 
 
@@ -43,12 +42,12 @@ class Pool:
         return origins + self.means(X - origins[self.group])
 
 
-def close_groups(kernel: Kernel, tree: Tree, X: Array, noise: Array, enough: int) -> Array | None:
+def close_groups(kernel: Kernel, tree: Tree, X: Array, noise: Array, enough: int, tolerance: float) -> Array | None:
     """Label rows by the coarsest grid whose cells can each be taken as one measurement at its centre, if any can.
 
     Where a function is smooth and the rows are dense and noisy, a prediction needs thousands of them. A cell's mean
-    differs from the value at its centre only by the function's curvature, which the kernel gives, and which is compared
-    with the noise of that mean. The grid stops growing once it has no more than `enough` cells.
+    differs from the value at its centre only by the function's curvature, which the kernel gives, and whose variance
+    may be `tolerance` times that mean's noise. The grid stops growing once it has no more than `enough` cells.
     """
     points, n = tree.points - tree.points.min(axis=0), len(X)
     probes = np.random.default_rng(0).integers(n, size=_PROBES)
@@ -57,7 +56,7 @@ def close_groups(kernel: Kernel, tree: Tree, X: Array, noise: Array, enough: int
     groups, count = None, n
     while count > enough and edge > 0 and np.prod(shape := points.max(axis=0) // edge + 1) < _MOST_LABELS:
         labels = np.ravel_multi_index(tuple((points // edge).astype(int).T), shape.astype(int))
-        if np.mean([_pooling_error(kernel, X, noise, labels == labels[row]) for row in probes]) > _TOLERANCE:
+        if np.mean([_pooling_error(kernel, X, noise, labels == labels[row]) for row in probes]) > tolerance:
             break
         cells, groups = np.unique(labels, return_inverse=True)
         edge, count = edge * 2 ** (2 / max(points.shape[1], 2)) ** 0.5, len(cells)

@@ -1,11 +1,12 @@
 """Inference under Vecchia's approximation, in time and memory proportional to the rows.
 
-Every prediction is the exact posterior given some of the rows, near and far, so its error bar is a little too wide
-rather than too narrow. The report says how much more neighbours would have changed.
+Every prediction is the posterior given some of the rows, near and far, of which very close ones are pooled. The report
+says how much more neighbours, and finer pools, would have changed.
 """
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -29,11 +30,12 @@ from widekern.models.gp.inference.trend import split_trend
 from widekern.models.gp.inference.vecchia_marginal import Part, VecchiaMarginalLikelihood
 from widekern.models.gp.protocols import LeftOut, NoiseLikelihood, Posterior, Process, Query, Solution
 from widekern.solvers.report import Report
-from widekern.solvers.vecchia.kriging import Asked, Kriging
+from widekern.solvers.vecchia.kriging import POOLING_TOLERANCE, Asked, Kriging
 
 _FOR_PREDICTION = 3  # times as many neighbours as the likelihood has, since each prediction is made only once
 _FOR_CHECKING = 4  # times as many again, against which the errors are measured
 _MOST_FOR_CHECKING = 800  # further neighbours
+_FINER_POOLS = 50  # times less tolerance for checking, which takes a few times as many pools
 _CHECKED_POINTS = 16
 _POOR_ERROR = 0.5
 _DENSE_ROWS = 2000  # up to here, a covariance is conditioned on all the points' neighbours at once
@@ -101,16 +103,21 @@ class VecchiaPosterior(Posterior):
         likelihood = cast(NoiseLikelihood, process.likelihood)
         marginal = VecchiaMarginalLikelihood(process.data, likelihood, resources, self._n_neighbours)
         parts = [marginal.part(process.kernel, noise, SOLVE) for noise in process.noises]
-        ordering, d = marginal.ordering(process.kernel), marginal.sites.shape[1]
         weights = np.empty_like(process.data.residuals)
         for part in parts:
             outputs, (coefficients, precisions) = part.noise.outputs, marginal.solution(part)
             weights[:, outputs] = coefficients * scales[outputs]
-            rows = marginal.sites, part.table[:-1, d], part.table[:-1, d + 1 :]
-            kriging = Kriging(self._kernel, ordering.metric, ordering.tree, *rows, _FOR_PREDICTION * self._n_neighbours)
-            fitted.append(_Fitted(outputs, kriging, part.trend, precisions))
+            fitted.append(_Fitted(outputs, self._kriging(marginal, part, POOLING_TOLERANCE), part.trend, precisions))
         self.weights, self._fitted = weights, fitted
         return marginal, parts
+
+    def _kriging(self, marginal: VecchiaMarginalLikelihood, part: Part, tolerance: float) -> Kriging:
+        ordering, d = marginal.ordering(self.process.kernel), marginal.sites.shape[1]
+        rows, count = (
+            (marginal.sites, part.table[:-1, d], part.table[:-1, d + 1 :]),
+            _FOR_PREDICTION * self._n_neighbours,
+        )
+        return Kriging(self._kernel, ordering.metric, ordering.tree, *rows, count, tolerance)
 
     def _prepared(self, resources: Resources) -> list[_Fitted]:
         if not self._fitted:
@@ -191,12 +198,21 @@ class VecchiaPosterior(Posterior):
             variances[:, fitted.outputs] = 1 / fitted.precisions[rows, None]
         return LeftOut.from_precisions(self.weights[rows] / scales, variances, scales)
 
-    def errors(self, n_neighbours: int, resources: Resources) -> dict[str, float]:
-        """Compare predictions between random pairs of rows with those from this larger number of neighbours."""
+    def errors(
+        self, marginal: VecchiaMarginalLikelihood, parts: list[Part], n_neighbours: int, resources: Resources
+    ) -> dict[str, float]:
+        """Compare predictions between random pairs of rows with those from this many neighbours, in finer pools."""
+        better = copy.copy(self)
+        better._fitted = [
+            own._replace(kriging=self._kriging(marginal, part, POOLING_TOLERANCE / _FINER_POOLS))
+            if own.kriging.is_pooled
+            else own
+            for own, part in zip(self._fitted, parts, strict=True)
+        ]
         starts, ends = self.support[np.random.default_rng(0).integers(len(self.support), size=(2, _CHECKED_POINTS))]
         query, data = self.process.query((starts + ends) / 2), self.process.data
         means, variances = self.moments(query, resources)
-        better_means, better_variances = self.moments(query, resources, n_neighbours)
+        better_means, better_variances = better.moments(query, resources, n_neighbours)
         floor = _LEAST_VARIANCE * data.scales**2 * (np.mean(data.residuals**2) or 1.0)
         stds, better_stds = np.sqrt(variances + floor), np.sqrt(better_variances + floor)
         return {
@@ -244,7 +260,7 @@ class VecchiaInference:
             lost = (
                 len(part.noise.outputs) * ordering.lost_nats(kernel, part.table, more(m), resources) for part in parts
             )
-            errors = posterior.errors(more(2 * _FOR_PREDICTION * m), resources)  # twice, to outdo those of a gap too
+            errors = posterior.errors(marginal, parts, more(2 * _FOR_PREDICTION * m), resources)  # beyond a gap's
             report.note_approximation(log_likelihood_error=sum(lost), **errors)
         log_likelihood = sum(part.log_density for part in parts)
         leave_one_out = partial(posterior.leave_one_out, resources=resources)
