@@ -231,3 +231,13 @@ def test_classes_and_comparisons_on_the_globe(run):
 def test_the_command_refuses_what_are_not_places(run, flags, message):
     write(sea_table(12))
     assert message in run("fit", "sea.csv", "--target", "warmth", *flags, status=2)
+
+
+@pytest.mark.slow
+def test_close_rows_across_the_date_line_are_not_pooled_on_the_far_side_of_the_globe():
+    rng = np.random.default_rng(0)
+    X, y = rng.uniform([170, -10], [191, 10], (3000, 2)), rng.normal(3, 0.5, 3000)
+    X[:, 0] = (X[:, 0] + 180) % 360 - 180
+    gp = wk.GPRegressor(LonLat(Matern(1500.0)), 0.25, optimize=False, normalize_y=False, solver="vecchia").fit(X, y)
+    mean, std = gp.predict(np.column_stack([np.arange(-80, 81, 4), np.zeros(41)]), return_std=True)
+    assert_allclose([mean, std - 1], 0, atol=0.01)

@@ -17,7 +17,7 @@ from widekern.kernels.operations import checked_diag, kernel_tile
 from widekern.kernels.radial_terms import RadialTerms
 from widekern.solvers.factor import add_to_diagonal, cholesky, pivot_rounding, solve_lower, with_jitter
 from widekern.solvers.vecchia.local import LARGEST_COMPILED, NO_DATA, covariance_factor, table_of
-from widekern.solvers.vecchia.sites import Pool, close_groups
+from widekern.solvers.vecchia.sites import Pool, close_groups, without_misplaced
 from widekern.solvers.vecchia.tree import ABSENT, Tree, padded_to_grains
 
 _WIDTHS = 4, 12, 32  # the new points in a compiled block; a cell with more takes several blocks
@@ -110,7 +110,7 @@ class Kriging:
     ) -> None:
         self.is_pooled = False
         if len(X) > count and (groups := close_groups(kernel, tree, X, noise, count, tolerance)) is not None:
-            pool = Pool(groups, noise)
+            pool = Pool(without_misplaced(Pool(groups, noise), metric, X, tree.points), noise)
             X, noise, columns = pool.centres(X), pool.noise, pool.means(columns)
             tree, self.is_pooled = Tree(metric(X)), True
         self.X = X

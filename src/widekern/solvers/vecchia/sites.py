@@ -7,6 +7,7 @@ import numpy as np
 
 from widekern._types import Array
 from widekern.kernels import Kernel
+from widekern.kernels.metric import Metric
 from widekern.kernels.operations import kernel_tile
 from widekern.solvers.vecchia.tree import Tree
 
@@ -61,6 +62,18 @@ def close_groups(kernel: Kernel, tree: Tree, X: Array, noise: Array, enough: int
         cells, groups = np.unique(labels, return_inverse=True)
         edge, count = edge * 2 ** (2 / max(points.shape[1], 2)) ** 0.5, len(cells)
     return groups if count < n / 2 else None
+
+
+def without_misplaced(pool: Pool, metric: Metric, X: Array, points: Array) -> Array:
+    """Return the groups, with those taken apart whose mean input is not among their rows, as across the date line.
+
+    `points` are the rows in the metric.
+    """
+    middles = pool.means(points)
+    radii = pool.means(np.linalg.norm(points - middles[pool.group], axis=1, keepdims=True))[:, 0]
+    is_misplaced = np.linalg.norm(metric(pool.centres(X)) - middles, axis=1) > radii
+    labels = np.where(is_misplaced[pool.group], len(radii) + np.arange(len(X)), pool.group)
+    return np.unique(labels, return_inverse=True)[1]
 
 
 def _pooling_error(kernel: Kernel, X: Array, noise: Array, is_member: Array) -> float:
