@@ -11,6 +11,7 @@ import widekern as wk
 from helpers import Laplace, assert_near
 from widekern import kernels, means
 from widekern.kernels.derivatives import Derivatives
+from widekern.kernels.gradients import Gradient, Wanted, completed
 from widekern.kernels.independent import stacked
 from widekern.testing import check_kernel
 
@@ -65,6 +66,19 @@ def test_gradients_are_the_limit_of_differences_of_the_posterior(kernel, surface
 def test_a_rough_kernel_says_so(kernel, surface):
     with pytest.raises(wk.InputError, match="too rough to differentiate"):
         wk.GPRegressor(kernel, 0.01, optimize=False).fit(*surface).predict_gradient(surface[0])
+
+
+@pytest.mark.parametrize("nu", [1.5, 2.5, 3.3])
+def test_the_covariance_of_slopes_has_exact_gradients(nu, rng):
+    kernel = Derivatives(0.5 + 2.0 * kernels.Columns(kernels.RBF(1.1), 1) * kernels.Matern([0.7, 1.3], nu).named("m"))
+    X = np.column_stack([np.repeat(rng.standard_normal((3, 2)), 3, axis=0), np.tile([0, 1, 2], 3)])
+    arguments = X, X[2:], rng.standard_normal((9, 7)), Wanted()
+    exact, numerical = kernel.weighted_gradient(*arguments), completed(Gradient(), kernel, *arguments)
+    assert exact.parameters.keys() == numerical.parameters.keys()
+    for name, value in numerical.parameters.items():
+        assert_near(exact.parameters[name], value, 1e-6)
+    with pytest.warns(RuntimeWarning, match="this RationalQuadratic is differentiated by finite differences"):
+        Derivatives(kernels.RBF() * kernels.RationalQuadratic()).weighted_gradient(*arguments)
 
 
 @pytest.mark.parametrize("solver", ["iterative", "low-rank"])

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import widekern as wk
-from helpers import assert_near
+from helpers import Unchanged, assert_near
 from widekern import InputError, kernels, layers
 from widekern.kernels import nodes as nodes_module
 from widekern.kernels import token_engine
@@ -256,3 +256,27 @@ def test_damaged_rows_are_refused():
         rows.reshape(-1)[place] = value
         with pytest.raises(InputError):
             POOLED(rows)
+
+
+class Untraceable(Unchanged):
+    needs_all_pairs = False
+
+    def limit(self, covariance):
+        return covariance.replace(np.asarray(covariance.nngp), covariance.ntk)
+
+
+def test_nodes_fall_back_on_differences_for_a_layer_that_cannot_be_traced(rng):
+    graph, nodes, weights = wk.Graph(rng.standard_normal((3, 2)), [(0, 1)]), [[0], [2]], np.ones((2, 2))
+    opaque, plain = (
+        kernels.Nodes(kernels.Network([Aggregate(), Dense(2.0), layer, Dense()]), graph)
+        for layer in (Untraceable(), Dense())
+    )
+    with pytest.warns(RuntimeWarning, match="finite differences"):
+        actual = opaque.gradient(nodes, nodes, weights)
+    name = "network__layers__1__weight_variance"
+    assert actual[name] == pytest.approx(plain.gradient(nodes, nodes, weights)[name])
+
+
+def test_a_directed_edge_with_two_weights_is_refused():
+    with pytest.raises(wk.InputError, match="list it once"):
+        wk.Graph(np.ones((2, 1)), [(0, 1), (0, 1)], weights=[1.0, 2.0], directed=True)

@@ -20,17 +20,19 @@ from widekern._errors import InputError
 from widekern._types import Array
 from widekern.kernels.algebra import Constant, Product, Sum
 from widekern.kernels.base import BuiltIn, Kernel
-from widekern.kernels.classic import Polynomial, Radial
+from widekern.kernels.classic import RBF, Matern, Polynomial, Radial
 from widekern.kernels.envelope import Envelope
 from widekern.kernels.evaluation import kernel_tile
-from widekern.kernels.gradients import warn_of_differences
-from widekern.kernels.parameters import Guess, suggested_priors
+from widekern.kernels.gradients import Gradient, Wanted, like, warn_of_differences
+from widekern.kernels.nesting import nested
+from widekern.kernels.parameters import Guess, hyperparameter_values, suggested_priors
 from widekern.kernels.wrappers import Mapped
 
 _ROWS_AT_A_TIME = 64
 _TRIAL_STEPS = 10.0 ** np.arange(-12, 13)
 _SMALL_CHANGE = 1e-8  # the share of its variance by which the function may change over a step
 _ROUGH = 1.2  # the growth of a difference quotient's variance, on halving the step, that no derivative allows
+_NO_FORMULA = "the covariance of its slopes has no formula for the derivative by its hyperparameters"
 
 
 class Along(NamedTuple):
@@ -56,6 +58,10 @@ class Slopes(NamedTuple):
             self.second * other.value + self.value * other.second,
             self.both * other.value + self.first * other.second + self.second * other.first + self.value * other.both,
         )
+
+    def back_through(self, factor: Slopes) -> Slopes:
+        """Turn these weights of a product's parts into those of one factor's, given the other factor."""
+        return Slopes(*Slopes(*self[::-1]).times(factor)[::-1])
 
 
 def too_rough(kernel: Kernel) -> InputError:
@@ -128,15 +134,17 @@ def _of_product(kernel: Product, x: Along, y: Along) -> Slopes:
     return directional(kernel.k1, x, y).times(directional(kernel.k2, x, y))
 
 
+def _pushed(kernel: Mapped, along: Along) -> Along:
+    """Map some rows and their directions."""
+    mapped = kernel._mapped(along.rows)
+    units = (np.broadcast_to(unit, mapped.shape) for unit in np.eye(mapped.shape[1]))
+    directions = [np.sum(kernel._pull_back(along.rows, unit)[1] * along.directions, axis=1) for unit in units]
+    return Along(mapped, np.column_stack(directions))
+
+
 @directional.register
 def _of_mapped(kernel: Mapped, x: Along, y: Along) -> Slopes:
-    def pushed(along: Along) -> Along:
-        mapped = kernel._mapped(along.rows)
-        units = (np.broadcast_to(unit, mapped.shape) for unit in np.eye(mapped.shape[1]))
-        directions = [np.sum(kernel._pull_back(along.rows, unit)[1] * along.directions, axis=1) for unit in units]
-        return Along(mapped, np.column_stack(directions))
-
-    return directional(kernel._inner(), pushed(x), pushed(y))
+    return directional(kernel._inner(), _pushed(kernel, x), _pushed(kernel, y))
 
 
 @directional.register
@@ -174,31 +182,97 @@ def _of_polynomial(kernel: Polynomial, x: Along, y: Along) -> Slopes:
 
 @directional.register
 def _of_radial(kernel: Radial, x: Along, y: Along) -> Slopes:
-    square, nu = of_squared_distance(x, y, kernel.length_scale), getattr(kernel, "nu", math.inf)
-    value, slope = np.empty((2, *square.value.shape))
+    value = np.empty((len(x.rows), len(y.rows)))
     kernel._profile(x.rows, y.rows, value, slope=False)
     if not (x.directions.any() or y.directions.any()):
         return Slopes(value, 0.0, 0.0, 0.0)
+    square = of_squared_distance(x, y, kernel.length_scale)
+    return of_function(value, *_profile_derivatives(kernel, x, y, square.value, 2), square)
+
+
+def _profile_derivatives(kernel: Radial, x: Along, y: Along, square: Array, count: int) -> list[Array]:
+    """Return the first two or three derivatives of a radial kernel by the squared distance."""
+    nu, slope = getattr(kernel, "nu", math.inf), np.empty(square.shape)
     if nu <= 1:
         raise too_rough(kernel)
     kernel._profile(x.rows, y.rows, slope, slope=True)
     if nu == math.inf:
-        return of_function(value, slope, value / 4, square)
-    z = np.sqrt(2 * nu * square.value)
+        return [slope * (-0.5) ** order for order in range(count)]
+    z = np.sqrt(2 * nu * square)
     with np.errstate(all="ignore"):
         if nu in (1.5, 2.5):
             curvature = np.exp(-z) * (2.25 / z if nu == 1.5 else 25 / 12)
+            higher = [curvature, -nu / z * curvature * (1 + 1 / z if nu == 1.5 else 1)][: count - 1]
         else:
-            curvature = nu**2 * 2 ** (1 - nu) / special.gamma(nu) * z ** (nu - 2) * special.kv(nu - 2, z)
-    # At zero distance the curvature may be infinite, but it then multiplies a factor that vanishes faster.
+            factor = 2 ** (1 - nu) / special.gamma(nu)
+            higher = [(-nu) ** n * factor * z ** (nu - n) * special.kv(nu - n, z) for n in range(2, count + 1)]
+    # At zero distance the higher ones may be infinite, but they then multiply factors that vanish faster.
     slope[z == 0] = -nu / (2 * (nu - 1))
-    return of_function(value, slope, np.where(np.isfinite(curvature), curvature, 0), square)
+    return [slope, *(np.where(np.isfinite(derivative), derivative, 0) for derivative in higher)]
+
+
+@singledispatch
+def _by_parameters(kernel: Kernel, x: Along, y: Along, weights: Slopes, wanted: Wanted) -> dict[str, Any]:
+    """Differentiate the weighted sum of all four parts of `directional`, by the hyperparameters that have a formula."""
+    if kernel._warns_of_differences and any(name in wanted for name in hyperparameter_values(kernel)):
+        warn_of_differences(kernel, _NO_FORMULA)
+    return {}
+
+
+@_by_parameters.register
+def _by_constant(kernel: Constant, x: Along, y: Along, weights: Slopes, wanted: Wanted) -> dict[str, Any]:
+    return {"value": np.sum(weights.value)}
+
+
+@_by_parameters.register(Sum)
+@_by_parameters.register(Product)
+def _by_parts(kernel: Sum | Product, x: Along, y: Along, weights: Slopes, wanted: Wanted) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for name, own, other in ("k1", kernel.k1, kernel.k2), ("k2", kernel.k2, kernel.k1):
+        shares = weights.back_through(directional(other, x, y)) if isinstance(kernel, Product) else weights
+        result |= nested(name, _by_parameters(own, x, y, shares, wanted.within(name)))
+    return result
+
+
+@_by_parameters.register
+def _by_inner(kernel: Mapped, x: Along, y: Along, weights: Slopes, wanted: Wanted) -> dict[str, Any]:
+    if any(name in wanted for name in kernel.hyperparameters):
+        warn_of_differences(kernel, _NO_FORMULA)
+    inner = _pushed(kernel, x), _pushed(kernel, y), weights, wanted.within(kernel._prefix)
+    return nested(kernel._prefix, _by_parameters(kernel._inner(), *inner))
+
+
+@_by_parameters.register(RBF)
+@_by_parameters.register(Matern)
+def _by_length_scale(kernel: Radial, x: Along, y: Along, weights: Slopes, wanted: Wanted) -> dict[str, Any]:
+    if not (x.directions.any() or y.directions.any()):  # Even a rough kernel has this gradient.
+        return kernel.weighted_gradient(x.rows, y.rows, weights.value, Wanted()).parameters
+    square = of_squared_distance(x, y, kernel.length_scale)
+    slope, curvature, third = _profile_derivatives(kernel, x, y, square.value, 3)
+    by_square = weights.back_through(of_function(slope, curvature, third, square))
+    scales = np.broadcast_to(np.asarray(kernel.length_scale, float), x.rows.shape[1:])
+    by_feature = []
+    for feature, scale in enumerate(scales):  # Each feature's terms are in proportion to 1 / scale^2.
+        terms = of_squared_distance(*(Along(*(part[:, [feature]] for part in along)) for along in (x, y)), scale)
+        by_feature.append(-2 / scale * sum(map(np.vdot, by_square, terms)))
+    return {"length_scale": like(kernel.length_scale, np.array(by_feature))}
+
+
+def _along(rows: Array) -> Along:
+    """Split the rows of `Derivatives` into inputs and directions."""
+    return Along(np.ascontiguousarray(rows[:, :-1], float), np.eye(rows.shape[1])[rows[:, -1].astype(int), 1:])
+
+
+def _shares(X: Array, Y: Array) -> Slopes:
+    """Tell which entries each part counts in. A value has no direction, so its derivatives are zero already."""
+    x_is_value, y_is_value = X[:, -1:] == 0, Y[:, -1] == 0
+    return Slopes(x_is_value & y_is_value, y_is_value, x_is_value, True)
 
 
 class Derivatives(BuiltIn):
     """A function and its derivatives as one process. A row's last column is 0 for a value, or j + 1 for d / dx_j."""
 
-    _warns_of_differences = False  # The manual says so, and a user who observes derivatives has no other choice.
+    _warns_of_differences = False  # The kernel inside it does, under its own name.
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -210,18 +284,12 @@ class Derivatives(BuiltIn):
         return Derivatives(subkernels[""])
 
     def fill_tile(self, X: Array, Y: Array, out: Array) -> None:
-        x, y = (
-            Along(np.ascontiguousarray(rows[:, :-1], float), np.eye(rows.shape[1])[rows[:, -1].astype(int), 1:])
-            for rows in (X, Y)
-        )
-        slopes, x_is_value, y_is_value = directional(self.kernel, x, y), X[:, -1:] == 0, Y[:, -1] == 0
-        # A value has no direction, so each derivative is already zero in the rows or columns that do not want it.
-        out[...] = (
-            slopes.value * (x_is_value & y_is_value)
-            + slopes.first * y_is_value
-            + slopes.second * x_is_value
-            + slopes.both
-        )
+        out[...] = sum(map(np.multiply, _shares(X, Y), directional(self.kernel, _along(X), _along(Y))))
+
+    def weighted_gradient(self, X: Array, Y: Array, weights: Array, wanted: Wanted) -> Gradient:
+        shares = Slopes(*(weights * share for share in _shares(X, Y)))
+        by_name = _by_parameters(self.kernel, _along(X), _along(Y), shares, wanted)
+        return Gradient({name: value for name, value in by_name.items() if name in wanted})
 
     def unchecked_diag(self, X: Array) -> Array:
         diagonal = np.array(self.kernel.unchecked_diag(np.ascontiguousarray(X[:, :-1])), float)

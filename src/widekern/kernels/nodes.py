@@ -12,11 +12,12 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from widekern._errors import InputError
 from widekern._types import Array
 from widekern.compute import panels
+from widekern.compute.tape import UntraceableError
 from widekern.gram import memory, threads, tiles
 from widekern.gram.identity import Fingerprinted
 from widekern.gram.sources import footprint_of
 from widekern.kernels.base import BuiltIn
-from widekern.kernels.gradients import Gradient, Wanted, gradient_footprint_of
+from widekern.kernels.gradients import Gradient, Wanted, completed, gradient_footprint_of, warn_of_differences
 from widekern.kernels.layered import WithReadOut
 from widekern.kernels.nesting import nested
 from widekern.kernels.parameters import Guess, hyperparameter_values
@@ -197,7 +198,12 @@ class Nodes(BuiltIn):
         owners = {name: owner for name, owner in self.network._owners().items() if f"network__{owner}" in wanted}
         gradient = Gradient(x=np.zeros(X.shape), y=np.zeros(Y.shape))  # Node numbers cannot move.
         if owners:
-            by_layer = self._engine(X).gradient(X, Y, weights, Wanted(frozenset(owners)))
+            try:
+                with self.network._within_range(X.dtype):
+                    by_layer = self._engine(X).gradient(X, Y, weights, Wanted(frozenset(owners)))
+            except UntraceableError as error:
+                warn_of_differences(self, str(error))
+                return completed(gradient, self, X, Y, weights, wanted)
             for name, derivative in by_layer.parameters.items():
                 gradient.add({f"network__{owners[name]}": derivative})
         return gradient
