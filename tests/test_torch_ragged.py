@@ -139,3 +139,14 @@ UNEQUAL = [np.ones((3, 2)), np.ones((4, 2))]
 def test_bad_input(call, message):
     with pytest.raises(wk.InputError, match=message):
         call()
+
+
+def test_the_module_of_nodes_can_be_linearised(rng):
+    graph = wk.Graph(rng.standard_normal((4, 2)), [(0, 1), (1, 2), (2, 3)])
+    network = kernels.Network(NODE_LAYERS)
+    module, nodes = as_module(kernels.Nodes(network, graph), width=8), torch.tensor([[0], [3]])
+    linear = linearize(module)
+    for model in module, linear:
+        model(nodes).square().sum().backward()
+    for actual, expected in zip(linear.module.parameters(), module.parameters(), strict=True):
+        torch.testing.assert_close(actual.grad, expected.grad)

@@ -187,7 +187,8 @@ def _of_radial(kernel: Radial, x: Along, y: Along) -> Slopes:
     if not (x.directions.any() or y.directions.any()):
         return Slopes(value, 0.0, 0.0, 0.0)
     square = of_squared_distance(x, y, kernel.length_scale)
-    return of_function(value, *_profile_derivatives(kernel, x, y, square.value, 2), square)
+    slope, curvature = _profile_derivatives(kernel, x, y, square.value, 2)
+    return of_function(value, slope, curvature, square)
 
 
 def _profile_derivatives(kernel: Radial, x: Along, y: Along, square: Array, count: int) -> list[Array]:
@@ -253,7 +254,8 @@ def _by_length_scale(kernel: Radial, x: Along, y: Along, weights: Slopes, wanted
     scales = np.broadcast_to(np.asarray(kernel.length_scale, float), x.rows.shape[1:])
     by_feature = []
     for feature, scale in enumerate(scales):  # Each feature's terms are in proportion to 1 / scale^2.
-        terms = of_squared_distance(*(Along(*(part[:, [feature]] for part in along)) for along in (x, y)), scale)
+        first, second = (Along(rows[:, [feature]], directions[:, [feature]]) for rows, directions in (x, y))
+        terms = of_squared_distance(first, second, scale)
         by_feature.append(-2 / scale * sum(map(np.vdot, by_square, terms)))
     return {"length_scale": like(kernel.length_scale, np.array(by_feature))}
 

@@ -17,7 +17,7 @@ from widekern.layers.base import finite_all
 from widekern.layers.input_graph import Graph, node_numbers
 from widekern.layers.ragged import is_ragged
 from widekern.torch.arrays import TensorArray
-from widekern.torch.ragged import TensorGraph, as_tensor, plain
+from widekern.torch.ragged import TensorGraph, as_tensor
 
 
 class FiniteModule(torch.nn.Module):
@@ -62,7 +62,7 @@ class FiniteModule(torch.nn.Module):
     def forward(self, X: Any) -> torch.Tensor:
         if isinstance(X, Graph):
             return self._alone(X)
-        if is_ragged(X) or (isinstance(X, list) and any(isinstance(item, TensorGraph) for item in X)):
+        if (isinstance(X, list) and any(isinstance(item, TensorGraph) for item in X)) or is_ragged(X):
             return torch.cat([self._alone(example) for example in X])
         return self._outputs(self._checked(as_tensor(X)), _StoredWeights(self))
 
@@ -108,7 +108,8 @@ class NodeModule(torch.nn.Module):
         if numbers.shape[1:] != (1,):
             raise InputError(f"this module takes node numbers in the shape (n, 1); got {tuple(numbers.shape)}")
         # Reading the numbers also keeps vmap away, which would hold the whole graph's derivatives for each of them.
-        nodes = node_numbers("X", plain(numbers)[:, 0], len(self.graph.features))
+        # Under `linearize` they can be read only one by one.
+        nodes = node_numbers("X", np.array([float(number) for number in numbers.detach()]), len(self.graph.features))
         if not self.network.architecture.is_spatial:
             return self.network(self.graph.features[nodes])
         near = self._surroundings(nodes)
