@@ -3,13 +3,13 @@
 import sys
 import warnings
 
-import widekern as wk
 from table_splits import measure
+from widekern import TableModel
 
 
 def widekern(split, threads):
     def run():
-        model = wk.TableModel("target", "classification" if split.classify else "regression", effort=sys.argv[1])
+        model = TableModel("target", "classification" if split.classify else "regression", effort=sys.argv[1])
         model.fit(split.X.assign(target=split.y))
         if split.classify:
             return model.predict_proba(split.X_test)
