@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pytest
 
+import stored_states
 import widekern as wk
 from helpers import DATA, assert_near
 from released_models import CASES, observations, predictions
@@ -74,6 +75,12 @@ def test_format_3_still_loads(path):
     name = path.stem.removeprefix("format-3-")
     results = predictions(wk.load(path), CASES[name].new)
     assert_same(results, {key: EXPECTED["release-0.1.0", name][key] for key in results}, 10 * tolerance_of(name), name)
+
+
+@pytest.mark.parametrize("name", stored_states.MAKERS)
+def test_the_first_states_of_later_models_still_load(name):
+    found = stored_states.answers(name, wk.load(stored_states.FOLDER / f"{name}.wk"))
+    np.testing.assert_allclose(found, np.loadtxt(stored_states.FOLDER / f"{name}.txt"), rtol=5e-3, atol=1e-4)
 
 
 def test_a_released_model_keeps_its_evidence():
