@@ -119,6 +119,13 @@ def test_without_noise_the_smaller_leave_one_out_error_decides(step, learner, er
     assert analysis.score_table(model, table[:500], table[500:])["test_rmse"] < error
 
 
+@pytest.mark.parametrize(("n_values", "noise", "is_survey"), [(12, 1.0, True), (12, 0.05, False), (600, 1.0, False)])
+def test_a_survey_is_told_from_a_clean_grid_and_from_a_noisy_map(n_values, noise, is_survey, rng):
+    first, second = rng.integers(n_values, size=600) / n_values, rng.uniform(size=600)
+    layout, rows = parse({"first": first, "second": second, "y": rng.normal(first + np.sin(3 * second), noise)})
+    assert (choice.reason_for_one_kernel(training.shape_of(layout, rows, classify=False)) is None) == is_survey
+
+
 def test_the_committee_gets_raw_numbers_and_codes_by_frequency():
     table = {"size": [5, None, 700, 9, 1], "town": ["b", "a", "a", "", "A"], "y": [1.5, 2, 3, 4, 5]}
     layout, X = coded(table)

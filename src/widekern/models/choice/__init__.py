@@ -10,6 +10,7 @@ from widekern.models.choice.committee import (
     fit_committee,
     is_beaten_by_one_process,
     is_committee,
+    is_like_a_survey,
     reason_for_one_kernel,
 )
 from widekern.models.choice.fitting import (
@@ -47,6 +48,7 @@ __all__ = [
     "is_beaten_by_one_process",
     "is_classification",
     "is_committee",
+    "is_like_a_survey",
     "kind_of",
     "model_for",
     "reason_for_one_kernel",

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy.spatial import KDTree
+
 from widekern._errors import InputError
+from widekern._types import Array
 from widekern.models.choice.fitting import Examples
 from widekern.models.choice.learners import COMMITTEE, MOST_GP_CLASSES
 from widekern.models.committee import CommitteeClassifier, CommitteeRegressor
@@ -14,6 +18,8 @@ from widekern.models.committee.base import FEWEST_ROWS
 _ENOUGH_ROWS = 200
 _ENOUGH_ROWS_OF_MEASUREMENTS = 500
 _MOST_INPUTS_OF_A_SURFACE = 3
+_SURVEYED_ROWS, _COARSE, _SKEWED = 10_000, 30, 1.5
+_NOISY = 0.25  # of the target's variance
 _NEARLY_EXACT = 0.05  # an error, as a share of the target's standard deviation
 _CLEAR_GAIN = 0.9  # a process has fitted its scales to the rows that it leaves out, so its error looks a little small
 
@@ -27,6 +33,29 @@ class TableShape(NamedTuple):
     """It is 0 in regression."""
     are_measurements: bool
     """Whether every input is a number or a date that is seldom blank."""
+    is_survey: bool = False
+    """Whether it is a few measurements that `is_like_a_survey`."""
+
+
+def is_like_a_survey(inputs: Sequence[Array], y: Array) -> bool:
+    """Tell whether two or three columns of numbers describe cases, such as people, rather than places on a surface.
+
+    In a survey, some input is coarse or skewed, as a coordinate seldom is, and the nearest rows disagree widely.
+    """
+    if not 2 <= len(inputs) <= _MOST_INPUTS_OF_A_SURFACE:
+        return False
+    table = np.column_stack([*inputs, y])[np.random.default_rng(0).permutation(len(y))[:_SURVEYED_ROWS]]
+    table = table[~np.isnan(table).any(axis=1)]
+    table = table / np.abs(table).max(axis=0, initial=1e-300)
+    if len(table) < _ENOUGH_ROWS or not np.ptp(table, axis=0).all():
+        return False
+    table = (table - table.mean(axis=0)) / table.std(axis=0)
+    X, targets = table[:, :-1], table[:, -1]
+    if not any(len(np.unique(x)) <= _COARSE or abs(np.mean(x**3)) > _SKEWED for x in X.T):
+        return False
+    pairs = KDTree(X).query(X, k=2)[1]
+    nearest = np.where(pairs[:, 0] == np.arange(len(X)), pairs[:, 1], pairs[:, 0])
+    return bool(np.mean((targets - targets[nearest]) ** 2) / 2 > _NOISY)
 
 
 def argument_for_one_kernel(model: str, given: Sequence[str], settings: Mapping[str, Any]) -> str | None:
@@ -55,7 +84,7 @@ def reason_for_one_kernel(shape: TableShape) -> str | None:
         return f"the table has under {_ENOUGH_ROWS} rows"
     if shape.n_classes or not shape.are_measurements:
         return None
-    if shape.n_inputs <= _MOST_INPUTS_OF_A_SURFACE:
+    if shape.n_inputs <= _MOST_INPUTS_OF_A_SURFACE and not shape.is_survey:
         return f"the target depends on at most {_MOST_INPUTS_OF_A_SURFACE} numbers or dates, as a curve or a map does"
     if shape.n_rows < _ENOUGH_ROWS_OF_MEASUREMENTS:
         return f"the table has only numbers and dates, in under {_ENOUGH_ROWS_OF_MEASUREMENTS} rows"

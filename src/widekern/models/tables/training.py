@@ -19,6 +19,7 @@ from widekern.models.choice import (
     can_compare_all_rows,
     fit_for_evidence,
     is_classification,
+    is_like_a_survey,
 )
 from widekern.models.choice.formulas import Input, formula_settings, needs_centring, variance_of
 from widekern.models.gp.designs.fitted_mean import Polynomial
@@ -96,7 +97,10 @@ def shape_of(layout: Layout, rows: Rows, *, classify: bool) -> TableShape:
     """Return what the choice of a model needs to know."""
     pairs = zip(layout.inputs, rows.inputs, strict=True)
     are_measurements = all(column.kind != "category" and is_seldom_blank(values) for column, values in pairs)
-    return TableShape(len(rows.y), len(layout.inputs), len(np.unique(rows.y)) if classify else 0, are_measurements)
+    are_numbers = are_measurements and not classify and all(column.kind == "number" for column in layout.inputs)
+    is_survey = are_numbers and is_like_a_survey(rows.inputs, rows.y)
+    n_classes = len(np.unique(rows.y)) if classify else 0
+    return TableShape(len(rows.y), len(layout.inputs), n_classes, are_measurements, is_survey)
 
 
 def code_features(layout: Layout) -> tuple[int, ...]:
