@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -102,7 +103,8 @@ def is_beaten_by_one_process(committee: Any, shape: TableShape, fit_process: Cal
     error = committee.report_.loo_rmse
     if not error < _NEARLY_EXACT * committee.y_train_.std():
         return False
-    return bool(fit_process().report_.get("loo_rmse", error) < _CLEAR_GAIN * error)
+    with warnings.catch_warnings(action="ignore"):  # if the process wins, its own fit gives its warnings
+        return bool(fit_process().report_.get("loo_rmse", error) < _CLEAR_GAIN * error)
 
 
 def is_committee(learner: Any) -> bool:
