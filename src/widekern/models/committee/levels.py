@@ -12,6 +12,7 @@ import numpy as np
 from widekern._types import Array
 from widekern.models.committee.encoding import Coded, sums_by_code
 from widekern.models.committee.scales import NumberScale
+from widekern.models.copies import find_copies
 
 _FEWEST_LEVELS, _MOST_DIRECTIONS = 4, 2
 _ROWS_OF_A_SURE_EFFECT = 100
@@ -85,7 +86,7 @@ def numbers_like_codes(X: Array, columns: list[int], residuals: Array) -> list[i
 
     The test is of the products of residuals at equal values. Copies of a row would pass it, so they count once.
     """
-    rows = np.unique(np.ascontiguousarray(X).view(f"V{X[0].nbytes}"), return_index=True)[1]
+    rows = find_copies(X).first
     residuals, scores = residuals[rows] - residuals[rows].mean(axis=0), np.zeros(len(columns))
     for index, column in enumerate(columns):
         _, codes, counts = np.unique(X[rows, column], return_inverse=True, return_counts=True)

@@ -238,10 +238,13 @@ class TableModel(PosteriorMethods, ResourceMixin):
         argument = fitting.argument_for_one_kernel(self)
         layout, rows, classify = fitting.parse(self, table, coded=argument is None)
         learn = partial(self._learn, layout, rows, classify, length(table))
-        if argument is None and self.model == choice.COMMITTEE:
-            return learn(None)
-        shape = training.shape_of(layout, rows, classify=classify)
-        if reason := f"`{argument}` is given" if argument else choice.reason_for_one_kernel(shape):
+        reason = argument and f"`{argument}` is given"
+        if argument is None:
+            if self.model == choice.COMMITTEE:
+                return learn(None)
+            shape = training.shape_of(layout, rows, classify=classify)
+            reason = choice.reason_for_one_kernel(shape)
+        if reason:
             if self.effort != "default":
                 advice.warn(f"`effort` has no effect: it is for the committee, which is not used since {reason}")
             return learn(reason)
